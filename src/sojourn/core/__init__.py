@@ -1,0 +1,1 @@
+"""Discounting, returns and the shared data types. Needs only NumPy and numba."""

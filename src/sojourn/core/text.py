@@ -1,0 +1,26 @@
+"""Numbers and outside text, made fit for people to read."""
+
+
+def printable(text: object) -> str:
+    """`text` on one line, with control characters spelled out so that no terminal obeys them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def format_runtime(seconds: float) -> str:
+    """The two largest units: 45s, 2m 5s, 1h 23m, 3d 4h."""
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d {hours}h"
+    if hours:
+        return f"{hours}h {minutes}m"
+    return f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
