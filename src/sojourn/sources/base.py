@@ -1,0 +1,72 @@
+"""What every source offers the collector."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Protocol
+
+import numpy as np
+
+from sojourn.core.nested import Array, Nested, concatenate
+from sojourn.envs.spaces import Space
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """The streams that now need a decision or have just ended, one a row.
+
+    A stream that ends and starts again has two rows, the ending first. Streams are small
+    integers, which a source may use again once their episode has ended.
+    """
+
+    stream: Array
+    obs: Nested
+    first: Array  # the row opens an episode, so the columns below say nothing
+    reward: Array  # the plain total since the stream's last decision
+    duration: Array  # the time since the stream's last decision
+    timed: Array  # the environment stated that duration
+    terminated: Array
+    truncated: Array
+    mask: Array | None = None
+    score: Array | None = None  # NaN where none was stated
+    events: Array | None = None  # lines of (row, start, end, amount); see `discounted_rewards`
+
+    def __len__(self) -> int:
+        return len(self.stream)
+
+    @classmethod
+    def join(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
+        columns: dict[str, Any] = {}
+        for field in fields(cls):
+            values = [getattr(part, field.name) for part in parts]
+            example = next((value for value in values if value is not None), None)
+            if example is None or field.name == "events":
+                continue
+            for i, value in enumerate(values):
+                if value is None:
+                    blank = True if field.name == "mask" else np.nan
+                    values[i] = np.full((len(parts[i]), *example.shape[1:]), blank)
+            columns[field.name] = concatenate(values)
+        offsets = np.cumsum([0, *map(len, parts)])
+        events = [
+            np.add(part.events, (offset, 0, 0, 0))
+            for part, offset in zip(parts, offsets, strict=False)
+            if part.events is not None
+        ]
+        return cls(**columns, events=np.concatenate(events) if events else None)
+
+
+class Source(Protocol):
+    """Copies of a simulator, seen as streams of decisions. It never needs to know gamma."""
+
+    observation_space: Space
+    action_space: Space
+    metadata: Mapping[str, Any]  # may hold "gamma" and "reward_timing"
+    copies: int
+
+    def reset(self, seed: int) -> Arrivals:
+        """Start every copy, the i-th from `seed + i`."""
+
+    def step(self, streams: Array, actions: Nested) -> Arrivals:
+        """Answer all the streams that last asked, and run until some stream arrives."""
+
+    def close(self) -> None: ...

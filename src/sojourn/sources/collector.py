@@ -1,0 +1,93 @@
+"""The one collector: arrivals in, completed decisions out."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from sojourn.core.discount import discounted_rewards
+from sojourn.core.nested import Array, Nested, grown, map_leaves, put, take
+from sojourn.core.transitions import Transitions
+from sojourn.sources.base import Source
+from sojourn.sources.contract import Contract, reward_timing_of
+
+# From a batch of observations and their masks, to actions and a memo that travels with each.
+Actor: TypeAlias = Callable[[Nested, Array | None], tuple[Nested, Array | None]]
+
+
+class Collector:
+    """Keeps one open decision a stream, and closes it at that stream's next arrival.
+
+    A decision stays open for as long as its action lasts, across any number of changes of
+    policy, and keeps the memo of the policy that made it.
+    """
+
+    def __init__(self, source: Source, gamma: float, seed: int) -> None:
+        self._source = source
+        self._gamma = gamma
+        self._timing = reward_timing_of(source)
+        self._contract = Contract(source)
+        self._is_open = np.zeros(source.copies, bool)
+        self._open: dict[str, Nested] = {}  # columns of the open decisions, indexed by stream
+        self.arrivals = source.reset(seed)
+        self._contract.enforce(self.arrivals)
+
+    def step(self, actor: Actor) -> Transitions:
+        """Decide for the streams that are due, run the source, and return what that completed."""
+        arrivals = self.arrivals
+        due = _rows(~(arrivals.terminated | arrivals.truncated))
+        streams, obs, mask = arrivals.stream[due], take(arrivals.obs, due), take(arrivals.mask, due)
+        actions = None
+        if len(streams):
+            actions, memo = actor(obs, mask)
+            self._hold(streams, obs=obs, action=actions, mask=mask, memo=memo)
+        elif self._open:
+            actions = take(self._open["action"], streams)
+        self.arrivals = self._source.step(streams, actions)
+        self._contract.enforce(self.arrivals)
+        return self._close()
+
+    def _hold(self, streams: Array, **columns: Nested) -> None:
+        self._make_room(int(streams.max()) + 1)
+        self._is_open[streams] = True
+        for name, values in columns.items():
+            if values is not None and name not in self._open:
+                # Ones, because decisions made before the first mask was seen had all actions open.
+                self._open[name] = map_leaves(
+                    lambda leaf: np.ones((len(self._is_open), *leaf.shape[1:]), leaf.dtype), values
+                )
+            if name in self._open:
+                put(self._open[name], streams, True if values is None else values)
+
+    def _make_room(self, streams: int) -> None:
+        if streams > len(self._is_open):
+            self._is_open = grown(self._is_open, streams)
+            self._open = map_leaves(lambda leaf: grown(leaf, len(self._is_open)), self._open)
+
+    def _close(self) -> Transitions:
+        arrivals = self.arrivals
+        self._make_room(int(arrivals.stream.max(initial=0)) + 1)
+        rows = _rows(self._is_open[arrivals.stream] & ~arrivals.first)
+        streams = arrivals.stream[rows]
+        self._is_open[streams] = False
+        discounted = discounted_rewards(
+            self._gamma, arrivals.reward, arrivals.duration, self._timing, arrivals.events
+        )
+        return Transitions._trusted(
+            **{name: take(values, streams) for name, values in self._open.items()},
+            stream=streams,
+            reward=arrivals.reward[rows],
+            discounted_reward=discounted[rows],
+            duration=arrivals.duration[rows],
+            terminated=arrivals.terminated[rows],
+            truncated=(arrivals.truncated & ~arrivals.terminated)[rows],
+            next_obs=take(arrivals.obs, rows),
+            next_mask=take(arrivals.mask, rows),
+            score=take(arrivals.score, rows),
+        )
+
+
+def _rows(chosen: Array) -> Array | slice:
+    """An index for the chosen rows, which copies nothing when that is all of them."""
+    (rows,) = chosen.nonzero()
+    return slice(None) if len(rows) == len(chosen) else rows

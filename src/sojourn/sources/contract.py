@@ -1,0 +1,126 @@
+"""The rules for what an environment reports. Training stops at a breach; `check` lists them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, cast, get_args
+
+import numpy as np
+
+from sojourn.core.discount import RewardTiming
+from sojourn.core.errors import ContractError, unknown_name
+from sojourn.core.nested import Array, grown, leaves
+from sojourn.envs.spaces import branches_of, choices_of, parts_of
+from sojourn.sources.base import Arrivals, Source
+
+MAX_INSTANT_DECISIONS = 10_000
+
+
+class Breach(NamedTuple):
+    rule: str
+    row: int
+    message: str
+
+
+def reward_timing_of(source: Source) -> RewardTiming:
+    timing = source.metadata.get("reward_timing", "start")
+    if timing not in get_args(RewardTiming):
+        error = unknown_name('metadata["reward_timing"]', timing, get_args(RewardTiming))
+        raise ContractError(str(error))
+    return cast(RewardTiming, timing)
+
+
+class Contract:
+    """Watches the arrivals of one source."""
+
+    def __init__(self, source: Source) -> None:
+        self.timed: bool | None = None  # whether the source states durations, once that is known
+        self._obs_choices = list(map(choices_of, leaves(parts_of(source.observation_space))))
+        branches = branches_of(source.action_space)
+        self._branch_starts = np.cumsum(branches) - branches
+        self._instant_run = np.zeros(0, np.int64)
+
+    def enforce(self, arrivals: Arrivals) -> None:
+        for breach in self.breaches(arrivals):
+            raise ContractError(f"{breach.message} (stream {arrivals.stream[breach.row]})")
+
+    def breaches(self, arrivals: Arrivals) -> Iterator[Breach]:
+        """At most one for each rule."""
+        yield from self._observation_breaches(arrivals)
+        if (row := _first_false(np.isfinite(arrivals.reward))) is not None:
+            yield Breach("reward", row, f"the reward is {arrivals.reward[row]}; it must be finite")
+        if (
+            arrivals.score is not None
+            and (row := _first_false(~np.isinf(arrivals.score))) is not None
+        ):
+            yield Breach("score", row, f'info["score"] is {arrivals.score[row]}; it must be finite')
+        yield from self._duration_breaches(arrivals)
+        if arrivals.mask is not None:
+            open_to_choice = np.logical_or.reduceat(arrivals.mask, self._branch_starts, axis=1)
+            excused = arrivals.terminated | arrivals.truncated
+            if (row := _first_false(open_to_choice | excused[:, None])) is not None:
+                yield Breach("mask", row, "the action mask is all false: no action is allowed")
+        if arrivals.events is not None:
+            yield from _event_breaches(arrivals, arrivals.events)
+
+    def _observation_breaches(self, arrivals: Arrivals) -> Iterator[Breach]:
+        for leaf, (sizes, starts) in zip(leaves(arrivals.obs), self._obs_choices, strict=True):
+            if len(sizes):
+                index = leaf.reshape(-1, len(sizes)) - starts
+                if (row := _first_false((index >= 0) & (index < sizes))) is not None:
+                    yield Breach("range", row, f"the observation {leaf[row]} is outside its space")
+            elif leaf.dtype.kind == "f" and (row := _first_false(np.isfinite(leaf))) is not None:
+                found = "NaN" if np.isnan(leaf[row]).any() else "an infinity"
+                yield Breach("observation", row, f"the observation holds {found}")
+
+    def _duration_breaches(self, arrivals: Arrivals) -> Iterator[Breach]:
+        duration, first = arrivals.duration, arrivals.first
+        if self.timed is None and not first.all():
+            self.timed = bool(arrivals.timed[~first].any())
+        if (row := _first_false((arrivals.timed == self.timed) | first)) is not None:
+            message = 'info["duration"] is present on some steps and missing on others'
+            yield Breach("missing duration", row, f"{message}; report it on every step")
+        if not self.timed or ((duration > 0) & (duration < np.inf) | first).all():
+            if len(self._instant_run):
+                self._instant_run = grown(self._instant_run, int(arrivals.stream.max()) + 1)
+                self._instant_run[arrivals.stream] = 0
+            return
+        for rule, valid in [("finite", np.isfinite(duration)), ("0 or more", ~(duration < 0))]:
+            if (row := _first_false(valid | first)) is not None:
+                value = "NaN" if np.isnan(duration[row]) else f"{duration[row]:g}"
+                sign = "negative: " if rule != "finite" else ""
+                message = f'info["duration"] is {sign}{value}; it must be {rule}'
+                yield Breach(f"{rule} duration", row, message)
+        self._instant_run = grown(self._instant_run, int(arrivals.stream.max()) + 1)
+        run = np.where((duration == 0) & ~first, self._instant_run[arrivals.stream] + 1, 0)
+        self._instant_run[arrivals.stream] = run
+        if (row := _first_false(run < MAX_INSTANT_DECISIONS)) is not None:
+            message = f"{MAX_INSTANT_DECISIONS:,} actions in a row had zero duration"
+            yield Breach("stalled clock", row, f"{message}, so the clock never moves on")
+
+
+def _event_breaches(arrivals: Arrivals, events: Array) -> Iterator[Breach]:
+    rows, (start, end, amount) = events[:, 0].astype(np.intp), events[:, 1:].T
+    # The slack admits sums that were rounded in float32.
+    inside = (start >= 0) & (start <= end) & (end <= arrivals.duration[rows] * (1 + 1e-5) + 1e-12)
+    if (line := _first_false(inside)) is not None:
+        row = int(rows[line])
+        yield Breach(
+            "event times",
+            row,
+            f'info["reward_events"] has an event from {start[line]:g} to {end[line]:g}; '
+            f"it must lie within the action's duration, 0 to {arrivals.duration[row]:g}",
+        )
+    total, magnitude = np.bincount(rows, amount)[rows], np.bincount(rows, abs(amount))[rows]
+    adds_up = abs(total - arrivals.reward[rows]) <= 1e-5 * magnitude + 1e-12
+    if (line := _first_false(adds_up & np.isfinite(total))) is not None:
+        row = int(rows[line])
+        yield Breach(
+            "event amounts",
+            row,
+            f'the amounts in info["reward_events"] add up to {total[line]:g}, '
+            f"but the reward is {arrivals.reward[row]:g}",
+        )
+
+
+def _first_false(valid: Array) -> int | None:
+    """The first row of `valid` that holds a false."""
+    return None if np.count_nonzero(valid) == valid.size else int(np.argwhere(~valid)[0, 0])

@@ -1,0 +1,147 @@
+"""Between environments that speak one Python value at a time and the columns used elsewhere."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import ContractError
+from sojourn.core.nested import Array, Leaf, Nested, leaves, map_leaves, take
+from sojourn.envs.spaces import Space, branches_of, layout_of
+from sojourn.sources.base import Arrivals
+
+
+class ArrivalLog:
+    """Takes down arrivals one by one, and hands them over as columns."""
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        self._structure = layout_of(observation_space).structure
+        self._mask_width = int(branches_of(action_space).sum())
+        self._rows: list[tuple[Any, ...]] = []
+        self._events: list[tuple[Any, ...]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def start(self, stream: int, obs: Any, mask: Any = None) -> None:
+        """`stream` begins an episode and needs its first decision."""
+        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
+        self._rows.append((stream, obs, mask, True, 0.0, None, False, False, None))
+
+    def arrive(
+        self,
+        stream: int,
+        obs: Any,
+        mask: Any,
+        reward: Any,
+        duration: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        events: Any = None,
+        score: Any = None,
+    ) -> None:
+        """The action of `stream` is over. None stands for whatever the environment left unsaid."""
+        if events is not None:
+            self._events += read_events(len(self._rows), events)
+        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
+        reward = _number("the reward", reward)
+        duration = None if duration is None else _number('info["duration"]', duration)
+        if score is not None:
+            score = _number('info["score"]', score) if terminated or truncated else None
+        self._rows.append(
+            (stream, obs, mask, False, reward, duration, bool(terminated), bool(truncated), score)
+        )
+
+    def flush(self) -> Arrivals:
+        """The arrivals since the last flush. There must be at least one."""
+        rows, events = self._rows, self._events
+        self._rows, self._events = [], []
+        stream, obs, masks, first, reward, duration, terminated, truncated, score = zip(
+            *rows, strict=True
+        )
+        return Arrivals(
+            stream=np.array(stream),
+            obs=map_leaves(lambda *values: np.array(values), *obs),
+            first=np.array(first),
+            reward=np.array(reward),
+            duration=np.array([1.0 if value is None else value for value in duration]),
+            timed=np.array([value is not None for value in duration]),
+            terminated=np.array(terminated),
+            truncated=np.array(truncated),
+            mask=stack_masks(masks, self._mask_width),
+            score=None if score.count(None) == len(score) else np.array(score, float),
+            events=events_array(events),
+        )
+
+    def _read_mask(self, mask: Any) -> Array | None:
+        return None if mask is None else read_mask(mask, self._mask_width)
+
+
+def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: Any = ()) -> Nested:
+    """A copy of `obs` in the dtypes of its space: environments may reuse their arrays."""
+    try:
+        if type(structure) is Leaf:
+            array = np.array(obs, structure.dtype)
+        elif isinstance(structure, dict):
+            return {k: read_obs(v, obs[k], f"{name}[{k!r}]", rows) for k, v in structure.items()}
+        else:
+            parts = enumerate(zip(structure, obs, strict=True))
+            return tuple(read_obs(v, part, f"{name}[{i}]", rows) for i, (v, part) in parts)
+    except ContractError:
+        raise
+    except KeyError as error:
+        raise ContractError(f"{name} lacks the key {error}, which its space has") from None
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        raise ContractError(f"{name} does not fit its space: {error}") from None
+    if array.shape != (shape := (*rows, *structure.shape)):
+        raise ContractError(f"{name} has shape {array.shape}, but its space says {shape}")
+    return array
+
+
+def read_mask(mask: Any, width: int) -> Array:
+    """One flat array of flags. A MultiDiscrete mask may also come as one array for each choice."""
+    if type(mask) is not np.ndarray and isinstance(mask, Sequence | Mapping):
+        parts = leaves(dict(mask) if isinstance(mask, Mapping) else tuple(mask))
+        mask = np.concatenate([np.zeros(0), *map(np.ravel, parts)])
+    flags = np.array(mask, bool).reshape(-1)
+    if len(flags) != width:
+        raise ContractError(
+            f"the action mask has {len(flags)} entries, but the action space has {width} choices"
+        )
+    return flags
+
+
+def stack_masks(masks: Sequence[Array | None], width: int) -> Array | None:
+    if all(mask is None for mask in masks):
+        return None
+    return np.array([np.ones(width, bool) if mask is None else mask for mask in masks])
+
+
+def read_events(row: int, events: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """The lines for one row of `Arrivals.events`. An empty list still claims its row."""
+    try:
+        lines = [(row, start, end, amount) for start, end, amount in events]
+    except (TypeError, ValueError):
+        raise ContractError(
+            f'info["reward_events"] must be a list of (start, end, amount), not {events!r}'
+        ) from None
+    return lines or [(row, 0.0, 0.0, 0.0)]
+
+
+def events_array(lines: list[tuple[Any, ...]]) -> Array | None:
+    try:
+        return np.array(lines, float) if lines else None
+    except (TypeError, ValueError) as error:
+        raise ContractError(f'info["reward_events"] must hold numbers: {error}') from None
+
+
+def unbatch(batch: Nested, rows: int) -> Iterable[Any]:
+    """Each row in turn, as a single environment takes or gives it."""
+    return batch if type(batch) is np.ndarray else (take(batch, row) for row in range(rows))
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value.item() if type(value) is np.ndarray else value)
+    except (TypeError, ValueError):
+        raise ContractError(f"{name} must be one number, not {value!r}") from None

@@ -1,0 +1,141 @@
+"""Any source, spread over subprocesses that step at the same time.
+
+Workers are fresh interpreters that talk over their standard streams. So they work alike on every
+platform, need no `__main__` guard in the user's script, load no torch, and end with their parent.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from sojourn.core.errors import SojournError
+from sojourn.core.nested import Array, Nested, take
+from sojourn.sources.base import Arrivals, Source
+
+_BOOT = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from sojourn.sources.workers import serve; serve()"
+)
+
+
+class WorkerTraceback(Exception):
+    """The user's environment raised in a worker. The message is the traceback from there."""
+
+
+class WorkerPool:
+    """`copies` of a source, shared out among `workers` processes."""
+
+    def __init__(self, open_source: Callable[[int], Source], copies: int, workers: int) -> None:
+        self._workers: list[_Worker] = []
+        try:
+            for share in np.array_split(np.arange(copies), min(workers, copies)):
+                self._workers.append(_Worker())
+                self._workers[-1].send((open_source, len(share)))
+            descriptions = [worker.receive() for worker in self._workers]
+        except BaseException:
+            self.close()
+            raise
+        self.metadata: Mapping[str, Any]
+        self.observation_space, self.action_space, self.metadata, _ = descriptions[0]
+        self._shares = [description[-1] for description in descriptions]
+        self.copies: int = sum(self._shares)
+
+    def reset(self, seed: int) -> Arrivals:
+        for index, worker in enumerate(self._workers):
+            worker.send(("reset", seed + sum(self._shares[:index])))
+        return self._gather()
+
+    def step(self, streams: Array, actions: Nested) -> Arrivals:
+        local, owner = np.divmod(streams, len(self._workers))
+        for index, worker in enumerate(self._workers):
+            worker.send(("step", local[owner == index], take(actions, owner == index)))
+        return self._gather()
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.hang_up()
+        for worker in self._workers:
+            worker.wait()
+
+    def _gather(self) -> Arrivals:
+        parts = [worker.receive() for worker in self._workers]
+        for index, part in enumerate(parts):
+            part.stream = part.stream * len(parts) + index
+        return Arrivals.join(parts)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is for the parent, which finishes the step first
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self.send(sys.path)
+
+    def send(self, request: object) -> None:
+        with suppress(BrokenPipeError):  # `receive` says why the worker is gone
+            cloudpickle.dump(request, self._requests)
+            self._requests.flush()
+
+    def receive(self) -> Any:
+        try:
+            reply = pickle.load(self._replies)
+        except (EOFError, pickle.UnpicklingError):
+            code = self._process.wait()
+            raise SojournError(f"a worker process died, with exit code {code}") from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def hang_up(self) -> None:
+        with suppress(BrokenPipeError):
+            self._requests.close()
+        self._replies.close()
+
+    def wait(self) -> None:
+        try:
+            self._process.wait(timeout=5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+def serve() -> None:
+    """A worker's whole life: open the source, then run its methods until the parent hangs up."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # keep the env's prints out of the replies
+    source = None
+    with suppress(BrokenPipeError), replies:
+        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+            reply: object
+            try:
+                call, *arguments = pickle.load(sys.stdin.buffer)
+                if source is None:
+                    source = call(*arguments)
+                    spaces = source.observation_space, source.action_space
+                    reply = (*spaces, dict(source.metadata), source.copies)
+                else:
+                    reply = getattr(source, call)(*arguments)
+            except SojournError as error:
+                reply = error
+            except Exception:
+                reply = WorkerTraceback(f"in a worker process:\n{traceback.format_exc()}")
+            cloudpickle.dump(reply, replies)
+            replies.flush()
+    if source is not None:
+        source.close()
