@@ -1,0 +1,1 @@
+"""The learners and their networks: the only home of torch models."""

@@ -1,0 +1,181 @@
+"""Deep Q-learning: double, duelling, n-step and optionally prioritized, by the clock."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from msgspec import Meta
+from torch import Tensor
+
+from sojourn.core.errors import InputError
+from sojourn.core.nested import Array, Nested
+from sojourn.core.transitions import Transitions
+from sojourn.envs.spaces import Space, layout_of
+from sojourn.learn.learner import Count, Fraction, Learner, Positive, Settings
+from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
+from sojourn.learn.scaling import ValueScale
+from sojourn.replay.buffer import Replay, Sample
+
+_DEFAULT_REPLAY_BYTES = 2_000_000_000
+_LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of
+_LEVEL_RATE = 0.5
+
+
+class DQNSettings(Settings, frozen=True, kw_only=True):
+    learning_rate: Positive = 2e-3
+    max_gradient_norm: Positive = 10.0
+    capacity: Count | None = None
+    n: Count = 3
+    replay: Literal["uniform", "prioritized", "episode"] = "uniform"
+    priority_alpha: Fraction = 0.6
+    priority_beta: Fraction = 0.4
+    batch_size: Count = 256
+    learning_starts: Count = 1000
+    decisions_per_update: Positive = 16.0
+    target_period: Count = 25
+    epsilon_start: Fraction = 1.0
+    epsilon_decay: Annotated[float, Meta(gt=0, le=1)] | None = None
+    epsilon_floor: Fraction = 0.05
+
+    @property
+    def alpha(self) -> float:
+        return self.priority_alpha if self.replay == "prioritized" else 0.0
+
+
+class QNetwork(PolicyNetwork):
+    """Q = state value + advantage (Wang et al., 2016), in the units of `value_scale`."""
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        hidden: Sequence[int],
+        encoder: Encoder | None = None,
+    ) -> None:
+        if not isinstance(action_space, spaces.Discrete):
+            raise InputError(f"dqn needs a Discrete action space, not {action_space}; use ppo")
+        super().__init__(observation_space, action_space, encoder)
+        sizes = [self.feature_count, *hidden, int(action_space.n) + 1]
+        self.head = MLP(sizes, torch.relu, last_gain=0.1)
+        self.value_scale = ValueScale()
+
+    def forward(self, obs: Nested) -> Tensor:
+        outputs = self.head.forward(self.features(obs))
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return advantages + (value - advantages.mean(dim=1, keepdim=True))
+
+    def values(self, obs: Nested, mask: Array | None = None) -> Array:
+        outputs = self.outputs(obs)
+        best = np.take_along_axis(outputs, self.codec.best(outputs, mask), axis=1)
+        return self.value_scale.values(best[:, 0])
+
+
+class DQN(Learner[DQNSettings, QNetwork]):
+    defaults = DQNSettings()
+    fixed_settings = (*Learner.fixed_settings, "capacity", "n")
+    network_type = QNetwork
+
+    def __init__(
+        self, network: QNetwork, settings: DQNSettings, gamma: float, copies: int, seed: int
+    ) -> None:
+        super().__init__(network, settings, gamma, copies, seed)
+        self.target = self._modules["target"] = copy.deepcopy(network)
+        fitting = _DEFAULT_REPLAY_BYTES // layout_of(network.observation_space).nbytes
+        capacity = settings.capacity or min(fitting, 1_000_000)
+        self.replay = Replay(capacity, gamma=gamma, n=settings.n, alpha=settings.alpha)
+        self.replay._rng = self.rng  # one random state to save
+        self._unscaled: list[Transitions] = []
+        self._updates_due = 0.0
+        self._progress = 0.0
+
+    @property
+    def epsilon(self) -> float:
+        """Decays by `epsilon_decay` a thousand decisions, or else over a third of the budget."""
+        start, floor = self.settings.epsilon_start, self.settings.epsilon_floor
+        if self.settings.epsilon_decay is None:
+            done = max(3 * self._progress, self.clock.decisions / _LONGEST_EXPLORATION)
+            return max(floor, start + (floor - start) * min(done, 1))
+        decayed: float = start * self.settings.epsilon_decay ** (self.clock.decisions / 1000)
+        return max(floor, decayed)
+
+    def act(self, obs: Nested, mask: Array | None) -> tuple[Nested, None]:
+        scores = self.network.outputs(obs)
+        exploring = self.rng.random((len(scores), 1)) < self.epsilon
+        scores = np.where(exploring, self.rng.random(scores.shape), scores)
+        return self.network.codec.decode(self.network.codec.best(scores, mask)), None
+
+    def reconfigure(self, changes: dict[str, Any]) -> None:
+        alpha = self.settings.alpha
+        super().reconfigure(changes)
+        if self.settings.alpha != alpha:
+            self.replay._prioritize(self.settings.alpha)
+
+    def recall(self, newest: Callable[[int], Iterable[Transitions]]) -> None:
+        for batch in newest(self.replay.capacity):
+            self.replay.add(batch)
+
+    def learn(self, batch: Transitions, progress: float) -> list[float]:
+        self._progress = progress
+        self.replay.add(batch)
+        self.clock.observe(batch.duration)
+        self._unscaled.append(batch)
+        if len(self.replay) < min(self.settings.learning_starts, self.replay.capacity):
+            return []
+        self._updates_due += len(batch) / self.settings.decisions_per_update
+        count, self._updates_due = divmod(self._updates_due, 1)
+        return [self._update() for _ in range(int(count))]
+
+    def _update(self) -> float:
+        settings, network = self.settings, self.network
+        if int(self.optimizer.steps) % settings.target_period == 0:
+            self._refresh_target()
+        sample = self._draw()
+        targets = network.tensors(network.value_scale.outputs(self._targets(sample, self.target)))
+        errors = self._chosen_outputs(sample) - targets
+        # Squared, not Huber: long actions make rare large targets, and their mean is what counts.
+        loss = (network.tensors(sample.weights.astype(np.float32)) * errors.square()).mean()
+        self.optimizer.descend(loss, self.learning_rate(self._progress))
+        if settings.alpha:
+            self.replay.update_priorities(sample.ids, np.abs(errors.numpy(force=True)) + 1e-3)
+        mean_loss: float = loss.item()
+        self.note(loss=mean_loss, epsilon=self.epsilon)
+        return mean_loss
+
+    def _draw(self) -> Sample:
+        if self.settings.replay == "episode":
+            with suppress(InputError):  # until the first episode has ended
+                return self.replay.sample_episode()
+        beta = self.settings.priority_beta
+        return self.replay.sample(self.settings.batch_size, beta + (1 - beta) * self._progress)
+
+    def _chosen_outputs(self, sample: Sample) -> Tensor:
+        network = self.network
+        choices = network.tensors(network.codec.encode(sample.action)[0])
+        return network.forward(network.tensors(sample.obs)).gather(1, choices).squeeze(1)
+
+    def _targets(self, sample: Sample, judge: QNetwork) -> Array:
+        """Double Q-learning: the network picks among the allowed actions, and `judge` values it."""
+        best = self.network.codec.best(self.network.outputs(sample.next_obs), sample.next_mask)
+        outputs = np.take_along_axis(judge.outputs(sample.next_obs), best, axis=1)[:, 0]
+        targets: Array = sample.returns + sample.discounts * judge.value_scale.values(outputs)
+        return targets
+
+    @torch.no_grad()
+    def _refresh_target(self) -> None:
+        """Bring the scaling and the level of the values up to date, then copy the network."""
+        network, scale = self.network, self.network.value_scale
+        if self._unscaled:
+            network.scaling.observe(network.tensors(Transitions.concatenate(self._unscaled).obs))
+            self._unscaled = []
+        sample = self.replay.sample(4 * self.settings.batch_size, beta=1)
+        errors = self._targets(sample, network) - scale.values(self._chosen_outputs(sample))
+        weights = sample.weights / sample.weights.mean()
+        scale.shift(
+            _LEVEL_RATE * scale.level_error(weights * errors, weights * (1 - sample.discounts))
+        )
+        scale.refit(self._targets(sample, network), network.head.last, rate=0.3)
+        self.target.load_state_dict(network.state_dict())

@@ -1,0 +1,191 @@
+"""Proximal policy optimisation (Schulman et al., 2017), with advantages that follow the clock."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sojourn.core.discount import discounts
+from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
+from sojourn.core.returns import gae
+from sojourn.core.transitions import Transitions
+from sojourn.envs.spaces import Space
+from sojourn.learn import distribution
+from sojourn.learn.learner import Count, Fraction, Learner, Positive, Settings, Weight
+from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
+from sojourn.learn.scaling import ValueScale
+
+LAM_PER_AVERAGE_ACTION = 0.95
+
+
+class PPOSettings(Settings, frozen=True, kw_only=True):
+    learning_rate: Positive = 2e-3
+    rollout: Count | None = None
+    epochs: Count = 4
+    minibatches: Count = 4
+    lam: Fraction | None = None
+    clip: Positive = 0.2
+    entropy: Weight = 0.02
+    value_weight: Weight = 0.5
+
+
+class ActorCritic(PolicyNetwork):
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        hidden: Sequence[int],
+        encoder: Encoder | None = None,
+    ) -> None:
+        super().__init__(observation_space, action_space, encoder)
+        outputs = int(self.codec.branches.sum()) + self.codec.controls
+        self.actor = MLP([self.feature_count, *hidden, outputs], torch.tanh, last_gain=0.01)
+        self.critic = MLP([self.feature_count, *hidden, 1], torch.tanh, last_gain=0.1)
+        self.log_std = nn.Parameter(torch.full((self.codec.controls,), -0.5))
+        self.value_scale = ValueScale()
+
+    def forward(self, obs: Nested) -> Tensor:
+        return self.actor.forward(self.features(obs))
+
+    @torch.inference_mode()
+    def values(self, obs: Nested, mask: Array | None = None) -> Array:
+        outputs = [
+            self.critic(self.features(self.tensors(take(obs, slice(start, start + 1024)))))
+            for start in range(0, len(next(leaves(obs))), 1024)
+        ]
+        return self.value_scale.values(torch.cat(outputs)[:, 0])
+
+
+class Experience(NamedTuple):
+    """What a gradient step needs to know about its decisions."""
+
+    obs: Nested
+    mask: Tensor | None
+    choices: Tensor
+    controls: Tensor
+    old_log_prob: Tensor
+    advantages: Tensor
+    value_targets: Tensor
+
+    def rows(self, index: Tensor) -> "Experience":
+        def select(column: Tensor | None) -> Tensor | None:
+            return None if column is None else column.index_select(0, index)
+
+        return Experience(*map_leaves(select, tuple(self)))
+
+
+class PPO(Learner[PPOSettings, ActorCritic]):
+    defaults = PPOSettings()
+    network_type = ActorCritic
+
+    def __init__(
+        self, network: ActorCritic, settings: PPOSettings, gamma: float, copies: int, seed: int
+    ) -> None:
+        super().__init__(network, settings, gamma, copies, seed)
+        self._rollout: list[Transitions] = []
+        self._collected = 0
+
+    def act(self, obs: Nested, mask: Array | None) -> tuple[Nested, Array]:
+        """The memo holds the log-probability, then the controls as they were before clipping."""
+        codec, log_std = self.network.codec, self.network.log_std.numpy(force=True)
+        choices, controls, log_prob = distribution.sample(
+            self.network.outputs(obs), log_std, mask, codec.branches, self.rng
+        )
+        memo = np.concatenate([log_prob[:, None], controls], axis=1, dtype=np.float32)
+        return codec.decode(choices, controls), memo
+
+    def learn(self, batch: Transitions, progress: float) -> list[float]:
+        self._rollout.append(batch)
+        self._collected += len(batch)
+        size = self.settings.rollout or max(1024, 32 * self.copies)
+        if self._collected < (size if progress < 1 else size / 2):
+            return []
+        rollout = Transitions.concatenate(self._rollout)
+        self._rollout, self._collected = [], 0
+        return [self._update(self._prepare(rollout), progress)]
+
+    def _prepare(self, rollout: Transitions) -> Experience:
+        rollout = rollout[np.argsort(rollout.stream, kind="stable")]
+        assert rollout.memo is not None
+        network = self.network
+        obs = network.tensors(rollout.obs)
+        network.scaling.observe(obs)
+        self.clock.observe(rollout.duration)
+
+        advantages, returns = self._advantages(rollout)
+        network.value_scale.refit(returns, network.critic.last, rate=0.3)
+        advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
+        columns = (
+            network.codec.encode(rollout.action)[0],
+            rollout.memo[:, 1:],
+            rollout.memo[:, 0],
+            advantages.astype(np.float32),
+            network.value_scale.outputs(returns),
+        )
+        mask = None if rollout.mask is None else network.tensors(rollout.mask)
+        return Experience(obs, mask, *network.tensors(columns))
+
+    def _advantages(self, rollout: Transitions) -> tuple[Array, Array]:
+        """GAE over a rollout that is sorted by stream."""
+        cut = rollout.ended | (np.diff(rollout.stream, append=-1) != 0)
+        values = self.network.values(rollout.obs)
+        next_values = np.roll(values, -1)
+        next_values[cut] = self.network.values(take(rollout.next_obs, cut))
+
+        # Time is counted in average actions here, which is what makes the unit irrelevant.
+        durations, gamma = rollout.duration / self.clock.mean_duration, self.clock.gamma
+        lam = self.settings.lam
+        lam = LAM_PER_AVERAGE_ACTION if lam is None else self.clock.per_mean_duration(lam)
+
+        factors = discounts(gamma, durations) * ~rollout.terminated
+        td_errors = rollout.discounted_reward + factors * next_values - values
+        level = self.network.value_scale.level_error(td_errors, 1 - factors)
+        self.network.value_scale.shift(level)
+        return gae(
+            rollout.discounted_reward,
+            values + level,
+            next_values + level,
+            rollout.terminated,
+            cut,
+            durations=durations,
+            gamma=gamma,
+            lam=lam,
+        )
+
+    def _update(self, experience: Experience, progress: float) -> float:
+        settings, rows = self.settings, len(experience.advantages)
+        entropy_weight = settings.entropy * self.annealing(progress)
+        figures = []
+        self.network.train()
+        for _ in range(settings.epochs):
+            order = self.network.tensors(self.rng.permutation(rows))
+            for index in order.chunk(settings.minibatches):
+                policy_loss, value_loss, entropy = self._losses(experience.rows(index))
+                loss = policy_loss + settings.value_weight * value_loss - entropy_weight * entropy
+                self.optimizer.descend(loss, self.learning_rate(progress))
+                figures += [loss, policy_loss, value_loss, entropy]
+        self.network.eval()
+        with torch.no_grad():
+            means = torch.stack(figures).view(-1, 4).mean(dim=0).tolist()
+        self.note(**dict(zip(("loss", "policy_loss", "value_loss", "entropy"), means, strict=True)))
+        return float(means[0])
+
+    def _losses(self, batch: Experience) -> tuple[Tensor, Tensor, Tensor]:
+        network, clip = self.network, self.settings.clip
+        features = network.features(batch.obs)
+        log_prob, entropy = distribution.log_prob_and_entropy(
+            network.actor.forward(features),
+            network.log_std,
+            batch.mask,
+            network.codec.branches.tolist(),
+            batch.choices,
+            batch.controls,
+        )
+        ratio = (log_prob - batch.old_log_prob).clamp(max=10).exp()  # no overflow if it is stale
+        gain = torch.minimum(
+            ratio * batch.advantages, ratio.clamp(1 - clip, 1 + clip) * batch.advantages
+        )
+        values = network.critic.forward(features).squeeze(1)
+        return -gain.mean(), nn.functional.mse_loss(values, batch.value_targets), entropy

@@ -1,0 +1,242 @@
+"""A ring of recent decisions that samples n-step returns."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import psutil
+from numpy.typing import ArrayLike
+
+from sojourn.core.discount import log_of
+from sojourn.core.errors import InputError, fraction, whole_number
+from sojourn.core.nested import Array, Layout, Nested, grown
+from sojourn.core.text import format_size
+from sojourn.core.transitions import Transitions
+from sojourn.replay import ring
+from sojourn.replay.priorities import SumTree
+
+if TYPE_CHECKING:
+    from sojourn.training.run import Run
+
+_MAX_CAPACITY = 2**31 - 1
+
+
+class Sample(NamedTuple):
+    """Decisions drawn from a `Replay`. Their target is `returns + discounts * V(next_obs)`."""
+
+    obs: Nested
+    action: Nested
+    returns: Array  # the discounted rewards of up to n decisions
+    discounts: Array  # gamma to the time that those took, or 0 if the episode terminated
+    next_obs: Nested  # what the last of them led to
+    next_mask: Array | None  # the actions allowed there; None if no masks were ever added
+    weights: Array  # importance weights, the largest being 1
+    ids: Array  # for `update_priorities`
+
+
+class Replay:
+    """The newest `capacity` decisions of any interleaving of streams.
+
+    A sample's window of `n` decisions never crosses an episode's end, another stream or the
+    newest row. With `alpha` above 0, rows are drawn in proportion to priority ** alpha, and new
+    rows get the highest priority so far. The first `add` fixes the shapes and dtypes.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        gamma: float,
+        n: int = 1,
+        alpha: float = 0.0,
+        seed: int | None = None,
+    ) -> None:
+        self.capacity = whole_number("capacity", capacity)
+        self.gamma = fraction("gamma", gamma)
+        self.n = whole_number("n", n)
+        if not 0 <= alpha < math.inf:
+            raise InputError(f"alpha must be a number, 0 or more, not {alpha!r}")
+        self._alpha = alpha
+        self._check_memory(0)
+        self._rng = np.random.default_rng(seed)
+        self._added = 0
+        self._rows = np.zeros(self.capacity, ring.ROW)
+        self._streams = np.full(1, -1, ring.STREAM)
+        self._next_masks: Array | None = None
+        self._free_count = 0
+        self._tree: SumTree | None
+        self._top_weight: float
+        self._prioritize(alpha)
+
+    @classmethod
+    def from_run(
+        cls,
+        run: Run,
+        capacity: int | None = None,
+        *,
+        gamma: float | None = None,
+        n: int = 1,
+        alpha: float = 0.0,
+        seed: int | None = None,
+    ) -> Replay:
+        """A replay of the newest decisions that `run` has recorded: by default, all of them."""
+        if gamma is not None and not math.isclose(log_of(gamma), log_of(run.gamma), rel_tol=1e-6):
+            raise InputError(
+                f"gamma is {gamma}, but the rewards in {run.path} were discounted with {run.gamma}"
+            )
+        recorded = run._reader.totals().recorded_decisions
+        if not recorded:
+            raise InputError(
+                f"{run.path} has no recorded decisions; was it trained with keep=none?"
+            )
+        replay = cls(
+            recorded if capacity is None else capacity, gamma=run.gamma, n=n, alpha=alpha, seed=seed
+        )
+        for batch in run._reader.batches(16_384, newest=replay.capacity):
+            replay.add(batch)
+        return replay
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    def add(self, transitions: Transitions) -> None:
+        """Append decisions, overwriting the oldest. A batch that is refused changes nothing."""
+        if not isinstance(transitions, Transitions):
+            raise InputError(f"add takes Transitions, not a {type(transitions).__name__}")
+        if not len(transitions):
+            return
+        if not self._added:
+            self._allocate(transitions)
+        obs = self._obs_layout.pack(transitions.obs, "obs")
+        next_obs = self._obs_layout.pack(transitions.next_obs, "next_obs")
+        actions = self._action_layout.pack(transitions.action, "action")
+        self._make_room(transitions)
+        self._free_count = ring.append(
+            self._rows,
+            self._obs,
+            self._actions,
+            self._spares,
+            self._free_slots,
+            self._free_count,
+            self._streams,
+            self._added,
+            obs.view(self._obs.dtype),
+            next_obs.view(self._obs.dtype),
+            actions,
+            transitions.stream,
+            transitions.discounted_reward,
+            transitions.duration,
+            transitions.terminated,
+            transitions.truncated,
+            log_of(self.gamma),
+        )
+        self._added += len(transitions)
+        if self._tree or self._next_masks is not None:
+            kept = min(len(transitions), self.capacity)
+            rows = np.arange(self._added - kept, self._added) % self.capacity
+            if self._tree:
+                self._tree.set(rows, np.full(kept, self._top_weight))
+            if self._next_masks is not None:
+                masks = transitions.next_mask
+                self._next_masks[rows] = True if masks is None else masks[-kept:]
+
+    def sample(self, size: int, beta: float = 0.4) -> Sample:
+        """Draw `size` decisions, with replacement. At `beta` 1, weights undo the priorities."""
+        draws, beta = self._rng.random(whole_number("size", size)), fraction("beta", beta)
+        if not self._added:
+            raise InputError("the replay is empty: add transitions before sampling")
+        if self._tree is None:
+            return self._sample_at((draws * len(self)).astype(np.int64), None)
+        if not (total := self._tree.total):
+            raise InputError("every priority is 0, so no decision can be drawn")
+        rows, weights = self._tree.find(draws * total)
+        return self._sample_at(rows, (weights.min() / weights) ** beta)
+
+    def sample_episode(self) -> Sample:
+        """Every decision of one episode, in order. Each that is whole here is equally likely."""
+        opens = self._rows["opens_whole_episode"][: len(self)]
+        guesses = self._rng.integers(len(self), size=1024) if self._added else np.zeros(0, int)
+        firsts = guesses[opens[guesses]]  # usually enough, and spares a scan of the whole ring
+        if not len(firsts) and not len(firsts := np.flatnonzero(opens)):
+            state = "holds no whole episode" if self._added else "is empty"
+            raise InputError(f"the replay {state}: add an episode from its start to its end")
+        return self._sample_at(ring.episode_from(self._rows, int(self._rng.choice(firsts))), None)
+
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Set the priorities of sampled rows. Rows overwritten since are ignored."""
+        ids, priorities = np.asarray(ids, np.int64), np.asarray(priorities, np.float64)
+        if ids.ndim != 1 or ids.shape != priorities.shape:
+            raise InputError(f"ids has shape {ids.shape}, but priorities has {priorities.shape}")
+        if not len(ids):
+            return
+        if not 0 <= priorities.min() <= priorities.max() < math.inf:
+            row = int(np.argmin(np.isfinite(priorities) & (priorities >= 0)))
+            value = "NaN" if np.isnan(priorities[row]) else priorities[row]
+            raise InputError(f"priorities[{row}] is {value}; it must be finite, and 0 or more")
+        if ids.min() < 0 or ids.max() >= self._added:
+            raise InputError("ids must come from a sample of this replay")
+        if self._tree:
+            live = ids >= self._added - self.capacity
+            weights = priorities[live] ** self._alpha
+            self._tree.set(ids[live] % self.capacity, weights)
+            self._top_weight = weights.max(initial=self._top_weight)
+
+    def _prioritize(self, alpha: float) -> None:
+        """Start over with equal priorities."""
+        self._alpha, self._top_weight = alpha, 1.0
+        self._tree = SumTree(self.capacity) if alpha else None
+        if self._tree and self._added:
+            self._tree.set(np.arange(len(self)), np.ones(len(self)))
+
+    def _sample_at(self, rows: Array, weights: Array | None) -> Sample:
+        returns, discounts, last, links = ring.windows(self._rows, rows, self.n)
+        oldest = max(self._added - self.capacity, 0)
+        return Sample(
+            obs=self._obs_layout.unpack(self._obs.take(rows, axis=0).view(np.uint8)),
+            action=self._action_layout.unpack(self._actions.take(rows, axis=0)),
+            returns=returns,
+            discounts=discounts,
+            next_obs=self._obs_layout.unpack(
+                ring.gather(self._obs, self._spares, links).view(np.uint8)
+            ),
+            next_mask=None if self._next_masks is None else self._next_masks.take(last, axis=0),
+            weights=np.ones(len(rows)) if weights is None else weights,
+            ids=oldest + (rows - oldest) % self.capacity,
+        )
+
+    def _allocate(self, example: Transitions) -> None:
+        self._obs_layout, self._action_layout = Layout.of(example.obs), Layout.of(example.action)
+        obs_bytes, action_bytes = self._obs_layout.nbytes, self._action_layout.nbytes
+        self._check_memory(obs_bytes + action_bytes)
+        word = np.dtype(np.uint8 if obs_bytes % 4 else np.uint32)  # wider words copy faster
+        self._obs = np.empty((self.capacity, obs_bytes // word.itemsize), word)
+        self._actions = np.empty((self.capacity, action_bytes), np.uint8)
+        self._spares = self._obs[:0].copy()
+        self._free_slots = np.zeros(0, np.int64)
+
+    def _make_room(self, batch: Transitions) -> None:
+        if batch.next_mask is not None:
+            width = batch.next_mask.shape[1]
+            if self._next_masks is None:
+                self._next_masks = np.ones((self.capacity, width), bool)
+            if width != (known := self._next_masks.shape[1]):
+                raise InputError(f"each next_mask must have shape ({known},), not ({width},)")
+        self._streams = grown(self._streams, int(batch.stream.max()) + 1, fill=-1)
+        if self._free_count < len(batch):  # at worst, every row needs a spare slot
+            before = len(self._spares)
+            self._spares = grown(self._spares, before + len(batch))
+            fresh = np.arange(before, len(self._spares))
+            self._free_slots = np.concatenate([fresh[::-1], self._free_slots])
+            self._free_count += len(fresh)
+
+    def _check_memory(self, payload_bytes: int) -> None:
+        needed = self.capacity * (payload_bytes + ring.ROW.itemsize + (10 if self._alpha else 0))
+        if needed > (available := psutil.virtual_memory().available):
+            raise InputError(
+                f"a replay with capacity {self.capacity:,} needs {format_size(needed)} of memory, "
+                f"and {format_size(available)} is available; choose a smaller capacity"
+            )
+        if self.capacity > _MAX_CAPACITY:
+            raise InputError(f"capacity can be {_MAX_CAPACITY:,} at most, not {self.capacity:,}")
