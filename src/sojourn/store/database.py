@@ -1,0 +1,128 @@
+"""Creating, recognising, opening and upgrading run files."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from importlib import resources
+from pathlib import Path
+
+import msgspec
+
+from sojourn.core.errors import RunFileError
+from sojourn.envs.spaces import layout_of
+from sojourn.store.header import Header, write_header
+
+APPLICATION_ID = int.from_bytes(b"SJRN")
+PAGE_SIZE = 16384
+
+# MIGRATIONS[0] takes a file from format 1 to 2, and so on. Each runs inside one transaction.
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = []
+
+
+def format_version() -> int:
+    return len(MIGRATIONS) + 1
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Restate what SQLite or the file system says inside the block as a `RunFileError`."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise RunFileError(f"{path} {_explanation(error)}") from None
+    except OSError as error:
+        raise RunFileError(f"cannot use {path}: {error.strerror}") from None
+
+
+def _explanation(error: sqlite3.Error) -> str:
+    code = getattr(error, "sqlite_errorcode", 0)
+    if code & 0xFF == sqlite3.SQLITE_FULL or code == sqlite3.SQLITE_IOERR_SHMSIZE:
+        return "cannot grow: the disk is full. What it holds is intact; free some space and resume"
+    if code == sqlite3.SQLITE_IOERR_WRITE:
+        return (
+            "cannot be written: the disk is full or failing, or a quota is reached. "
+            "What it holds is intact; free some space and resume"
+        )
+    return {
+        sqlite3.SQLITE_NOTADB: "is not a Sojourn run file: it is not an SQLite database",
+        sqlite3.SQLITE_CORRUPT: "is cut off or damaged; was it copied only in part?",
+        sqlite3.SQLITE_BUSY: "is locked by another program",
+        sqlite3.SQLITE_READONLY: "is read-only",
+    }.get(code & 0xFF, f"cannot be used: {error}")
+
+
+def create(path: Path, header: Header) -> None:
+    """Write an empty run. It appears whole or not at all, whenever the process is killed."""
+    obs_bytes, action_bytes = (layout_of(space).nbytes for space in header.spaces)
+    schema = resources.files(__package__).joinpath("schema.sql").read_text("utf-8")
+    draft = path.with_name(f"{path.name}-draft")
+    for leftover in (draft, *sidecars(path)):  # SQLite would apply a stale log to the new file
+        leftover.unlink(missing_ok=True)
+    try:
+        with closing(sqlite3.connect(draft)) as connection:
+            connection.executescript(
+                f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA journal_mode = OFF; BEGIN;"
+                f"PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {format_version()};"
+                + schema.format(obs_bytes=obs_bytes, action_bytes=action_bytes)
+            )
+            write_header(connection, **msgspec.structs.asdict(header))
+            connection.commit()
+            connection.execute("PRAGMA journal_mode = WAL")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sidecars(path: Path) -> list[Path]:
+    return [path.with_name(f"{path.name}-{suffix}") for suffix in ("wal", "shm", "journal")]
+
+
+def connect_read_only(path: Path, *, glance: bool = False) -> sqlite3.Connection:
+    """A connection that cannot write. A `glance` takes no locks, and so leaves no side files."""
+    if not path.is_file():
+        raise RunFileError(f"{path} is a folder" if path.is_dir() else f"there is no file {path}")
+    path = path.resolve()
+    at_rest = not sidecars(path)[0].exists()
+    immutable = at_rest and (glance or not os.access(path.parent, os.W_OK))
+    uri = f"{path.as_uri()}?mode=ro&immutable={int(immutable)}"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
+
+
+def identify(path: Path) -> int:
+    """The format version of the run file at `path`. Any other file is refused, untouched."""
+    with explained(path), closing(connect_read_only(path, glance=True)) as connection:
+        application, version, page_size, _ = (
+            connection.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("application_id", "user_version", "page_size", "page_count")
+        )
+        size = path.stat().st_size
+    if application != APPLICATION_ID or version < 1:
+        reason = "it is another program's SQLite database" if size else "it is empty"
+        raise RunFileError(f"{path} is not a Sojourn run file: {reason}")
+    if size % page_size and not sidecars(path)[0].exists():
+        raise RunFileError(f"{path} is cut off or damaged; was it copied only in part?")
+    if version > format_version():
+        raise RunFileError(
+            f"{path} has format version {version}, from a newer Sojourn; this one reads up to "
+            f"version {format_version()}. Upgrade Sojourn to open it"
+        )
+    return int(version)
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Bring the database up to the current format, wholly or not at all."""
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version < format_version():
+        with transaction(connection):
+            for migration in MIGRATIONS[version - 1 :]:
+                migration(connection)
+            connection.execute(f"PRAGMA user_version = {format_version()}")
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield

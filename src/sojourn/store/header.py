@@ -1,0 +1,61 @@
+"""What a run file says about its run: the rows of the `run` table."""
+
+import platform
+import sqlite3
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib import metadata
+from typing import Any
+
+import msgspec
+
+from sojourn.envs.spaces import Space, build_space, describe_space
+
+
+class Header(msgspec.Struct, kw_only=True, dict=True):
+    """Plain data only. Nothing in it is ever imported or run."""
+
+    env: str
+    gamma: float
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    algo: str | None = None  # None when the run holds data and no policy
+    settings: dict[str, Any] = {}
+    env_options: dict[str, Any] = {}
+    custom_encoder: bool = False
+    seed: int | None = None
+    created: str = ""
+    versions: dict[str, str] = {}
+    seconds: float = 0.0  # of training, over all sittings
+    notes: dict[str, Any] = {}  # whatever else the maker of the run needs to keep
+
+    @classmethod
+    def new(cls, observation_space: Space, action_space: Space, **fields: Any) -> "Header":
+        libraries = ("sojourn", "gymnasium", "numba", "numpy", "torch")
+        return cls(
+            observation_space=describe_space(observation_space),
+            action_space=describe_space(action_space),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            versions={name: metadata.version(name) for name in libraries}
+            | {"python": platform.python_version(), "sqlite": sqlite3.sqlite_version},
+            **fields,
+        )
+
+    @cached_property
+    def spaces(self) -> tuple[Space, Space]:
+        """The observation space and the action space."""
+        return build_space(self.observation_space), build_space(self.action_space)
+
+
+def read_header(connection: sqlite3.Connection) -> Header:
+    rows = connection.execute("SELECT key, value FROM run")
+    return msgspec.convert({key: msgspec.json.decode(value) for key, value in rows}, Header)
+
+
+def write_header(connection: sqlite3.Connection, **fields: Any) -> None:
+    rows = [(key, to_json(value)) for key, value in fields.items()]
+    connection.executemany("INSERT OR REPLACE INTO run VALUES (?, ?)", rows)
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,171 @@
+"""Reading a run file, finished or not. Nothing here writes to it."""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sojourn.core.errors import RunFileError, SojournError
+from sojourn.core.transitions import Transitions
+from sojourn.store import database
+from sojourn.store.chunks import ChunkCodec, StoredChunk
+from sojourn.store.header import Header, read_header
+
+EPISODE_COLUMNS = {
+    "id": "int64",
+    "score": "float64",
+    "reward": "float64",
+    "discounted_return": "float64",
+    "decisions": "int64",
+    "duration": "float64",
+    "terminated": "bool",
+    "interrupted": "bool",
+    "stream": "int64",
+    "seconds": "float64",
+}
+
+_CHUNKS = """
+    SELECT c.episode, c.first_index, c.length, e.stream, c.first_index + c.length = e.decisions,
+           e.terminated, e.score,
+           d.rewards, d.durations, d.discounted_rewards, d.actions, d.masks, d.observations
+    FROM chunks AS c JOIN episodes AS e ON e.id = c.episode JOIN chunk_data AS d ON d.id = c.id
+    WHERE {} ORDER BY c.episode, c.first_index"""
+
+
+class Checkpoint(NamedTuple):
+    decisions: int
+    score: float | None
+    tensors: bytes
+
+
+class Totals(NamedTuple):
+    decisions: int
+    episodes: int
+    recorded_decisions: int
+    elapsed: float  # on the environment's clock
+    record: float | None
+    recent_scores: list[float]  # of the last 100 episodes that ran to their end, oldest first
+
+
+class RunReader:
+    """Each call opens its own brief connection, so the reader never holds up a writer."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = self._readable = path
+        self.version = database.identify(path)
+        if self.version < database.format_version():
+            self._upgrade_a_copy()
+        self._codec = ChunkCodec(*self.header().spaces)
+
+    def header(self) -> Header:
+        with self._connect() as connection, self._blaming_damage():
+            header = read_header(connection)
+            header.spaces  # noqa: B018 (a space that cannot be built is damage too)
+            return header
+
+    def totals(self) -> Totals:
+        with self._connect() as connection:
+            counts = connection.execute("""
+                SELECT coalesce(sum(decisions), 0), coalesce(sum(id > 0), 0),
+                       (SELECT coalesce(sum(length), 0) FROM chunks), total(duration),
+                       (SELECT max(score) FROM highscore_events)
+                FROM episodes""").fetchone()
+            recent = connection.execute(
+                "SELECT score FROM games WHERE NOT interrupted ORDER BY id DESC LIMIT 100"
+            ).fetchall()
+        return Totals._make([*counts, [score for (score,) in reversed(recent)]])
+
+    def episodes(self) -> list[tuple[Any, ...]]:
+        """The finished episodes, as rows of `EPISODE_COLUMNS`."""
+        return self.query(f"SELECT {', '.join(EPISODE_COLUMNS)} FROM episodes WHERE id > 0")
+
+    def metrics(self) -> list[tuple[int, float, str, float]]:
+        return self.query("SELECT decisions, seconds, name, value FROM metrics")
+
+    def checkpoint(self, name: str) -> Checkpoint | None:
+        rows = self.query("SELECT decisions, score, tensors FROM checkpoints WHERE name = ?", name)
+        return Checkpoint(*rows[0]) if rows else None
+
+    def checkpoint_ages(self) -> dict[str, int]:
+        """The number of decisions at which each checkpoint was taken."""
+        return dict(self.query("SELECT name, decisions FROM checkpoints ORDER BY name DESC"))
+
+    def episode(self, episode: int) -> Transitions:
+        """What is recorded of one episode."""
+        return self._decode(self.query(_CHUNKS.format("c.episode = ?"), episode))
+
+    def batches(self, size: int, *, newest: int | None = None) -> Iterator[Transitions]:
+        """The recorded decisions, episode by episode, in batches of whole chunks of about `size`.
+
+        Unfinished episodes come last, and end as truncated. With `newest`, episodes are skipped
+        from the start for as long as that many decisions remain.
+        """
+        place = (self._first_episode_of_newest(newest), -1)
+        after_place = _CHUNKS.format("(c.episode, c.first_index) > (?, ?)")
+        while True:
+            with self._connect() as connection:
+                finished = _at_least(size, connection.execute(after_place, place))
+                if sum(row[2] for row in finished) < size:
+                    # In this same snapshot, for they are renumbered as they end.
+                    if finished:
+                        yield self._decode(finished)
+                    unfinished = connection.execute(_CHUNKS.format("c.episode < 0"))
+                    while rows := _at_least(size, unfinished):
+                        yield self._decode(rows)
+                    return
+            place = finished[-1][:2]
+            yield self._decode(finished)
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        with self._connect() as connection:
+            return connection.execute(sql, values).fetchall()
+
+    def _first_episode_of_newest(self, newest: int | None) -> int:
+        if newest is not None:
+            with self._connect() as connection:
+                sql = "SELECT episode, length FROM chunks WHERE episode > 0 ORDER BY episode DESC"
+                for episode, length in connection.execute(sql):
+                    if (newest := newest - length) <= 0:
+                        return int(episode)
+        return 1
+
+    def _decode(self, rows: Sequence[Any]) -> Transitions:
+        with self._blaming_damage():
+            return self._codec.decode(list(map(StoredChunk._make, rows)))
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        """A connection that sees one consistent state of the file."""
+        with (
+            database.explained(self.path),
+            closing(database.connect_read_only(self._readable)) as c,
+        ):
+            c.execute("BEGIN")
+            yield c
+
+    @contextmanager
+    def _blaming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, KeyError, AssertionError, SojournError) as error:
+            raise RunFileError(f"{self.path} is damaged: {error}") from None
+
+    def _upgrade_a_copy(self) -> None:
+        """Older formats are read through a scratch copy, because reading never changes a file."""
+        self._scratch = tempfile.TemporaryDirectory(prefix="sojourn-")
+        copy_path = Path(self._scratch.name, "run.db")
+        with self._connect() as original, closing(sqlite3.connect(copy_path)) as copy:
+            original.backup(copy)
+            database.migrate(copy)
+        self._readable = copy_path
+
+
+def _at_least(decisions: int, chunks: Iterator[Any]) -> list[Any]:
+    rows = []
+    for row in chunks:
+        rows.append(row)
+        if (decisions := decisions - row[2]) <= 0:
+            break
+    return rows

@@ -1,0 +1,218 @@
+"""The one writer of a run file."""
+
+import math
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+import numpy as np
+
+from sojourn.core.errors import RunFileError
+from sojourn.core.nested import leaves
+from sojourn.core.transitions import Transitions
+from sojourn.store import database
+from sojourn.store.header import Header, read_header, to_json, write_header
+from sojourn.store.ledger import Ledger
+
+COMMIT_SECONDS = 0.75
+_MAX_PENDING_BYTES = 16_000_000
+
+
+@dataclass
+class _Pending:
+    """What has come in since the last commit."""
+
+    batches: list[Transitions] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    losses: list[tuple[int, float]] = field(default_factory=list)
+    statements: list[tuple[str, Sequence[Any]]] = field(default_factory=list)
+    header: dict[str, Any] = field(default_factory=dict)
+    rows: int = 0
+    nbytes: int = 0
+
+
+class RunWriter:
+    """Records a run. Use it in a `with` block, which leaves a single file behind.
+
+    A thread commits what has come in on a timer, so that nothing waits on a slow environment or
+    a long update. If a commit fails, the next call raises, and the file stays as it last was.
+    """
+
+    def __init__(self, path: Path, header: Header | None, keep: float) -> None:
+        """Create the run that `header` describes, or with None, go on with the one at `path`."""
+        self.path = path
+        self._pending = _Pending()
+        self._pending_lock, self._commit_lock = threading.Lock(), threading.Lock()
+        self._failure: BaseException | None = None
+        self._closing = threading.Event()
+        with database.explained(path), ExitStack() as cleanup:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _lock_out_other_writers(path, cleanup)
+            if header is None:
+                database.identify(path)
+            else:
+                refuse_existing(path)
+                database.create(path, header)
+            self._connection = sqlite3.connect(
+                path, isolation_level=None, check_same_thread=False, timeout=30
+            )
+            cleanup.callback(self._connection.close)
+            self._connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "PRAGMA secure_delete = OFF;"  # some builds would write zeros over dropped chunks
+            )
+            cleanup.callback(self._fold_in_log)
+            database.migrate(self._connection)
+            self.header = read_header(self._connection)
+            with database.transaction(self._connection):
+                self._ledger = Ledger(self._connection, self.header, keep)
+            self._cleanup = cleanup.pop_all()
+        self._timer = threading.Thread(target=self._commit_on_timer, name="run file", daemon=True)
+        self._timer.start()
+
+    @property
+    def has_dropped(self) -> bool:
+        """Whether old decisions have had to go."""
+        return self._ledger.retention.has_dropped
+
+    def add(self, batch: Transitions, seconds: float = 0.0) -> None:
+        """Record decisions completed `seconds` into training. They must not change after."""
+        if len(batch):
+            with self._pending_lock:
+                pending = self._pending
+                pending.batches.append(batch)
+                pending.seconds.append(seconds)
+                pending.rows += len(batch)
+                pending.nbytes += 64 * len(batch) + sum(leaf.nbytes for leaf in leaves(batch.obs))
+        if self._failure or self._pending.nbytes > _MAX_PENDING_BYTES:
+            self.commit()
+
+    def add_losses(self, losses: Iterable[float]) -> None:
+        with self._pending_lock:
+            self._pending.losses += [(self._pending.rows, loss) for loss in losses]
+
+    def add_metrics(self, decisions: int, seconds: float, metrics: dict[str, float]) -> None:
+        for name, value in metrics.items():
+            self._queue("INSERT INTO metrics VALUES (?, ?, ?, ?)", decisions, seconds, name, value)
+
+    def add_event(self, decisions: int, seconds: float, kind: str, detail: object) -> None:
+        sql = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)"
+        self._queue(sql, decisions, seconds, kind, to_json(detail))
+
+    def set_checkpoint(self, name: str, decisions: int, score: float | None, data: bytes) -> None:
+        sql = "INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?)"
+        self._queue(sql, name, decisions, score, data)
+
+    def update_header(self, **fields: Any) -> None:
+        with self._pending_lock:
+            self._pending.header |= fields
+
+    def commit(self) -> None:
+        """Write all that has come in, in one transaction."""
+        with self._commit_lock:
+            if self._failure:
+                raise self._failure
+            with self._pending_lock:
+                pending, self._pending = self._pending, _Pending()
+            try:
+                with database.explained(self.path), database.transaction(self._connection):
+                    self._write(pending)
+            except BaseException as error:
+                self._failure = error  # the ledger is now ahead of the file, so nothing may follow
+                raise
+
+    def close(self) -> None:
+        self._closing.set()
+        self._timer.join()
+        with self._cleanup:
+            self.commit()
+
+    def discard(self) -> None:
+        """Close and delete a run that this writer created and that came to nothing."""
+        with suppress(Exception):
+            self.close()
+        for path in (self.path, *database.sidecars(self.path)):
+            path.unlink(missing_ok=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _queue(self, sql: str, *values: object) -> None:
+        with self._pending_lock:
+            self._pending.statements.append((sql, values))
+
+    def _write(self, pending: _Pending) -> None:
+        if pending.batches:
+            seconds = np.repeat(pending.seconds, [len(batch) for batch in pending.batches])
+            self._ledger.append(Transitions.concatenate(pending.batches), seconds, pending.losses)
+            pending.header.setdefault("seconds", pending.seconds[-1])
+        else:
+            self._ledger.defer_losses(loss for _, loss in pending.losses)
+        for sql, values in pending.statements:
+            self._connection.execute(sql, values)
+        write_header(self._connection, **pending.header)
+
+    def _commit_on_timer(self) -> None:
+        with suppress(Exception):  # `commit` keeps the failure for the thread that feeds it
+            while not self._closing.wait(COMMIT_SECONDS):
+                self.commit()
+
+    def _fold_in_log(self) -> None:
+        """Leave WAL mode, so that the run is one file that opens from a read-only folder.
+
+        That needs a moment without readers. If one stays, the log is still emptied into the file.
+        """
+        self._connection.execute("PRAGMA busy_timeout = 50")
+        deadline = time.monotonic() + 2
+        while time.monotonic() < deadline:
+            try:
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._connection.execute("PRAGMA journal_mode = DELETE")
+            except sqlite3.Error as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    return  # a full disk: the log stays beside the file, and both are intact
+                time.sleep(0.005)
+            else:
+                return
+
+
+@contextmanager
+def whole_or_nothing(path: Path, header: Header) -> Iterator[RunWriter]:
+    """A writer for a new run that keeps every decision, and leaves no file if the block fails."""
+    writer = RunWriter(path, header, keep=math.inf)
+    try:
+        yield writer
+        writer.commit()
+    except BaseException:
+        writer.discard()
+        raise
+    writer.close()
+
+
+def refuse_existing(path: Path) -> None:
+    if path.exists() or path.is_symlink():
+        raise RunFileError(f"{path} already exists, and is never overwritten; choose another --out")
+
+
+def _lock_out_other_writers(path: Path, cleanup: ExitStack) -> None:
+    """The system frees this lock when its holder dies, so a crash never leaves it held."""
+    real = path.resolve()
+    lock_path = real.with_name(f"{real.name}-lock")
+    lock = filelock.FileLock(lock_path, blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise RunFileError(
+            f"{path} is being written by another process; a run has one writer"
+        ) from None
+    cleanup.callback(lock_path.unlink, missing_ok=True)
+    cleanup.callback(lock.release)
