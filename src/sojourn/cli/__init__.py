@@ -1,0 +1,69 @@
+"""The `sojourn` command: parse, call, print.
+
+Commands import what they need when they run, so that `--help` answers at once.
+"""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import sojourn
+from sojourn.cli import lab, logs
+from sojourn.cli.check import check
+from sojourn.cli.evaluate import evaluate
+from sojourn.cli.exchange import export, import_
+from sojourn.cli.show import plot, show
+from sojourn.cli.train import train
+from sojourn.core.errors import SojournError, SojournWarning
+from sojourn.core.text import printable
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+for command in (check, train, evaluate, show, plot, export, import_, *lab.COMMANDS, *logs.COMMANDS):
+    app.command(command.__name__.rstrip("_"))(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Reinforcement learning for actions that take time."""
+    if version or context.invoked_subcommand is None:
+        print(f"sojourn {sojourn.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """A user's mistake is one line. Other exceptions, such as their env's, keep the traceback."""
+    with warnings.catch_warnings():
+        _print_own_warnings_as_lines()
+        try:
+            sys.exit(app(arguments, prog_name="sojourn", standalone_mode=False) or 0)
+        except SojournError as error:
+            _fail(str(error), 1)
+        except typer.TyperException as error:
+            _fail(error.format_message(), 2)
+        except typer.Abort:
+            _fail("interrupted", 130)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"error: {printable(' '.join(message.split()))}", file=sys.stderr)
+    sys.exit(code)
+
+
+def _print_own_warnings_as_lines() -> None:
+    show_others = warnings.showwarning
+
+    def show_warning(message: Warning | str, category: type[Warning], *rest: Any) -> None:
+        if issubclass(category, SojournWarning):
+            print(f"warning: {printable(message)}", file=sys.stderr)
+        else:
+            show_others(message, category, *rest)
+
+    warnings.showwarning = show_warning  # type: ignore[assignment]
+    warnings.simplefilter("always", SojournWarning)

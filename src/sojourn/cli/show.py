@@ -1,0 +1,105 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from sojourn.cli.options import Json, RunPath, option
+from sojourn.cli.output import describe_gamma, print_fields, print_json
+from sojourn.core.text import format_runtime, format_size, printable
+
+if TYPE_CHECKING:
+    from sojourn.training.run import Run
+
+
+def show(run_path: RunPath, json: Json = False) -> None:
+    """Summarise a run, finished or not."""
+    from sojourn.training.run import open_run
+
+    run = open_run(run_path)
+    if json:
+        print_json(summarise(run))
+    else:
+        print_summary(run)
+
+
+def plot(
+    run_paths: Annotated[list[Path], Argument(metavar="RUN...", help="Run files.")],
+    out: Annotated[Path, option("FILE.png", "The picture to write: .png, .svg or .pdf.")],
+    x: Annotated[
+        str, option("NAME", "decisions (the default), seconds or episodes.", "--x")
+    ] = "decisions",
+    y: Annotated[
+        str, option("NAME", "score (the default), reward, discounted_return or reward_rate.", "--y")
+    ] = "score",
+) -> None:
+    """Compare the learning curves of runs."""
+    from sojourn.training.curves import plot_curves
+    from sojourn.training.run import open_run
+
+    plot_curves([open_run(path) for path in run_paths], out, x, y)
+    print(f"Wrote {printable(out)}")
+
+
+def summarise(run: "Run") -> dict[str, Any]:
+    header, totals = run._reader.header(), run._reader.totals()
+    recent = totals.recent_scores
+    return {
+        "path": str(run.path),
+        "env": header.env,
+        "env_options": header.env_options,
+        "algo": header.algo,
+        "gamma": header.gamma,
+        "seed": header.seed,
+        "created": header.created,
+        "decisions": totals.decisions,
+        "episodes": totals.episodes,
+        "seconds": header.seconds,
+        "mean_duration": totals.elapsed / totals.decisions if totals.decisions else None,
+        "recent_score": sum(recent) / len(recent) if recent else None,
+        "recent_episodes": len(recent),
+        "high_score": totals.record,
+        "recorded_decisions": totals.recorded_decisions,
+        "bytes": run.path.stat().st_size,
+        "checkpoints": run._reader.checkpoint_ages(),
+        "settings": header.settings,
+        "versions": header.versions,
+    }
+
+
+def print_summary(run: "Run", *, brief: bool = False) -> None:
+    facts = summarise(run)
+    options = {**facts["env_options"]}
+    options = options.pop("env_args", {}) | {k: v for k, v in options.items() if v is not None}
+    amount = f"{facts['decisions']:,} decisions, {facts['episodes']:,} episodes"
+    fields: dict[str, object] = {
+        "run": f"{facts['path']} ({format_size(facts['bytes'])})",
+        "env": f"{facts['env']} {_pairs(options)}".strip(),
+        "gamma": describe_gamma(facts["gamma"]),
+    }
+    if facts["algo"]:
+        fields["trained"] = f"{facts['algo']}, {amount} in {format_runtime(facts['seconds'])}"
+    else:
+        fields["data"] = amount
+    if facts["recent_episodes"]:
+        fields["score"] = (
+            f"{facts['recent_score']:.5g} over the last {facts['recent_episodes']} episodes; "
+            f"the record is {facts['high_score']:.5g}"
+        )
+    if not brief:
+        ages = facts["checkpoints"].items()
+        fields |= {
+            "durations": facts["mean_duration"] is not None
+            and f"{facts['mean_duration']:.4g} on average",
+            "observations": run.observation_space,
+            "actions": run.action_space,
+            "recorded": f"{facts['recorded_decisions']:,} decisions",
+            "checkpoints": ", ".join(f"{name} at {age:,} decisions" for name, age in ages),
+            "settings": facts["algo"] and _pairs({"seed": facts["seed"]} | facts["settings"]),
+            "created": facts["created"],
+            "versions": _pairs(facts["versions"]),
+        }
+    print_fields({label: value for label, value in fields.items() if value})
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    return " ".join(f"{key}={str(value).replace(', ', ',')}" for key, value in values.items())

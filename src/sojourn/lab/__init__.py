@@ -1,0 +1,1 @@
+"""The lab: watching and steering a run from the terminal."""

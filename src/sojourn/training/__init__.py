@@ -1,0 +1,1 @@
+"""The only place that wires sources, learners and the run file together."""

@@ -1,0 +1,83 @@
+"""Showing a training as it goes: a bar, plain lines or TensorBoard."""
+
+import os
+import sys
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from sojourn.core.errors import needs_extra
+from sojourn.core.text import format_runtime
+from sojourn.training.loop import Training, Watcher
+
+
+def progress_display() -> Watcher:
+    return ProgressBar() if sys.stderr.isatty() else ProgressLines()
+
+
+def _status(training: Training) -> str:
+    score = training.recent_score
+    recent = "no episode has ended" if score is None else f"score {score:.4g}"
+    return f"{training.decisions:,} decisions, {recent}"
+
+
+class ProgressBar(Watcher):
+    def start(self, training: Training) -> None:
+        self._bar = Progress(
+            BarColumn(bar_width=24),
+            TaskProgressColumn(),
+            TimeRemainingColumn(compact=True),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        self._task = self._bar.add_task("starting", total=1, completed=training.progress)  # type: ignore[arg-type]
+        self._shown_at = 0.0
+        self._bar.start()
+
+    def tick(self, training: Training) -> None:
+        if training.seconds >= self._shown_at + 0.25:
+            self._shown_at = training.seconds
+            done, status = training.progress, _status(training)
+            self._bar.update(self._task, completed=done, description=status, refresh=True)
+
+    def finish(self, training: Training) -> None:
+        self._bar.stop()
+
+
+class ProgressLines(Watcher):
+    """A line for each tenth of the budget, and at least one a minute."""
+
+    def start(self, training: Training) -> None:
+        self._mark = self._next_mark(training)
+
+    def tick(self, training: Training) -> None:
+        if (mark := self._next_mark(training)) != self._mark:
+            self._mark = mark
+            done = f"{training.progress:4.0%} {format_runtime(training.seconds):>7}"
+            print(f"{done}  {_status(training)}", file=sys.stderr, flush=True)
+
+    def _next_mark(self, training: Training) -> tuple[int, int]:
+        return int(training.progress * 10), int(training.seconds / 60)
+
+
+class TensorBoardLog(Watcher):
+    """Writes the recorded metrics to a folder named after the run, inside `folder`."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        with needs_extra("tensorboard"):
+            from tensorboard.summary import Writer
+        self._writer_type, self._folder = Writer, Path(folder)
+
+    def start(self, training: Training) -> None:
+        self._writer = self._writer_type(str(self._folder / training.plan.path.stem))
+
+    def report(self, training: Training, metrics: dict[str, float]) -> None:
+        for name, value in metrics.items():
+            self._writer.add_scalar(name, value, training.decisions)
+
+    def finish(self, training: Training) -> None:
+        self._writer.close()

@@ -1,0 +1,70 @@
+"""The manual's examples run, and it covers every command, option and setting."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import typer
+
+import sojourn
+from sojourn.cli import app
+from sojourn.learn.algorithms import LEARNERS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+# A block is run unless this comment, with its reason, stands on the line above.
+BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
+
+
+def examples(page):
+    blocks = BLOCK.findall(page.read_text())
+    return [(kind, code) for skip, kind, code in blocks if not skip and kind in ("python", "sh")]
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, cli, monkeypatch):
+    monkeypatch.setattr("sojourn.training.plan.DEFAULT_DECISIONS", 3000)
+    shutil.copytree(ROOT / "examples", "examples")
+    names = {"__name__": "example"}
+    for kind, code in examples(page):
+        if kind == "python":
+            exec(compile(code, str(page), "exec"), names)
+            continue
+        for line in re.split(r"\n(?=\S)", code.replace("\\\n", " ").strip()):
+            program, *arguments = shlex.split(line, comments=True)
+            assert program in ("sojourn", "sqlite3"), f"mark this block as not run: {line}"
+            if program == "sojourn":
+                result = cli(*arguments)
+                assert result.code == 0, f"{line}\n{result.err}"
+            elif shutil.which("sqlite3"):
+                assert subprocess.run([program, *arguments], capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
+
+
+def test_every_command_and_option_is_documented():
+    commands = typer.main.get_command(app).commands
+    words = {f"sojourn {name}" for name in commands}
+    words |= {o for c in commands.values() for p in c.params for o in p.opts if o.startswith("--")}
+    assert [word for word in words if not re.search(rf"{word}(?![\w-])", MANUAL)] == []
+
+
+def test_every_public_name_and_setting_is_documented():
+    settings = [name for kind in LEARNERS.values() for name in kind.defaults.__struct_fields__]
+    assert [name for name in settings if f"`{name}`" not in MANUAL] == []
+    assert [name for name in sojourn.__all__ if not re.search(rf"[`.]{name}\b", MANUAL)] == []
