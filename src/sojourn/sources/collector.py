@@ -25,8 +25,8 @@ class Collector:
     def __init__(self, source: Source, gamma: float, seed: int) -> None:
         self._source = source
         self._gamma = gamma
-        self._timing = reward_timing_of(source)
-        self._contract = Contract(source)
+        self._timing = reward_timing_of(source.metadata)
+        self._contract = Contract(source.observation_space, source.action_space)
         self._is_open = np.zeros(source.copies, bool)
         self._open: dict[str, Nested] = {}  # columns of the open decisions, indexed by stream
         self.arrivals = source.reset(seed)

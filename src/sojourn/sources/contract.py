@@ -1,15 +1,17 @@
 """The rules for what an environment reports. Training stops at a breach; `check` lists them."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, cast, get_args
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
+from gymnasium import spaces
 
-from sojourn.core.discount import RewardTiming
+from sojourn.core.discount import RewardTiming, discounted_rewards
 from sojourn.core.errors import ContractError, unknown_name
 from sojourn.core.nested import Array, grown, leaves
-from sojourn.envs.spaces import branches_of, choices_of, parts_of
-from sojourn.sources.base import Arrivals, Source
+from sojourn.envs.spaces import Space, branches_of, choices_of, parts_of
+from sojourn.sources.base import Arrivals
+from sojourn.sources.rows import ArrivalLog
 
 MAX_INSTANT_DECISIONS = 10_000
 
@@ -20,8 +22,8 @@ class Breach(NamedTuple):
     message: str
 
 
-def reward_timing_of(source: Source) -> RewardTiming:
-    timing = source.metadata.get("reward_timing", "start")
+def reward_timing_of(metadata: Mapping[str, Any]) -> RewardTiming:
+    timing = metadata.get("reward_timing", "start")
     if timing not in get_args(RewardTiming):
         error = unknown_name('metadata["reward_timing"]', timing, get_args(RewardTiming))
         raise ContractError(str(error))
@@ -31,10 +33,10 @@ def reward_timing_of(source: Source) -> RewardTiming:
 class Contract:
     """Watches the arrivals of one source."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
         self.timed: bool | None = None  # whether the source states durations, once that is known
-        self._obs_choices = list(map(choices_of, leaves(parts_of(source.observation_space))))
-        branches = branches_of(source.action_space)
+        self._obs_choices = list(map(choices_of, leaves(parts_of(observation_space))))
+        branches = branches_of(action_space)
         self._branch_starts = np.cumsum(branches) - branches
         self._instant_run = np.zeros(0, np.int64)
 
@@ -95,6 +97,29 @@ class Contract:
         if (row := _first_false(run < MAX_INSTANT_DECISIONS)) is not None:
             message = f"{MAX_INSTANT_DECISIONS:,} actions in a row had zero duration"
             yield Breach("stalled clock", row, f"{message}, so the clock never moves on")
+
+
+class OutcomeReader:
+    """The contract for rewards and durations alone, for loops that step their envs themselves."""
+
+    def __init__(self, metadata: Mapping[str, Any]) -> None:
+        self.timing = reward_timing_of(metadata)
+        no_spaces = spaces.Tuple([]), spaces.Discrete(1)
+        self._log, self._contract = ArrivalLog(*no_spaces), Contract(*no_spaces)
+
+    def read(self, rewards: Iterable[Any], infos: Iterable[Mapping[str, Any]]) -> Arrivals:
+        """One step of each env, checked."""
+        for stream, (reward, info) in enumerate(zip(rewards, infos, strict=True)):
+            events = info.get("reward_events")
+            self._log.arrive(stream, (), None, reward, info.get("duration"), events=events)
+        outcome = self._log.flush()
+        self._contract.enforce(outcome)
+        return outcome
+
+    def discounted(self, outcome: Arrivals, gamma: float) -> Array:
+        return discounted_rewards(
+            gamma, outcome.reward, outcome.duration, self.timing, outcome.events
+        )
 
 
 def _event_breaches(arrivals: Arrivals, events: Array) -> Iterator[Breach]:

@@ -48,7 +48,7 @@ class EnvPool:
             self._log.arrive(
                 stream,
                 obs,
-                self._mask(stream, info),
+                mask_of(info, self._mask_methods[stream]),
                 reward,
                 info.get("duration"),
                 terminated,
@@ -68,13 +68,13 @@ class EnvPool:
         result = self._envs[stream].reset(seed=seed)
         if not isinstance(result, tuple) or len(result) != 2:
             raise ContractError("reset() must return (obs, info)")
-        self._log.start(stream, result[0], self._mask(stream, result[1]))
+        self._log.start(stream, result[0], mask_of(result[1], self._mask_methods[stream]))
 
-    def _mask(self, stream: int, info: Any) -> Any:
-        if not isinstance(info, dict):
-            raise ContractError(f"info must be a dict, not {info!r}")
-        method = self._mask_methods[stream]
-        return method() if method and "action_mask" not in info else info.get("action_mask")
+
+def mask_of(info: Any, method: Callable[[], Any] | None) -> Any:
+    if not isinstance(info, dict):
+        raise ContractError(f"info must be a dict, not {info!r}")
+    return method() if method and "action_mask" not in info else info.get("action_mask")
 
 
 def mask_method(env: gymnasium.Env[Any, Any]) -> Callable[[], Any] | None:

@@ -71,6 +71,15 @@ class Ledger:
             episode_ending_at[end_rows] = ids
             self._insert_chunks(batch, episode_ending_at, lengths_before)
 
+    def append_summaries(self, episodes: Iterable[tuple[float, int]]) -> None:
+        for score, decisions in episodes:
+            self._episodes += 1
+            self._connection.execute(
+                "INSERT INTO episodes VALUES (?, 0, ?, ?, NULL, NULL, ?, 1, 0, ?, 0)",
+                [self._episodes, decisions, decisions, score, self._frames + 1],
+            )
+            self._frames += decisions
+
     def defer_losses(self, losses: Iterable[float]) -> None:
         self._losses += losses
 

@@ -11,8 +11,8 @@ CREATE TABLE episodes (
     stream            INTEGER NOT NULL,
     decisions         INTEGER NOT NULL,
     duration          REAL    NOT NULL,
-    reward            REAL    NOT NULL,
-    discounted_return REAL    NOT NULL,
+    reward            REAL,              -- NULL only where an import did not have it
+    discounted_return REAL,
     score             REAL    NOT NULL,
     terminated        INTEGER NOT NULL,
     interrupted       INTEGER NOT NULL,  -- cut by a restart of training, not by the environment
@@ -47,7 +47,7 @@ CREATE TABLE chunk_data (
 
 CREATE TABLE highscore_events (
     id      INTEGER PRIMARY KEY,
-    epoch   INTEGER NOT NULL UNIQUE,
+    epoch   INTEGER NOT NULL,
     score   REAL    NOT NULL,
     runtime TEXT    NOT NULL
 );

@@ -28,6 +28,7 @@ _MAX_PENDING_BYTES = 16_000_000
 class _Pending:
     """What has come in since the last commit."""
 
+    summaries: list[tuple[float, int]] = field(default_factory=list)
     batches: list[Transitions] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     losses: list[tuple[int, float]] = field(default_factory=list)
@@ -93,6 +94,21 @@ class RunWriter:
         if self._failure or self._pending.nbytes > _MAX_PENDING_BYTES:
             self.commit()
 
+    def add_summary(self, score: float, decisions: int) -> None:
+        """Record an episode of unit steps that ended by itself, of which nothing more is known."""
+        if self._pending.batches:
+            self.commit()
+        with self._pending_lock:
+            self._pending.summaries.append((float(score), int(decisions)))
+
+    def replace_history(self, records: Iterable[Any], losses: Iterable[Any]) -> None:
+        """Take another program's (epoch, score, runtime) and (epoch, loss) rows as they are."""
+        self._queue("DELETE FROM highscore_events")
+        for record in records:
+            self._queue("INSERT INTO highscore_events VALUES (NULL, ?, ?, ?)", *record)
+        for loss in losses:
+            self._queue("INSERT INTO avg_loss VALUES (NULL, ?, ?)", *loss)
+
     def add_losses(self, losses: Iterable[float]) -> None:
         with self._pending_lock:
             self._pending.losses += [(self._pending.rows, loss) for loss in losses]
@@ -151,6 +167,7 @@ class RunWriter:
             self._pending.statements.append((sql, values))
 
     def _write(self, pending: _Pending) -> None:
+        self._ledger.append_summaries(pending.summaries)
         if pending.batches:
             seconds = np.repeat(pending.seconds, [len(batch) for batch in pending.batches])
             self._ledger.append(Transitions.concatenate(pending.batches), seconds, pending.losses)

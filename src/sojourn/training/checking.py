@@ -50,7 +50,7 @@ def check_env(
 
 def _read_metadata(findings: Findings, source: Source, given: float | None) -> None:
     try:
-        findings.reward_timing = reward_timing_of(source)
+        findings.reward_timing = reward_timing_of(source.metadata)
     except InputError as error:
         findings.breaches.append(str(error))
     try:
@@ -67,8 +67,8 @@ def _step_at_random(
     findings: Findings, source: Source, decisions: int, seed: int
 ) -> list[Arrivals]:
     """Unlike the collector, this goes on after a breach, so as to find the others."""
-    contract, codec = Contract(source), ActionCodec(source.action_space)
-    rng = np.random.default_rng(seed)
+    contract = Contract(source.observation_space, source.action_space)
+    codec, rng = ActionCodec(source.action_space), np.random.default_rng(seed)
     steps: list[Arrivals] = []
     first_seen: dict[str, tuple[int, str]] = {}
     counts: Counter[str] = Counter()

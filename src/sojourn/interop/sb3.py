@@ -1,0 +1,194 @@
+"""Durations and reward timing for Stable-Baselines3.
+
+    model.learn(100_000, callback=DurationCallback())
+
+The model's `gamma` then applies per unit of time.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from sojourn.core.discount import RewardTiming
+from sojourn.core.errors import InputError, needs_extra
+from sojourn.core.nested import Array, Nested, map_leaves
+from sojourn.core.returns import gae
+from sojourn.core.transitions import Transitions
+from sojourn.envs.spaces import Space, layout_of
+from sojourn.learn.learner import Clock
+from sojourn.replay.buffer import Replay
+from sojourn.sources.contract import OutcomeReader
+
+with needs_extra("sb3"):
+    from stable_baselines3.common import buffers, type_aliases
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+    from stable_baselines3.common.vec_env import VecNormalize
+
+__all__ = ["DurationCallback", "DurationReplayBuffer"]
+
+_STOCK_BUFFERS = (buffers.ReplayBuffer, buffers.DictReplayBuffer, buffers.NStepReplayBuffer)
+
+
+class DurationCallback(BaseCallback):
+    """Makes PPO, MaskablePPO, A2C, DQN, SAC or TD3 discount by the environment's clock.
+
+    On-policy models get their advantages computed again after each rollout, with `gae_lambda`
+    as what an action of average length keeps. Off-policy ones get a `DurationReplayBuffer`.
+    """
+
+    def _on_training_start(self) -> None:
+        model: Any = self.model
+        self._outcomes = OutcomeReader(self.training_env.get_attr("metadata", 0)[0])
+        self._clock = Clock(model.gamma)
+        self._on_policy = not isinstance(model, OffPolicyAlgorithm)
+        if not self._on_policy and not isinstance(model.replay_buffer, DurationReplayBuffer):
+            self._replace_buffer(model)
+
+    def _replace_buffer(self, model: Any) -> None:
+        stock = model.replay_buffer
+        if type(stock) not in _STOCK_BUFFERS:
+            raise InputError(f"DurationCallback cannot stand in for a {type(stock).__name__}")
+        if stock.size():
+            raise InputError(
+                "the replay buffer already holds transitions without their durations; "
+                "use DurationCallback from the first call of learn()"
+            )
+        model.replay_buffer = DurationReplayBuffer(
+            *(model.buffer_size, model.observation_space, model.action_space, model.device),
+            n_envs=model.n_envs,
+            gamma=model.gamma,
+            reward_timing=self._outcomes.timing,
+            n_steps=model.n_steps,
+        )
+
+    def _on_rollout_start(self) -> None:
+        self._steps: list[tuple[Array, ...]] = []
+
+    def _on_step(self) -> bool:
+        if not self._on_policy:
+            return True
+        # This runs before SB3 adds its own bootstrap, at a fixed gamma, to a time limit's reward.
+        rewards, dones, infos = (self.locals[name] for name in ("rewards", "dones", "infos"))
+        scaler = self.model.get_vec_normalize_env()
+        outcome = self._outcomes.read(scaler.get_original_reward() if scaler else rewards, infos)
+        rewards = self._outcomes.discounted(outcome, self.model.gamma)  # type: ignore[attr-defined]
+        truncated = _truncated(dones, infos)
+        final_values = np.zeros(len(dones))
+        for i in np.flatnonzero(truncated):
+            final_values[i] = self._value_of(infos[i]["terminal_observation"])
+        rewards = scaler.normalize_reward(rewards) if scaler else rewards
+        self._steps.append((rewards, outcome.duration, dones & ~truncated, truncated, final_values))
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if not self._on_policy:
+            return
+        model: Any = self.model
+        buffer = model.rollout_buffer
+        rewards, durations, terminated, truncated, final_values = map(
+            np.array, zip(*self._steps, strict=True)
+        )
+        following = np.vstack([buffer.values[1:], self.locals["values"].numpy(force=True).T])
+        self._clock.observe(durations.ravel())
+        buffer.advantages[:], buffer.returns[:] = gae(
+            rewards,
+            buffer.values,
+            np.where(truncated, final_values, following),
+            terminated,
+            truncated,
+            durations=durations / self._clock.mean_duration,
+            gamma=self._clock.per_mean_duration(model.gamma),
+            lam=model.gae_lambda,
+        )
+
+    @torch.no_grad()
+    def _value_of(self, obs: Any) -> float:
+        policy: Any = self.model.policy
+        return float(policy.predict_values(policy.obs_to_tensor(obs)[0]))
+
+
+class DurationReplayBuffer(buffers.ReplayBuffer):
+    """A `replay_buffer_class` whose samples carry gamma ** duration in their `discounts`.
+
+    SB3 tells a buffer nothing of the model or the env, so `gamma` and `reward_timing` must be in
+    `replay_buffer_kwargs`. `DurationCallback` sets all of this up by itself.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: Space,
+        action_space: Space,
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,  # each observation is stored once in any case
+        *,
+        gamma: float,
+        reward_timing: RewardTiming,
+        n_steps: int = 1,
+    ) -> None:
+        # Past ReplayBuffer's own constructor, which would allocate storage that is never used.
+        buffers.BaseBuffer.__init__(
+            self, buffer_size, observation_space, action_space, device, n_envs
+        )
+        self.handle_timeout_termination = True
+        self._outcomes = OutcomeReader({"reward_timing": reward_timing})
+        self._structure = layout_of(observation_space).structure
+        seed = int(np.random.randint(2**31))  # noqa: NPY002 (SB3 seeds the global generator)
+        self._replay = Replay(buffer_size, gamma=gamma, n=n_steps, seed=seed)
+
+    def size(self) -> int:
+        return len(self._replay) // self.n_envs
+
+    def reset(self) -> None:
+        old = self._replay
+        self._replay = Replay(old.capacity, gamma=old.gamma, n=old.n)
+        self._replay._rng = old._rng
+
+    def add(  # type: ignore[override]
+        self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]
+    ) -> None:
+        outcome, truncated = self._outcomes.read(reward, infos), _truncated(done, infos)
+        is_box = isinstance(self.action_space, spaces.Box)
+        transitions = Transitions(
+            obs=self._typed(obs),
+            next_obs=self._typed(next_obs),
+            action=np.asarray(action, np.float32 if is_box else np.int64).reshape(self.n_envs, -1),
+            reward=reward,
+            discounted_reward=self._outcomes.discounted(outcome, self._replay.gamma),
+            duration=outcome.duration,
+            terminated=np.asarray(done, bool) & ~truncated,
+            truncated=truncated,
+            stream=outcome.stream,
+        )
+        self._replay.add(transitions)
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        sample = self._replay.sample(batch_size)
+        returns, discounts = (
+            x.astype(np.float32)[:, None] for x in (sample.returns, sample.discounts)
+        )
+        columns = {
+            "observations": self._normalize_obs(sample.obs, env),
+            "actions": sample.action,
+            "next_observations": self._normalize_obs(sample.next_obs, env),
+            "dones": (discounts == 0).astype(np.float32),
+            "rewards": self._normalize_reward(returns, env),
+            "discounts": discounts,
+        }
+        is_dict = isinstance(sample.obs, dict)
+        kind = type_aliases.DictReplayBufferSamples if is_dict else type_aliases.ReplayBufferSamples
+        return kind(**map_leaves(self.to_torch, columns))
+
+    def _typed(self, obs: Nested) -> Nested:
+        def cast(leaf: Any, values: Array) -> Array:
+            return np.asarray(values, leaf.dtype).reshape(self.n_envs, *(leaf.shape or (1,)))
+
+        return map_leaves(cast, self._structure, obs)
+
+
+def _truncated(dones: Array, infos: list[dict[str, Any]]) -> Array:
+    return np.logical_and(dones, [info.get("TimeLimit.truncated", False) for info in infos])
