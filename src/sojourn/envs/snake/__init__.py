@@ -1,0 +1,1 @@
+"""Snake, as one game and as many at once. docs/snake.md has the rules."""
