@@ -1,8 +1,9 @@
-"""Finding what a user names: "file.py:name", "module:name" or a Gymnasium id."""
+"""Finding what a user names: "file.py:name", "module:name", "unity:PATH" or a Gymnasium id."""
 
 import importlib
 import importlib.util
 import sys
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,6 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
 
 from sojourn.core.errors import InputError, unknown_name
+from sojourn.sources.unity import UnityScene
 
 
 def load_object(reference: str) -> Any:
@@ -27,6 +29,8 @@ def load_object(reference: str) -> Any:
 
 def find_env(name: str) -> Any:
     """The `EnvSpec` of a Gymnasium id, or the factory that a reference names."""
+    if name.startswith("unity:"):
+        return partial(UnityScene, name.removeprefix("unity:"))
     where, _, last = name.rpartition(":")
     if name.endswith(".py"):
         raise InputError(f"name the function or class that builds the env, as in {name}:make_env")

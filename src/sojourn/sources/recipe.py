@@ -1,6 +1,7 @@
 """From whatever the user calls an environment to a running source."""
 
 import inspect
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,10 +13,12 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
 from sojourn.core.errors import InputError, whole_number
+from sojourn.envs.decision_requester import DecisionRequester
 from sojourn.envs.horizon import Horizon
 from sojourn.sources.base import Source
 from sojourn.sources.gymnasium import EnvPool, VectorSource
 from sojourn.sources.loading import find_env
+from sojourn.sources.unity import UnityScene, UnitySource
 from sojourn.sources.workers import WorkerPool
 
 
@@ -23,8 +26,8 @@ from sojourn.sources.workers import WorkerPool
 class Recipe:
     """How to build an environment, as often as needed and in any process.
 
-    `env` is a Gymnasium id, "file.py:factory", "module:factory", a callable, or an environment
-    that is already built. `env_args` go to its constructor.
+    `env` is a Gymnasium id, "file.py:factory", "module:factory", "unity:PATH", a callable, or an
+    environment that is already built. `env_args` go to its constructor.
     """
 
     env: Any
@@ -48,7 +51,11 @@ class Recipe:
         for name, value in self.env_args.items():
             with suppress(TypeError):
                 env_args[name] = msgspec.to_builtins(value)
-        return {"env_args": env_args, "horizon": self.horizon and float(self.horizon)}
+        return {
+            "env_args": env_args,
+            "horizon": self.horizon and float(self.horizon),
+            "decision_period": self.decision_period and int(self.decision_period),
+        }
 
     @property
     def is_native_vector(self) -> bool:
@@ -57,7 +64,9 @@ class Recipe:
         if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None:
             return False
         fits = _misfit(_creator(spec.vector_entry_point), self.env_args) is None
-        return fits and not spec.additional_wrappers and self.horizon is None
+        return (
+            fits and not spec.additional_wrappers and self.horizon is self.decision_period is None
+        )
 
     def make(self) -> Any:
         """One environment, with its wrappers."""
@@ -69,13 +78,11 @@ class Recipe:
         elif callable(target):
             self._check_arguments(target, {})
             env = target(**self.env_args)
+        elif self.env_args:
+            raise InputError(f"{self.name} is built already, so it takes no env arguments")
         else:
             env = target
-        if self.horizon is not None:
-            if not isinstance(env, gymnasium.Env):
-                raise InputError(f"horizon applies to a single Gymnasium env, not to {self.name}")
-            env = Horizon(env, self.horizon)
-        return env
+        return self._on_the_clock(env)
 
     def open(self, copies: int, workers: int = 0) -> Source:
         """A source of `copies` environments. A built or vector env decides its own number."""
@@ -90,17 +97,46 @@ class Recipe:
         first = self.make()
         if isinstance(first, VectorEnv):
             return VectorSource(first)
+        if isinstance(first, UnityScene):
+            return UnitySource(first, self.decision_period)
+        if _is_simulation(first):
+            from sojourn.sources.simpy import SimulationSource
+
+            return SimulationSource(first, copies)
+        if _is_instance(first, "pettingzoo", "AECEnv", "ParallelEnv"):
+            from sojourn.sources.pettingzoo import PettingZooSource
+
+            return PettingZooSource(self._copies_of(first, copies))
         if not isinstance(first, gymnasium.Env):
             raise InputError(f"{self.name} gives a {type(first).__name__}, not an environment")
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(first, space, None), gymnasium.Space):
                 raise InputError(f"{self.name} must set {space} to a Gymnasium space")
-        if isinstance(self._target, gymnasium.Env):
-            return EnvPool([first])
+        return EnvPool(self._copies_of(first, copies))
+
+    def _on_the_clock(self, env: Any) -> Any:
+        """`env` with the decision period and the horizon applied."""
+        if self.decision_period is not None and not isinstance(env, UnityScene):
+            period = whole_number("decision_period", self.decision_period)
+            env = DecisionRequester(self._single("decision_period", env), period)
+        if self.horizon is None:
+            return env
+        if _is_simulation(env):
+            return env._with_horizon(self.horizon)
+        return Horizon(self._single("horizon", env), self.horizon)
+
+    def _single(self, option: str, env: Any) -> gymnasium.Env[Any, Any]:
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{option} applies to a single Gymnasium env, not to {self.name}")
+        return env
+
+    def _copies_of(self, first: Any, copies: int) -> list[Any]:
+        if not isinstance(self._target, EnvSpec) and not callable(self._target):
+            return [first]
         envs = [first, *(self.make() for _ in range(copies - 1))]
         if copies > 1 and envs[1].unwrapped is first.unwrapped:
             raise InputError(f"{self.name} returns the same env each time; it must build a new one")
-        return EnvPool(envs)
+        return envs
 
     @cached_property
     def _target(self) -> Any:
@@ -112,6 +148,16 @@ class Recipe:
             arguments.pop("max_episode_steps", None)  # Gymnasium takes that one itself
         if misfit := _misfit(creator, arguments, complete=True):
             raise InputError(f"cannot build {self.name}: {misfit}")
+
+
+def _is_instance(value: object, module: str, *classes: str) -> bool:
+    """`isinstance` without the import: a module that is not loaded has made no instances."""
+    loaded = sys.modules.get(module)
+    return bool(loaded) and isinstance(value, tuple(getattr(loaded, name) for name in classes))
+
+
+def _is_simulation(value: object) -> bool:
+    return _is_instance(value, "sojourn.sources.simpy", "Simulation")
 
 
 def _creator(entry_point: Any) -> Any:

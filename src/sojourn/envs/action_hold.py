@@ -1,0 +1,70 @@
+"""Letting the agent choose how long its action lasts."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from sojourn.core.errors import InputError, whole_number
+from sojourn.core.nested import Array, map_leaves
+from sojourn.envs.actions import ActionCodec
+from sojourn.envs.spaces import parts_of
+from sojourn.envs.spans import Info, SpanWrapper, Step
+
+
+class ActionHold(SpanWrapper):
+    """The agent picks an action and one of `ticks`, the number of steps to hold it for.
+
+    A Discrete space stays Discrete: choice `a * len(ticks) + h` holds the a-th action for
+    `ticks[h]`. Any other becomes `Tuple(space, Discrete(len(ticks)))`. A hold stops early when the
+    episode ends, or when the env's mask comes to forbid the action.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], ticks: Iterable[int] = (1, 2, 4, 8)) -> None:
+        if not isinstance(ticks, Iterable) or not (ticks := tuple(ticks)):
+            raise InputError(f"ticks must list the holds on offer, such as (1, 4), not {ticks!r}")
+        super().__init__(env, ticks=ticks)
+        self._holds = [whole_number("each of ticks", count) for count in ticks]
+        self._codec = ActionCodec(env.action_space)
+        if isinstance(env.action_space, spaces.Discrete):
+            self.action_space = spaces.Discrete(int(env.action_space.n) * len(ticks))
+        else:
+            self.action_space = spaces.Tuple([env.action_space, spaces.Discrete(len(ticks))])
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        self._restart(seed, options)
+        return self._obs, self._with_own_mask(self._info)
+
+    def step(self, action: Any) -> Step:
+        if isinstance(space := self.env.action_space, spaces.Discrete):
+            index, hold = divmod(int(action), len(self._holds))
+            held = space.start + index
+        else:
+            held, hold = action
+        for _ in range(self._holds[hold]):
+            self._tick(held)
+            if self._ended or self._forbids(held):
+                break
+        obs, reward, terminated, truncated, info = self._report()
+        return obs, reward, terminated, truncated, self._with_own_mask(info)
+
+    def action_masks(self) -> Array:
+        inner = self._inner_mask()
+        if inner is None:
+            inner = np.ones(self._codec.branches.sum(), bool)
+        if isinstance(self.action_space, spaces.Discrete):
+            return inner.repeat(len(self._holds))
+        return np.append(inner, [True] * len(self._holds))
+
+    def _with_own_mask(self, info: Info) -> Info:
+        return info | {"action_mask": self.action_masks()} if "action_mask" in info else info
+
+    def _forbids(self, action: Any) -> bool:
+        if (mask := self._inner_mask()) is None:
+            return False
+        parts, branches = parts_of(self.env.action_space), self._codec.branches
+        batch = map_leaves(lambda _, value: np.asarray(value)[None], parts, action)
+        choices = self._codec.encode(batch)[0][0]
+        return not mask[branches.cumsum() - branches + choices].all()

@@ -1,0 +1,111 @@
+"""Many steps of an environment, reported as one action that takes time."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias, get_args
+
+import gymnasium
+import numpy as np
+
+from sojourn.core.discount import RewardTiming
+from sojourn.core.errors import ContractError, unknown_name
+from sojourn.core.nested import Array, leaves, map_leaves
+
+Info: TypeAlias = dict[str, Any]
+Step: TypeAlias = tuple[Any, float, bool, bool, Info]
+
+
+class Span:
+    """Consecutive steps: how long they took, what they paid, and when."""
+
+    __slots__ = ("_timing", "duration", "events", "reward")
+
+    def __init__(self, metadata: Mapping[str, Any]) -> None:
+        self._timing = metadata.get("reward_timing", "start")
+        if self._timing not in (known := get_args(RewardTiming)):
+            raise unknown_name('metadata["reward_timing"]', self._timing, known)
+        self.duration = self.reward = 0.0
+        self.events: list[tuple[float, float, float]] = []
+
+    def add(self, reward: Any, duration: Any, events: Any = None) -> None:
+        """One more step. It is checked here, because a sum would hide what is wrong with it."""
+        try:
+            reward, duration = (float(np.asarray(value).item()) for value in (reward, duration))
+        except (TypeError, ValueError):
+            raise ContractError(
+                f"a reward and a duration must be one number each, not {reward!r} and {duration!r}"
+            ) from None
+        if not 0 <= duration < math.inf:
+            raise ContractError(f'info["duration"] is {duration}; it must be finite and 0 or more')
+        before = self.duration
+        self.duration += duration
+        self.reward += reward
+        if events is not None:
+            try:
+                self.events += [
+                    (before + float(start), before + float(end), float(amount))
+                    for start, end, amount in events
+                ]
+            except (TypeError, ValueError):
+                raise ContractError(
+                    f'info["reward_events"] must be a list of (start, end, amount), not {events!r}'
+                ) from None
+        elif reward:
+            start = self.duration if self._timing == "end" else before
+            end = before if self._timing == "start" else self.duration
+            self.events.append((start, end, reward))
+
+
+class SpanWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+    """Base of the wrappers whose one step is many ticks: `_tick` for each, and then `_report`."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], **arguments: Any) -> None:
+        # The arguments hold functions, which may be bound to something as large as the env.
+        gymnasium.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **arguments)
+        gymnasium.Wrapper.__init__(self, env)
+        self._obs: Any = None
+        self._info: Info = {}
+        self._terminated = self._truncated = False
+        self._timed: bool | None = None
+        self._span = Span(env.metadata)
+        has_method = env.has_wrapper_attr("action_masks")
+        self._mask_method = env.get_wrapper_attr("action_masks") if has_method else None
+
+    @property
+    def _ended(self) -> bool:
+        return self._terminated or self._truncated
+
+    def _restart(self, seed: int | None, options: Info | None) -> None:
+        self._obs, self._info = self.env.reset(seed=seed, options=options)
+        self._terminated = self._truncated = False
+        self._span = Span(self.env.metadata)
+
+    def _tick(self, action: Any) -> None:
+        action = map_leaves(copy.copy, action)  # an env may clip its action in place
+        self._obs, reward, self._terminated, self._truncated, self._info = self.env.step(action)
+        duration = self._info.get("duration")
+        if self._timed is None:
+            self._timed = duration is not None
+        if self._timed == (duration is None):
+            raise ContractError(
+                'info["duration"] is present on some steps and missing on others; '
+                "report it on every step"
+            )
+        self._span.add(reward, duration if self._timed else 1, self._info.get("reward_events"))
+
+    def _report(self) -> Step:
+        """The ticks since the last report, as one step."""
+        span, self._span = self._span, Span(self.env.metadata)
+        info = self._info | {"duration": span.duration, "reward_events": span.events}
+        return self._obs, span.reward, self._terminated, self._truncated, info
+
+    def _inner_mask(self) -> Array | None:
+        """The flags of all the inner env's choices, end to end, if it has a mask."""
+        mask = self._info.get("action_mask")
+        if mask is None and self._mask_method:
+            mask = self._mask_method()
+        if mask is None:
+            return None
+        parts = leaves(tuple(mask) if isinstance(mask, list) else mask)
+        return np.concatenate([np.ravel(part) for part in parts]).astype(bool)
