@@ -1,1 +1,135 @@
-COMMANDS = ()
+import shlex
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from sojourn.cli.options import (
+    DecisionPeriod,
+    EnvArgs,
+    Gamma,
+    HalfLife,
+    HorizonTime,
+    Seed,
+    option,
+    parse_pairs,
+)
+from sojourn.core.errors import InputError
+from sojourn.core.text import printable
+
+if TYPE_CHECKING:
+    from sojourn.lab.client import Client
+
+Keys = Annotated[
+    Path | None,
+    Option(metavar="DIR", envvar="SOJOURN_KEYS", help="A folder made by `sojourn keys`."),
+]
+
+
+def lab(
+    env: Annotated[
+        str, Argument(metavar="[ENV]", help="A Gymnasium id, FILE.py:FACTORY or MODULE:FACTORY.")
+    ] = "sojourn/Snake-v0",
+    algo: Annotated[str, option("NAME", "ppo (the default) or dqn.")] = "ppo",
+    gamma: Gamma = None,
+    half_life: HalfLife = None,
+    seed: Seed = 0,
+    envs: Annotated[int | None, option("N", "Copies of the env to step together.")] = None,
+    out: Annotated[Path | None, option("RUN", "The run file. Default: a new one in runs/.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run at --out.")] = False,
+    horizon: HorizonTime = None,
+    decision_period: DecisionPeriod = None,
+    env_args: EnvArgs = None,
+    settings: Annotated[
+        list[str] | None, option("KEY=VALUE", "A setting of the algorithm; repeatable.", "--set")
+    ] = None,
+) -> None:
+    """Train, watch and steer in one terminal."""
+    arguments: dict[str, Any] = {
+        "algo": algo,
+        "gamma": gamma,
+        "half_life": half_life,
+        "seed": seed,
+        "envs": envs,
+        "out": out,
+        "resume": resume,
+        "horizon": horizon,
+        "decision_period": decision_period,
+        "env_args": parse_pairs(env_args),
+    } | parse_pairs(settings)
+    _need_terminal("lab")
+
+    from sojourn.lab.client import Client
+    from sojourn.lab.host import host
+
+    print(f"Starting {printable(env)} ...", file=sys.stderr)
+    with host(env, arguments) as hosted:
+        _show(Client(hosted.ticket.address, hosted.ticket.keys))
+    for run in hosted.runs:
+        print(f"Saved {printable(shlex.quote(str(run)))}")
+
+
+def watch(
+    target: Annotated[
+        str, Argument(metavar="RUN|ADDRESS", help="A run file, or a router's tcp://HOST:PORT.")
+    ],
+    keys: Keys = None,
+) -> None:
+    """Watch and steer a run that is training, or browse one that has ended."""
+    from sojourn.lab.client import Client
+    from sojourn.lab.keys import read_pass
+
+    is_address = "://" in target
+    _show(Client(target, read_pass(keys)) if is_address else Client(Path(target).expanduser()))
+
+
+def router(
+    bind: Annotated[
+        str, option("ADDRESS", "Where to listen. Default: tcp://127.0.0.1:5555.")
+    ] = "tcp://127.0.0.1:5555",
+    keys: Keys = None,
+) -> None:
+    """Run a router alone, for `train --router` and `watch` to join."""
+    from sojourn.lab.keys import read_gate
+    from sojourn.lab.router import Router
+    from sojourn.training.signals import stop_on_signals
+
+    with Router(bind, keys and read_gate(keys)) as hub, stop_on_signals(hub.stop):
+        who = f"the keys in {keys / 'allowed'}" if keys else "anyone on this machine"
+        print(printable(f"Listening on {hub.address} for {who}. Ctrl-C ends it."), flush=True)
+        hub.run()
+
+
+def keys(
+    role: Annotated[str, Argument(metavar="ROLE", help="router or client.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write the keys.")],
+) -> None:
+    """Make the CURVE keys that a router beyond loopback needs."""
+    from sojourn.lab.keys import create_keys
+
+    public = create_keys(role, folder)
+    where = "each client's folder" if role == "router" else "the router's allowed/ folder"
+    print(printable(f"Wrote {public} and its secret. Copy {public.name} into {where}."))
+
+
+def _show(client: "Client") -> None:
+    with closing(client):
+        _need_terminal("watch")
+        from sojourn.lab.ui.app import Lab
+
+        app = Lab(client)
+        app.run()
+    if app.return_code:
+        raise SystemExit(app.return_code)
+
+
+def _need_terminal(command: str) -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError(
+            f"sojourn {command} needs a terminal; in a script, use sojourn train and sojourn show"
+        )
+
+
+COMMANDS = (lab, watch, router, keys)

@@ -1,5 +1,67 @@
-from sojourn.training.loop import Watcher
+"""Serving a training to the lab's clients."""
+
+import atexit
+import os
+import threading
+import warnings
+from contextlib import ExitStack
+
+from sojourn.core.errors import InputError, SojournWarning
+from sojourn.lab.desk import Desk
+from sojourn.lab.keys import KEYS_VARIABLE, checked_address, one_off_keys, read_pass
+from sojourn.lab.router import Router
+from sojourn.lab.steering import Steering
+from sojourn.lab.ticket import Ticket
+from sojourn.training.loop import Training, Watcher
+
+_SECONDS_TO_CLOSE = 5
 
 
 class LabServer(Watcher):
-    def __init__(self, router: str | None = None) -> None: ...
+    """Joins the router at `router`, or starts a private one on a free loopback port.
+
+    Sockets and files are another thread's work. Training only looks into a queue at each tick.
+    """
+
+    def __init__(self, router: str | None = None) -> None:
+        self.steering = Steering()
+        self.ticket: Ticket | None = None
+        self._keys = read_pass(os.environ.get(KEYS_VARIABLE)) if router else None
+        self._router = router and checked_address(router, has_keys=self._keys is not None)
+        self._cleanup = ExitStack()
+
+    def start(self, training: Training) -> None:
+        self.steering.begin(training)
+        if self.ticket is None:
+            try:
+                self._open()
+            except InputError as error:
+                self.close()
+                warnings.warn(f"the run is not served: {error}", SojournWarning, stacklevel=1)
+
+    def tick(self, training: Training) -> None:
+        self.steering.tick()
+
+    def finish(self, training: Training) -> None:
+        self.steering.end()
+        if training.next_plan is None:
+            self.close()
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self.ticket = None
+        self._cleanup.close()
+
+    def _open(self) -> None:
+        atexit.register(self.close)  # for a reset whose new run fails to start
+        address, keys = self._router, self._keys
+        if not address:
+            gate, keys = one_off_keys()
+            router = Router("tcp://127.0.0.1:0", gate)
+            address = self._cleanup.enter_context(router.in_background()).address
+        desk = Desk(self.steering, address, keys)
+        thread = threading.Thread(target=desk.run, name="lab server", daemon=True)
+        thread.start()
+        self._cleanup.callback(thread.join, _SECONDS_TO_CLOSE)
+        self._cleanup.callback(setattr, desk, "closing", True)
+        self.ticket = desk.ticket

@@ -24,7 +24,7 @@ class Board(msgspec.Struct, frozen=True):
         _check_cells([*self.body, self.food or 0], self.size, at_least=2)
 
     def text(self) -> str:
-        marks = {cell: "o" for cell in self.body} | {self.body[0]: "@", self.food: "*"}
+        marks = dict.fromkeys(self.body, "o") | {self.body[0]: "@", self.food: "*"}
         rows = (range(y * self.size, (y + 1) * self.size) for y in range(self.size))
         return "\n".join(" ".join(marks.get(cell, ".") for cell in row) for row in rows)
 

@@ -1,0 +1,96 @@
+"""What the lab shows of a run, read from its file: the same while it trains and after."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.nested import Nested, leaves, take
+from sojourn.core.transitions import Transitions
+from sojourn.envs.snake.board import Track
+from sojourn.lab import protocol
+from sojourn.lab.protocol import Cursor, Episode, Page, Status, Step
+from sojourn.store import history
+from sojourn.store.reader import RunReader
+
+_TURNS = ("straight", "right", "left")
+_LABEL_LENGTH = 24
+
+
+class Archive:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._reader = RunReader(path.absolute())
+        self._header = header = self._reader.header()
+        self.run = hashlib.sha256(f"{header.created} {path.resolve()!r}".encode()).hexdigest()[:12]
+
+    def end(self) -> Cursor:
+        return Cursor(*history.last_rows(self._reader))
+
+    def page(self, after: Cursor, end: Cursor) -> Page:
+        """The next rows of each series on the way to `end`."""
+        bounds = zip(after, end, strict=True)
+        until = Cursor(*(min(last, first + protocol.PAGE_ROWS) for first, last in bounds))
+        spans = zip(history.SERIES, after, until, strict=True)
+        rows = [series.between(self._reader, first, last) for series, first, last in spans]
+        return Page(self.run, after, until, *rows)
+
+    def thinned(self, series: history.Series, end: Cursor) -> list[Any]:
+        """Evenly spaced rows of a whole series, the last among them."""
+        last = end[history.SERIES.index(series)]
+        return series.between(self._reader, 0, last, every=-(-last // protocol.THINNED_ROWS))
+
+    def status(self) -> Status:
+        """As far as the file can tell."""
+        header = self._reader.header()
+        return Status(
+            run=self.run,
+            name=file_name(self.path),
+            env=header.env,
+            algo=header.algo,
+            state="stopped",
+            cursor=self.end(),
+            decisions=history.decisions_made(self._reader),
+            seconds=header.seconds,
+            settings=header.settings,
+        )
+
+    def episode(self, number: int) -> Episode:
+        """A finished episode. Number 0 stands for the latest."""
+        number = number or self.end().scores
+        summary = history.episode_summary(self._reader, number)
+        if summary is None:
+            raise InputError(f"episode {number or 1} has not ended yet")
+        (score, decisions), recorded = summary, self._reader.episode(number)
+        if len(recorded) < decisions:
+            raise InputError(f"the decisions of episode {number} were not kept; see --keep")
+        shown = recorded[: protocol.MAX_REPLAY_STEPS]
+        track = self._track(shown)
+        labels = [describe_action(take(shown.action, i), bool(track)) for i in range(len(shown))]
+        steps = list(map(Step, labels, shown.duration.tolist(), shown.reward.tolist()))
+        return Episode(self.run, number, score, decisions, steps, track)
+
+    def _track(self, game: Transitions) -> Track | None:
+        from sojourn.envs.snake.envs import SNAKES  # it loads numba, which a client can do without
+
+        if snake := SNAKES.get(self._header.env):
+            # A file can say anything. What is no game of Snake still has its timeline.
+            with suppress(ValueError, TypeError, IndexError, OverflowError):
+                return snake(**self._header.env_options.get("env_args") or {}).games.retrace(game)
+        return None
+
+
+def describe_action(action: Nested, is_snake: bool) -> str:
+    if is_snake:
+        return _TURNS[action % 3]
+    values = (value for leaf in leaves(action) for value in np.ravel(leaf)[:8].tolist())
+    words = (f"{value:.2g}" if isinstance(value, float) else f"{value:d}" for value in values)
+    return " ".join(words)[:_LABEL_LENGTH]
+
+
+def file_name(path: Path) -> str:
+    """A file's name need not be valid Unicode, but JSON must."""
+    return path.name.encode(errors="replace").decode()

@@ -1,0 +1,195 @@
+"""What a client knows of a run, and how it stays up to date. Nothing here draws or blocks."""
+
+import operator
+import time
+from array import array
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from sojourn.core.errors import InputError, SojournError
+from sojourn.lab.archive import Archive
+from sojourn.lab.keys import Pass
+from sojourn.lab.link import Link
+from sojourn.lab.protocol import (
+    Changes,
+    Command,
+    Cursor,
+    Episode,
+    Frame,
+    Message,
+    Page,
+    Roster,
+    Status,
+)
+from sojourn.lab.ticket import Ticket, find_ticket
+
+_RETRY_SECONDS = 2.0
+_STALE_SECONDS = 5.0
+_FILE_SECONDS = 1.0
+
+
+class Curve:
+    """Points in two compact columns, for a run may have millions."""
+
+    def __init__(self) -> None:
+        self.x, self.y = array("d"), array("d")
+
+    def extend(self, points: list[tuple[int, float]]) -> None:
+        self.x.extend(x for x, _ in points)
+        self.y.extend(y for _, y in points)
+
+
+class History:
+    """One run's series, complete up to `cursor`."""
+
+    def __init__(self, run: str = "") -> None:
+        self.run, self.cursor = run, Cursor()
+        self.scores, self.losses = Curve(), Curve()
+        self.records: list[tuple[int, float, str]] = []
+
+    def add(self, page: Page) -> bool:
+        """Take `page` only if it begins exactly where this ends."""
+        if (
+            page.run != self.run
+            or page.after != self.cursor
+            or not _is_ahead(page.until, page.after)
+        ):
+            return False
+        self.scores.extend(page.scores)
+        self.losses.extend(page.losses)
+        self.records += page.records
+        self.cursor = Cursor(*map(max, page.after, page.until))
+        return True
+
+
+class Client:
+    """Follows the run at a router's address, or a run file: live while it is served, else as is.
+
+    Call `poll` often, and then take what has gathered in `frames`, `episodes` and `notices`.
+    """
+
+    def __init__(
+        self,
+        target: str | Path,
+        keys: Pass | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.status: Status | None = None
+        self.history = History()
+        self.roster: Roster | None = None
+        self.frames: deque[Frame] = deque(maxlen=1000)
+        self.episodes: deque[Episode] = deque(maxlen=10)
+        self.notices: deque[str] = deque(maxlen=5)
+        self._clock = clock
+        self._archive = Archive(target) if isinstance(target, Path) else None
+        self._link = None if isinstance(target, Path) else Link(target, keys, "SimClient", clock)
+        self._ticket: Ticket | None = None
+        self._status_at = self._asked_at = self._looked_at = -float("inf")
+
+    @property
+    def is_live(self) -> bool:
+        return self._link is not None and self.trouble is None
+
+    @property
+    def is_browsing(self) -> bool:
+        return self._link is None
+
+    @property
+    def trouble(self) -> str | None:
+        """Why the run cannot be reached, if it should be and cannot."""
+        if (link := self._link) is None:
+            return None
+        if not link.is_connected:
+            return link.refusal or f"waiting for {link.address}"
+        if self.roster and not self.roster.serving:
+            return "waiting for a run to join the router"
+        return "waiting for the run" if self._clock() > self._status_at + _STALE_SECONDS else None
+
+    def poll(self, seconds: float = 0) -> None:
+        for message in self._link.receive(seconds) if self._link else ():
+            with suppress(InputError):
+                self._take(message)
+        try:
+            if self._archive and not self.is_live:
+                self._look_at_file(self._archive)
+            self._catch_up()
+        except SojournError as error:
+            self._asked_at = self._clock()
+            self.notices.append(str(error))
+
+    def command(self, command: Command) -> None:
+        self._order("cmd", command)
+
+    def configure(self, changes: Changes) -> None:
+        self._order("configure", changes)
+
+    def ask_for_episode(self, number: int) -> None:
+        """Number 0 stands for the latest."""
+        if self._link or not self._archive:
+            self._order("get_episode", number)
+            return
+        try:
+            self.episodes.append(self._archive.episode(number))
+        except SojournError as error:
+            self.notices.append(str(error))
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = self._ticket = self.roster = None
+
+    def _order(self, elem: str, data: object) -> None:
+        if not (self._link and self._link.send(elem, data)):
+            self.notices.append(self.trouble or "this run is not being served")
+
+    def _take(self, message: Message) -> None:
+        match message.elem:
+            case "run_status":
+                self._set_status(message.read(Status))
+                self._status_at = self._clock()
+            case "news" | "history":
+                if self.history.add(message.read(Page)):
+                    self._asked_at = -float("inf")
+            case "frame":
+                self.frames.append(message.read(Frame))
+            case "episode":
+                self.episodes.append(message.read(Episode))
+            case "roster":
+                self.roster = message.read(Roster)
+            case "error" | "notice":
+                self.notices.append(message.read(str))
+
+    def _set_status(self, status: Status) -> None:
+        self.status = status
+        if status.run != self.history.run:
+            self.history, self._asked_at = History(status.run), -float("inf")
+
+    def _catch_up(self) -> None:
+        """Ask for what was missed, whether by coming late, being slow or being cut off."""
+        status, cursor, now = self.status, self.history.cursor, self._clock()
+        if status and _is_ahead(status.cursor, cursor) and now > self._asked_at + _RETRY_SECONDS:
+            if self._link and self.is_live and self._link.send("get_history", cursor):
+                self._asked_at = now
+            elif self._archive and self.is_browsing:
+                self.history.add(self._archive.page(cursor, status.cursor))
+
+    def _look_at_file(self, archive: Archive) -> None:
+        if self._clock() < self._looked_at + _FILE_SECONDS:
+            return
+        self._looked_at = self._clock()
+        ticket = find_ticket(archive.path)
+        if ticket is None and self._link and self.history.run not in ("", archive.run):
+            return  # a reset led on to another file, and no message may say which to open
+        if ticket != self._ticket:
+            self.close()
+            if ticket:
+                self._link = Link(ticket.address, ticket.keys, "SimClient", self._clock)
+                self._ticket = ticket
+        if self.is_browsing:
+            self._set_status(archive.status())
+
+
+def _is_ahead(cursor: Cursor, other: Cursor) -> bool:
+    return any(map(operator.gt, cursor, other))

@@ -1,0 +1,136 @@
+"""The training behind `sojourn lab`, in a process of its own so that drawing never slows it."""
+
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from sojourn.core.errors import SojournError, SojournWarning
+from sojourn.core.text import printable
+from sojourn.lab.ticket import Ticket
+
+_SECONDS_TO_SAVE = 60
+_LINES_OF_OUTPUT = 40
+
+
+@dataclass
+class Hosted:
+    ticket: Ticket
+    runs: list[Path] = field(default_factory=list)  # known once the host has ended
+
+
+@contextmanager
+def host(env: str, arguments: dict[str, Any]) -> Iterator[Hosted]:
+    """Train for as long as the block lasts, then save. The same happens if this process dies."""
+    spawner = multiprocessing.get_context("spawn")
+    ours, theirs = spawner.Pipe()
+    with tempfile.TemporaryDirectory(prefix="sojourn-") as folder, ours:
+        output = Path(folder, "output")
+        output.touch()
+        process = spawner.Process(target=_work, args=(theirs, output, env, arguments))
+        process.start()
+        theirs.close()
+        hosted = None
+        try:
+            hosted = Hosted(_await_ticket(ours))
+            yield hosted
+        finally:
+            with suppress(OSError, EOFError):
+                ours.send("quit")
+                if hosted and ours.poll(_SECONDS_TO_SAVE):
+                    hosted.runs = ours.recv()
+            process.join(10)
+            process.kill()
+            for line in output.read_text(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]:
+                print(printable(line), file=sys.stderr)
+
+
+def _await_ticket(pipe: Connection) -> Ticket:
+    try:
+        answer: Ticket | str = pipe.recv()
+    except (EOFError, OSError):
+        answer = "training could not start; its output is above"
+    if isinstance(answer, str):
+        raise SojournError(answer)
+    return answer
+
+
+def _work(pipe: Connection, output: Path, env: str, arguments: dict[str, Any]) -> None:
+    with output.open("ab") as file:  # whatever an env prints would garble the screen
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    for name in {"SIGINT", "SIGHUP"} & vars(signal).keys():  # the client's end is the cue to save
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
+    try:
+        runs = _train_on_demand(pipe, env, arguments)
+    except SojournError as error:
+        pipe.send(str(error))
+    else:
+        with suppress(OSError):
+            pipe.send(runs)
+
+
+def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> list[Path]:
+    # Here, so that the client's process never loads torch.
+    from sojourn.lab.server import LabServer
+    from sojourn.training.loop import Training
+    from sojourn.training.plan import Plan
+
+    runs: dict[Path, None] = {}
+
+    class StandingServer(LabServer):
+        """Stays open while stopped."""
+
+        def start(self, training: Training) -> None:
+            super().start(training)
+            if self.ticket is None:
+                raise SojournError("the lab cannot listen on a loopback port")
+            if not runs:
+                pipe.send(self.ticket)
+            runs[training.plan.path] = None
+
+        def finish(self, training: Training) -> None:
+            self.steering.end()
+
+    server = StandingServer()
+    steering = server.steering
+
+    def quit_on_cue() -> None:
+        with suppress(EOFError, OSError):
+            pipe.recv()
+        steering.quitting = True
+
+    def announce(text: object, *_: object) -> None:
+        print(text, file=sys.stderr, flush=True)
+        steering.outbox.append(("notice", ascii(str(text))[1:-1][:1000]))
+
+    threading.Thread(target=quit_on_cue, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: setattr(steering, "quitting", True))
+    warnings.simplefilter("always", SojournWarning)
+    warnings.showwarning = announce  # type: ignore[assignment]
+    plan: Plan | None = Plan(env, **{"decisions": math.inf} | arguments)
+    try:
+        while plan:
+            try:
+                Training(plan, [server]).run()
+            except Exception as error:
+                if not runs:
+                    raise
+                if not isinstance(error, SojournError):
+                    traceback.print_exc()
+                announce(f"training stopped: {error}")
+            plan = steering.await_plan()
+    finally:
+        server.close()
+    return [path for path in runs if path.exists()]

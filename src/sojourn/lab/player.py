@@ -1,0 +1,93 @@
+"""The live game: the current policy on an environment of its own, apart from training."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+
+from sojourn.core.errors import InputError
+from sojourn.envs.snake.envs import Snake
+from sojourn.lab.archive import describe_action
+from sojourn.lab.protocol import Frame, Step
+from sojourn.learn.policy import Policy
+from sojourn.sources.gymnasium import mask_method, mask_of
+from sojourn.sources.recipe import Recipe
+
+FRAME_SECONDS = 0.05  # a shorter move delay puts several moves in a frame
+_SECONDS_AFTER_GAME = 1.0
+_MAX_TEXT = 20_000
+
+
+class Player:
+    def __init__(self, recipe: Recipe) -> None:
+        self._env = env = _own_env(recipe)
+        self._snake = env.unwrapped if isinstance(env.unwrapped, Snake) else None
+        self._mask_method = mask_method(env)
+        self._game = 0
+        self._is_over = True
+        self.due_at = 0.0
+
+    def play(self, policy: Policy, move_delay: float, share: float) -> Frame:
+        """Begin a game or go on with it, and set `due_at` so as to use only `share` of a core."""
+        began, cpu_began = time.monotonic(), time.thread_time()
+        steps: list[Step] = []
+        if self._is_over:
+            self._game, self._score, self._is_over = self._game + 1, 0.0, False
+            self._obs, self._info = self._env.reset(seed=self._game)
+        else:
+            while not steps or not (
+                self._is_over
+                or len(steps) * move_delay > FRAME_SECONDS - 1e-9
+                or time.thread_time() - cpu_began > share * FRAME_SECONDS * 0.7
+                or time.monotonic() - began > FRAME_SECONDS
+            ):
+                steps.append(self._step(policy))
+        frame = self._frame(steps)
+        rest = (time.thread_time() - cpu_began) / share if steps else 0
+        pause = _SECONDS_AFTER_GAME if self._is_over else FRAME_SECONDS
+        self.due_at = began + max(len(steps) * move_delay, pause, rest)
+        return frame
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _frame(self, steps: list[Step]) -> Frame:
+        score = self._info.get("score")
+        frame = Frame(self._game, _finite(self._score if score is None else score), steps)
+        if self._snake:
+            frame.board = self._snake.games.board(0)
+        elif (text := self._env.render()) is not None:
+            text = text.getvalue() if hasattr(text, "getvalue") else str(text)
+            frame.text = text[:_MAX_TEXT].encode(errors="replace").decode()
+        return frame
+
+    def _step(self, policy: Policy) -> Step:
+        action = policy(self._obs, mask_of(self._info, self._mask_method))
+        self._obs, reward, terminated, truncated, self._info = self._env.step(action)
+        self._score += float(reward)
+        self._is_over = bool(terminated or truncated)
+        label = describe_action(action, self._snake is not None)
+        return Step(label, _finite(self._info.get("duration", 1)), _finite(reward))
+
+
+def _own_env(recipe: Recipe) -> gymnasium.Env[Any, Any]:
+    try:
+        build = replace(recipe, env_args=recipe.env_args | {"render_mode": "ansi"}).make
+        env = build()
+    except InputError:  # a factory that takes no render_mode
+        build = recipe.make
+        env = build()
+    if not isinstance(env, gymnasium.Env):
+        raise InputError("only a single Gymnasium env can be played")
+    spare = build()
+    if spare.unwrapped is env.unwrapped:
+        raise InputError("there is only one copy of this env, and training needs it")
+    spare.close()
+    env.unwrapped.render_mode = "ansi"
+    return env
+
+
+def _finite(value: Any) -> float:
+    return float(value) if math.isfinite(value) else 0.0

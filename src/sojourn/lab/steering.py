@@ -1,0 +1,173 @@
+"""Carrying out the clients' orders, on the training's thread and between two of its steps."""
+
+import copy
+import itertools
+import queue
+import re
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sojourn.core.errors import InputError, SojournError
+from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command, State
+from sojourn.learn.algorithms import learner_type, seeded_torch
+from sojourn.learn.learner import Settings
+from sojourn.learn.policy import Policy
+from sojourn.training.loop import Training
+from sojourn.training.plan import Plan
+
+_WAIT_SECONDS = 0.05
+
+
+class Order(NamedTuple):
+    client: str
+    wish: Command | Changes
+
+
+class Steering:
+    """The server's thread calls `submit` and reads attributes. All else is the training's."""
+
+    training: Training
+    plan: Plan  # of the latest sitting that has begun
+    settings: Settings
+
+    def __init__(self) -> None:
+        self.state: State = "stopped"
+        self.move_delay = DEFAULT_MOVE_DELAY
+        self.policy: Policy | None = None  # a copy, which no update touches
+        self.wants_policy = False
+        self.quitting = False
+        self.outbox: deque[tuple[str, object]] = deque(maxlen=100)
+        self._orders: queue.Queue[Order] = queue.Queue(maxsize=100)
+        self._is_between_states = False
+        self._next_plan: Plan | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether `state` reflects every order so far."""
+        return not (self._orders.unfinished_tasks or self._is_between_states)
+
+    def submit(self, order: Order) -> None:
+        try:
+            self._orders.put_nowait(order)
+        except queue.Full:
+            raise InputError("too many commands are waiting for the current step") from None
+
+    def begin(self, training: Training) -> None:
+        self.settings, self.training, self.plan = training.learner.settings, training, training.plan
+        self._policy_age, self._policy_due_at = -1, 0.0
+        self.state, self._is_between_states = "running", False
+        if self.move_delay != DEFAULT_MOVE_DELAY:
+            training.record_event("settings", {"move_delay": self.move_delay})
+
+    def tick(self) -> None:
+        training = self.training
+        while not training.stopping and self._attend(0):
+            pass
+        if self.state == "paused":
+            with training.paused():
+                while self.state == "paused" and not (training.stopping or self.quitting):
+                    self._attend(_WAIT_SECONDS)
+        if self.quitting:
+            training.next_plan = None
+            training.stop()
+
+    def end(self) -> None:
+        self.state, self._is_between_states = "stopped", self.training.next_plan is not None
+
+    def await_plan(self) -> Plan | None:
+        """While stopped: what a client's `start` or `reset` asks for, or None on `quitting`."""
+        self._next_plan, self._is_between_states = None, False
+        while self._next_plan is None and not self.quitting:
+            self._attend(_WAIT_SECONDS)
+        return self._next_plan
+
+    def _attend(self, seconds: float) -> bool:
+        """Carry out one order, if one comes within `seconds`."""
+        self._copy_policy()
+        try:
+            client, wish = self._orders.get(timeout=seconds)
+        except queue.Empty:
+            return False
+        try:
+            self._change(wish) if isinstance(wish, Changes) else self._obey(wish)
+        except SojournError as error:
+            self.outbox.append(("error", (client, str(error))))
+        finally:
+            self._orders.task_done()
+        return True
+
+    def _obey(self, command: Command) -> None:
+        training, plan = self.training, self.plan
+        match command, self.state:
+            case "reset", _:
+                self._go_on_with(_next_path(plan.path), plan.algo, self.settings)
+            case "start" | "resume", "stopped":
+                self._go_on_with(plan.path, plan.algo, self.settings)
+            case "start" | "resume", "paused":
+                training.record_event("unpause", {})
+                self.state = "running"
+            case "pause", "running":
+                training.record_event("pause", {})
+                training.checkpoint()
+                self.state = "paused"
+            case "stop", "running" | "paused":
+                self._is_between_states = True
+                training.stop()
+
+    def _change(self, wish: Changes) -> None:
+        """All of the changes or none."""
+        training, plan = self.training, self.plan
+        changes: dict[str, Any] = msgspec.to_builtins(wish)
+        algo, move_delay = changes.pop("algo", plan.algo), changes.pop("move_delay", None)
+        before = self.settings if algo == plan.algo else learner_type(algo).defaults
+        if foreign := sorted(changes.keys() - set(before.__struct_fields__)):
+            raise InputError(f"{algo} has no setting {foreign[0]}")
+        settings = before.changed(changes)
+        changes = {name: new for name, new in changes.items() if new != getattr(before, name)}
+
+        if algo != plan.algo:
+            with seeded_torch(0):  # building the network is how an algorithm refuses a space
+                learner_type(algo).network_type(*training.writer.header.spaces, [1], None)
+            self._go_on_with(_next_path(plan.path), algo, settings)
+        else:
+            if changes and self.state != "stopped":  # else the next start records them
+                training.change_settings(changes)
+            self.settings = settings
+        if move_delay not in (None, self.move_delay):
+            self.move_delay = move_delay
+            if self.state != "stopped":
+                training.record_event("settings", {"move_delay": move_delay})
+
+    def _go_on_with(self, path: Path, algo: str, settings: Settings) -> None:
+        training = self.training
+        place = {"out": path, "resume": path == self.plan.path and path.exists(), "algo": algo}
+        plan = Plan(**self.plan.arguments | place, **msgspec.to_builtins(settings))
+        self._is_between_states = True
+        if self.state == "stopped":
+            self._next_plan = plan
+        else:
+            training.next_plan = plan
+            training.stop()
+
+    def _copy_policy(self) -> None:
+        training, now = self.training, time.monotonic()
+        is_stale = self._policy_age != training.decisions and now >= self._policy_due_at
+        if self.wants_policy and is_stale:
+            began = time.thread_time()
+            with suppress(Exception):  # an encoder that cannot be copied must not end the run
+                self.policy = Policy(copy.deepcopy(training.learner.network))
+            self._policy_age = training.decisions
+            self._policy_due_at = now + max(1, 300 * (time.thread_time() - began))
+
+
+def _next_path(path: Path) -> Path:
+    """The next free number beside it: a-1.db leads to a-2.db, and so does a.db."""
+    numbered = re.fullmatch(r"(.+)-(\d{1,6})", path.stem)
+    stem, last = (numbered[1], int(numbered[2])) if numbered else (path.stem, 1)
+    candidates = (path.with_stem(f"{stem}-{number}") for number in itertools.count(last + 1))
+    return next(candidate for candidate in candidates if not candidate.exists())

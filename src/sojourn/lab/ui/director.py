@@ -1,0 +1,61 @@
+"""Which game is on the stage."""
+
+import math
+import time
+
+from sojourn.lab.client import Client
+from sojourn.lab.ui.stage import Stage
+
+_SECONDS_BETWEEN_EPISODES = 2.0
+
+
+class Director:
+    """A replay that the user chose, else the live game, else the latest recorded episode."""
+
+    def __init__(self, client: Client, stage: Stage) -> None:
+        self._client, self._stage = client, stage
+        self._run = client.history.run
+        self.leave_replay()
+
+    def replay(self, episode: int) -> None:
+        self._chosen = episode
+        self._client.ask_for_episode(episode)
+
+    def leave_replay(self) -> None:
+        self.is_replaying = False
+        self._chosen = self._asked_for = 0
+        self._free_at = 0.0
+        self._stage.clear()
+
+    def direct(self, move_delay: float) -> None:
+        client, stage = self._client, self._stage
+        if client.history.run != self._run:
+            self._run = client.history.run
+            self.leave_replay()
+        is_played = bool(client.is_live and client.status and client.status.plays)
+        while client.episodes:
+            episode = client.episodes.popleft()
+            if episode.run == self._run and episode.episode == self._chosen:
+                self.is_replaying = True
+                stage.replay(episode, "Replay")
+            elif episode.run == self._run and not (self.is_replaying or is_played):
+                stage.replay(episode, "Episode")
+                self._free_at = 0.0
+        if client.frames and not self.is_replaying:
+            stage.show_live(list(client.frames))
+        client.frames.clear()
+        stage.advance(move_delay)
+        if client.trouble:
+            self._free_at = 0.0
+        elif not (is_played or self.is_replaying):
+            self._ask_for_latest()
+
+    def _ask_for_latest(self) -> None:
+        """Once the one before has played out."""
+        status, playback, now = self._client.status, self._stage.playback, time.monotonic()
+        if playback and not playback.is_over:
+            self._free_at = now + _SECONDS_BETWEEN_EPISODES
+        elif status and status.cursor.scores > self._asked_for and now > self._free_at:
+            self._asked_for = status.cursor.scores
+            self._free_at = math.inf  # until it has come, so that a refusal is told only once
+            self._client.ask_for_episode(self._asked_for)
