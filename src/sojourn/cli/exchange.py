@@ -1,20 +1,23 @@
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
-from sojourn.cli.options import EncoderName, Gamma, HalfLife, RunPath, option
+from sojourn.cli.logs import LogGamma, describe_log, given_gamma, log_source, reads_log
+from sojourn.cli.options import EncoderName, HalfLife, RunPath, option
+from sojourn.cli.output import describe_gamma, print_fields
 from sojourn.cli.show import print_summary
-from sojourn.core.errors import unknown_name
+from sojourn.core.errors import InputError, unknown_name
 from sojourn.core.text import printable
 
 
 def export(
     run_path: RunPath,
-    to: Annotated[str, option("FORMAT", "minari or onnx.")],
+    to: Annotated[str, option("FORMAT", "parquet, csv, minari or onnx.")],
     out: Annotated[
         str | None,
-        option("WHERE", "For minari: a dataset id such as me/shop-v0, or a folder such as ./shop."),
+        option("WHERE", "A new file. For minari: an id such as me/shop-v0, or a folder."),
     ] = None,
     encoder: EncoderName = None,
 ) -> None:
@@ -22,7 +25,12 @@ def export(
     from sojourn.training.run import open_run
 
     run = open_run(run_path)
-    if to == "minari":
+    if to in ("parquet", "csv"):
+        from sojourn.training.logs import export_table
+
+        path = Path(out) if out else run.path.with_suffix(f".{to}")
+        print(f"Wrote {export_table(run, to, path):,} rows to {printable(path)}")
+    elif to == "minari":
         from sojourn.interop.minari import export_minari
 
         print(printable(export_minari(run._reader, out)))
@@ -33,29 +41,41 @@ def export(
         export_onnx(run.policy(encoder=encoder)._network, path)
         print(f"Wrote {printable(path)}")
     else:
-        raise unknown_name("format", to, ["minari", "onnx"])
+        raise unknown_name("format", to, ["parquet", "csv", "minari", "onnx"])
 
 
+@reads_log
 def import_(
     source: Annotated[
         str,
         Argument(
-            metavar="SOURCE", help="A Minari dataset (id or folder), or a Snake Lab database."
+            metavar="SOURCE",
+            help="A CSV, Excel or Parquet table, a Minari dataset (id or folder), "
+            "or a Snake Lab database.",
         ),
     ],
     out: Annotated[Path, option("RUN", "The run file to create.")],
-    gamma: Gamma = None,
+    gamma: LogGamma = None,
     half_life: HalfLife = None,
+    **options: Any,
 ) -> None:
     """Make a run file from data recorded elsewhere."""
-    from sojourn.core.discount import choose_gamma
+    from sojourn.interop.snake_lab import import_snake_lab, is_database
     from sojourn.training.run import open_run
 
-    gamma = None if gamma is half_life is None else choose_gamma(gamma, half_life)
-    if Path(source).is_file():
-        from sojourn.interop.snake_lab import import_snake_lab
+    path, gamma = Path(source), given_gamma(gamma, half_life)
+    if not path.exists() and (options or path.suffix or not re.search(r"-v\d+$", source)):
+        raise InputError(f"there is no file, folder or local Minari dataset called {source}")
+    if path.is_file() and not is_database(path):
+        from sojourn.training.logs import import_log
 
-        import_snake_lab(Path(source), out, gamma)
+        log = import_log(log_source(path, options), out, gamma)
+        print_fields({"run": out, "gamma": describe_gamma(log.gamma)} | describe_log(log))
+        return
+    if options:
+        raise InputError(f"{source} is not a table, so it takes no options for reading one")
+    if path.is_file():
+        import_snake_lab(path, out, gamma)
     else:
         from sojourn.interop.minari import import_minari
 

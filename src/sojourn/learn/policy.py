@@ -8,8 +8,9 @@ from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
 from sojourn.envs.spaces import Space, layout_of
 from sojourn.learn.algorithms import learner_type, seeded_torch
-from sojourn.learn.learner import load_tensors, read_checkpoint
+from sojourn.learn.learner import Settings, load_tensors, read_checkpoint
 from sojourn.learn.networks import Encoder, PolicyNetwork
+from sojourn.learn.offline_networks import NETWORKS
 from sojourn.sources.rows import read_mask, read_obs
 
 
@@ -48,10 +49,13 @@ def load_network(
     spaces: tuple[Space, Space],
     encoder: Encoder | None,
 ) -> PolicyNetwork:
-    kind = learner_type(algo)
-    hidden = kind.defaults.changed({"hidden": settings.get("hidden")}).hidden
+    hidden = Settings().changed({"hidden": settings.get("hidden")}).hidden
+    network: PolicyNetwork
     with seeded_torch(0):  # building draws initial weights, which must not disturb the caller
-        network: PolicyNetwork = kind.network_type(*spaces, hidden, encoder)
+        if algo in NETWORKS:
+            network = NETWORKS[algo](*spaces, hidden)
+        else:
+            network = learner_type(algo).network_type(*spaces, hidden, encoder)
     saved, prefix = read_checkpoint(checkpoint), "network."
     load_tensors(network, {k.removeprefix(prefix): saved[k] for k in saved if k.startswith(prefix)})
     return network

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from sojourn.learn.networks import Encoder
     from sojourn.learn.policy import Policy
+    from sojourn.training.fit_report import FitReport
 
 
 class Run:
@@ -108,6 +109,26 @@ class Run:
         """The rows of `transitions()`, `batch_size` at a time, for files beyond memory."""
         size = whole_number("batch_size", batch_size)
         return _in_batches_of(size, self._reader.batches(size))
+
+    def to_oar(self) -> pd.DataFrame:
+        """The recorded decisions as an OAR frame, which `fit` and `sojourn import` take back."""
+        from sojourn.oar.log import Log
+
+        return Log.of_run(self._reader.header(), self.transitions()).to_frame()
+
+    def report(self) -> FitReport:
+        """What `fit` expects of this run's policy, beside what the logged one earned."""
+        from sojourn.training.fit_report import FitReport
+
+        if (stored := self._reader.header().notes.get("report")) is None:
+            raise InputError(f"{self.path} has no report: it was not made by fit")
+        return FitReport.from_data(stored)
+
+    def recommend(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The policy's action for each row of a flat table or an OAR frame, with its labels."""
+        from sojourn.training.recommend import recommend_for_frame
+
+        return recommend_for_frame(self, table)
 
     def __repr__(self) -> str:
         return f"<Run {str(self.path)!r}: {self.algo or 'data'} on {self.env!r}>"

@@ -1,0 +1,141 @@
+"""A heat map of what followed each kind of decision."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.core.errors import InputError, unknown_name, whole_number
+from sojourn.core.text import printable
+from sojourn.oar.schemas import RTGSchema
+from sojourn.oar.signals import columns_of, floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+DEFAULT_BINS = 8
+MAX_CELLS_A_SIDE = 40
+
+
+def bin_with_quantiles(df: pd.DataFrame, counts: Mapping[tuple[str, str], int]) -> pd.DataFrame:
+    """A copy of `df` with each named column cut into that many intervals of equally many rows.
+
+    There are fewer intervals where many values are equal.
+    """
+    binned = df.copy(deep=False)
+    for label, count in counts.items():
+        column, count = _column(df, label), whole_number(f"the count of bins for {label}", count)
+        if column.dtype.kind not in "iuf" or np.isinf(floats(column)).any():
+            raise InputError(f"{label} cannot be binned: it must hold finite numbers")
+        if column.nunique() > 1:
+            binned[label] = pd.qcut(column, count, duplicates="drop")
+        else:
+            binned[label] = pd.cut(column, 1) if column.count() else column
+    return binned
+
+
+def plot_insight(
+    df: pd.DataFrame,
+    col_labels: Sequence[tuple[str, str]],
+    filename: str | os.PathLike[str] | None = None,
+) -> Figure:
+    """The mean return-to-go over two columns, with the number of rows in each cell.
+
+    Args:
+        df: a frame from `enrich_rtg`. Each of its `rtg0` columns gets a panel.
+        col_labels: the (signal, key) of the horizontal axis, and of the vertical one. A column of
+            many different numbers is first binned by quantiles.
+        filename: also save the picture there, as .png, .svg or .pdf.
+    """
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    RTGSchema.validate(df, inplace=True)
+    if len(col_labels) != 2 or isinstance(col_labels[0], str):
+        raise InputError(f"col_labels must be two (signal, key) pairs, not {col_labels!r}")
+    across, up = (_categories(df, label) for label in col_labels)
+    returns = columns_of(df, "rtg0")
+    width, height = max(0.75 * len(across.categories), 4), max(0.55 * len(up.categories), 2.4)
+
+    with rc_context({"text.parse_math": False}):  # a $ in a label is not a formula
+        size = (width + 2.8, (height + 1.5) * len(returns))
+        figure = Figure(figsize=size, dpi=130, layout="constrained")
+        panels = figure.subplots(len(returns), squeeze=False)[:, 0]
+        for axes, (key, column) in zip(panels, returns.items(), strict=True):
+            _draw(axes, across, up, floats(column))
+            axes.set(xlabel=_text(col_labels[0][1], 60), ylabel=_text(col_labels[1][1], 30))
+            axes.set_title(f"Mean {_text(key, 40)}, and number of rows", loc="left")
+        if filename is not None:
+            _save(figure, Path(filename))
+    return figure
+
+
+def _column(df: pd.DataFrame, label: Any) -> pd.Series:
+    labels: list[Any] = df.columns.to_list()
+    if tuple(label) not in labels:
+        raise unknown_name("column", label, map(str, labels))
+    return df.iloc[:, labels.index(tuple(label))]
+
+
+def _categories(df: pd.DataFrame, label: tuple[str, str]) -> pd.Categorical[Any]:
+    column = _column(df, label)
+    if column.dtype.kind in "iuf" and column.nunique() > 2 * DEFAULT_BINS:
+        column = _column(bin_with_quantiles(df, {tuple(label): DEFAULT_BINS}), label)  # type: ignore[dict-item]
+    categories = pd.Categorical(column).remove_unused_categories()
+    if not 0 < (count := len(categories.categories)) <= MAX_CELLS_A_SIDE:
+        raise InputError(f"{label} has {count:,} values; a picture shows 1 to {MAX_CELLS_A_SIDE}")
+    return categories
+
+
+def _draw(axes: Axes, across: pd.Categorical[Any], up: pd.Categorical[Any], returns: Any) -> None:
+    shape = len(up.categories), len(across.categories)
+    known = (across.codes >= 0) & (up.codes >= 0)
+    cells = np.ravel_multi_index((up.codes[known], across.codes[known]), shape)
+    counts, sums = (
+        np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
+        for weights in (None, returns[known])
+    )
+    means: Any = np.ma.masked_array(sums / np.maximum(counts, 1), counts == 0)
+    image: Any = axes.imshow(means, origin="lower", aspect="auto", cmap="viridis")
+    axes.figure.colorbar(image, ax=axes).ax.set_frame_on(False)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if count and image.norm(means[row, column]) < 0.6 else "black"
+        style: dict[str, Any] = {"ha": "center", "color": colour if count else "grey"}
+        if count:
+            axes.text(column, row, _number(means[row, column]), va="bottom", size=9, **style)
+        axes.text(column, row - 0.06, f"n={count:,}", va="top", size=7, **style)
+
+    names = [_text(value, 24) for value in across.categories]
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(shape[1]), names, **(slant if max(map(len, names)) > 7 else {}))
+    axes.set_yticks(range(shape[0]), [_text(value, 24) for value in up.categories])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+def _text(value: Any, width: int) -> str:
+    if isinstance(value, pd.Interval):
+        value = f"{value.left:.6g} to {value.right:.6g}"
+    text = printable(f"{value:.6g}" if isinstance(value, float) else value)
+    return "\n".join(textwrap.wrap(text, width, max_lines=2, placeholder="..."))
+
+
+def _save(figure: Figure, path: Path) -> None:
+    if path.suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"{path} must end in the kind of picture to write: .png, .svg or .pdf")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

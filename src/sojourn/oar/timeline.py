@@ -1,0 +1,144 @@
+"""The rows of a frame in the order in which they happened, and the time between them."""
+
+import datetime
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from sojourn.core.errors import InputError, positive_number
+from sojourn.core.jit import kernel
+from sojourn.core.nested import Array
+from sojourn.oar.signals import DURATION, columns_of, floats
+
+TimeUnit: TypeAlias = str | float | datetime.timedelta | np.timedelta64
+
+
+class Timeline:
+    """Sorts by episode and then by date. Rows of equal date keep their order.
+
+    Attributes:
+        order: the frame's row positions, sorted. Every other array is in this order.
+        last: true on each episode's last row.
+    """
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        index: Any = frame.index
+        self._frame = frame
+        dates = index.levels[index.names.index("date")]
+        # The clock counts ticks in integers: nanoseconds since 1970 do not fit a float64.
+        self._tick = pd.Timedelta(1, dates.unit) if hasattr(dates, "unit") else None
+        exact = np.int64 if dates.dtype.kind in "iu" else np.float64
+        ticks = dates.to_numpy(exact, na_value=0) if self._tick is None else dates.asi8
+        clock = ticks[index.codes[index.names.index("date")]]
+        episode = _episode_numbers(index)
+        self.order = _sorted_rows(episode, clock)
+        self.last = np.diff(episode[self.order], append=-1) != 0
+        self._clock = clock[self.order]
+
+    @cached_property
+    def first(self) -> Array:
+        first: Array = np.roll(self.last, 1)
+        return first
+
+    def unsorted(self, values: Array) -> Array:
+        """`values`, back in the order of the frame."""
+        result = np.empty_like(values)
+        result[self.order] = values
+        return result
+
+    def natural_unit(self) -> TimeUnit:
+        """1 for dates that are numbers, else the typical gap."""
+        if self._tick is None:
+            return 1
+        return self._tick * round(self._typical_gap) if self._typical_gap else pd.Timedelta("1s")
+
+    def durations(self, time_unit: TimeUnit) -> Array:
+        """The time from each row to the next, and for a last row the stated or the typical one."""
+        unit = self._ticks_in(time_unit)
+        durations = np.where(self.last, self._typical_gap or unit, self._gaps)
+        column = columns_of(self._frame, DURATION[0]).get(DURATION[1])
+        if column is not None:
+            stated = self._stated_ticks(column, unit)[self.order]
+            usable = self.last & ~np.isnan(stated)
+            if self._clock.dtype.kind == "f":  # a running sum has rounded the stated ones
+                usable |= abs(stated - durations) <= 4 * np.spacing(abs(self._clock) + durations)
+            np.copyto(durations, stated, where=usable)
+        durations /= unit
+        return durations
+
+    @cached_property
+    def _gaps(self) -> Array:
+        gaps: Array = np.diff(self._clock, append=self._clock[-1:]).astype(np.float64)
+        gaps[self.last] = 0
+        return gaps
+
+    @cached_property
+    def _typical_gap(self) -> float:
+        """The median of the gaps that are not 0, or 0 if there is none."""
+        lasting = self._gaps[self._gaps > 0]
+        return float(np.median(lasting, overwrite_input=True)) if len(lasting) else 0.0
+
+    def _stated_ticks(self, column: Any, unit: float) -> Array:
+        if self._tick is None:
+            return floats(column)
+        return floats(column / self._tick) if column.dtype.kind == "m" else floats(column) * unit
+
+    def _ticks_in(self, time_unit: TimeUnit) -> float:
+        unit = parse_time_unit(time_unit)
+        if isinstance(unit, float) and self._tick is None:
+            return unit
+        if isinstance(unit, pd.Timedelta) and self._tick is not None:
+            return unit / self._tick
+        wanted = "numbers, so it must be a number"
+        if self._tick is not None:
+            wanted = 'times, so it must be such as "1min", "1h" or "1D"'
+        raise InputError(f"the time unit is {time_unit!r}, but the dates are {wanted}")
+
+
+def parse_time_unit(time_unit: Any) -> float | pd.Timedelta:
+    if isinstance(time_unit, str) and pd.notna(pd.to_numeric(time_unit, errors="coerce")):
+        time_unit = float(time_unit)
+    if not isinstance(time_unit, str | datetime.timedelta | np.timedelta64):
+        return positive_number("time_unit", time_unit)
+    span: pd.Timedelta = pd.to_timedelta(time_unit, errors="coerce")  # type: ignore[call-overload]
+    if not span > pd.Timedelta(0):
+        raise InputError(
+            f'the time unit must be a fixed span such as "1min", "1h" or "30D", not {time_unit!r}'
+        )
+    return span
+
+
+def episode_levels(index: pd.Index) -> list[int]:
+    return [level for level, name in enumerate(index.names) if name != "date"]
+
+
+def _episode_numbers(index: pd.MultiIndex) -> Array:
+    """Numbers that rise with the episodes' names, whatever the order of the rows."""
+    numbers, count = np.zeros(len(index), np.int64), 1
+    for level in episode_levels(index):
+        ranks = pd.factorize(index.levels[level], sort=True)[0]
+        numbers, count = numbers * len(ranks) + ranks[index.codes[level]], count * len(ranks)
+        if count > len(index):
+            numbers, distinct = pd.factorize(numbers, sort=True)
+            count = len(distinct)
+    return numbers
+
+
+@kernel
+def _sorted_rows(episode: Array, clock: Array) -> Array:
+    """A counting sort by episode, and then a stable sort of each episode that needs one."""
+    stops = np.bincount(episode).cumsum()
+    starts = stops.copy()
+    order = np.empty(len(episode), np.int64)
+    for row in range(len(episode) - 1, -1, -1):
+        starts[episode[row]] -= 1
+        order[starts[episode[row]]] = row
+    for number in range(len(starts)):
+        rows = order[starts[number] : stops[number]]
+        for i in range(1, len(rows)):
+            if clock[rows[i]] < clock[rows[i - 1]]:
+                rows[:] = rows[np.argsort(clock[rows], kind="mergesort")]
+                break
+    return order
