@@ -9,8 +9,10 @@ from sojourn.envs import register_envs
 if TYPE_CHECKING:
     from sojourn.core.returns import gae, n_step_returns, returns_to_go
     from sojourn.core.transitions import Transitions
+    from sojourn.envs.action_hold import ActionHold
     from sojourn.envs.decision_requester import DecisionRequester
     from sojourn.envs.horizon import Horizon
+    from sojourn.envs.options import Option, Options
     from sojourn.replay.buffer import Replay
     from sojourn.training.evaluation import evaluate
     from sojourn.training.fit import fit
@@ -20,8 +22,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "ActionHold",
     "DecisionRequester",
     "Horizon",
+    "Option",
+    "Options",
     "Replay",
     "Run",
     "SojournError",
@@ -38,8 +43,11 @@ __all__ = [
 
 # Names load on first use, because torch, numba and pandas take seconds to import.
 _HOMES = {
+    "ActionHold": "envs.action_hold",
     "DecisionRequester": "envs.decision_requester",
     "Horizon": "envs.horizon",
+    "Option": "envs.options",
+    "Options": "envs.options",
     "Replay": "replay.buffer",
     "Run": "training.run",
     "Transitions": "core.transitions",

@@ -16,13 +16,25 @@ from sojourn.cli.check import check
 from sojourn.cli.evaluate import evaluate
 from sojourn.cli.exchange import export, import_
 from sojourn.cli.show import plot, show
+from sojourn.cli.sweep import sweep
 from sojourn.cli.train import train
 from sojourn.core.errors import SojournError, SojournWarning
 from sojourn.core.text import printable
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for command in (check, train, evaluate, show, plot, export, import_, *lab.COMMANDS, *logs.COMMANDS):
+for command in (
+    check,
+    train,
+    evaluate,
+    show,
+    plot,
+    sweep,
+    export,
+    import_,
+    *lab.COMMANDS,
+    *logs.COMMANDS,
+):
     app.command(command.__name__.rstrip("_"))(command)
 
 
@@ -44,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         try:
             sys.exit(app(arguments, prog_name="sojourn", standalone_mode=False) or 0)
         except SojournError as error:
-            _fail(str(error), 1)
+            _fail(". ".join([str(error), *getattr(error, "__notes__", [])]), 1)
         except typer.TyperException as error:
             _fail(error.format_message(), 2)
         except typer.Abort:

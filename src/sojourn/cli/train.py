@@ -1,11 +1,15 @@
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from sojourn.cli.options import (
+    Cluster,
+    Config,
     DecisionPeriod,
+    Decisions,
     EncoderName,
     Env,
     EnvArgs,
@@ -13,13 +17,17 @@ from sojourn.cli.options import (
     HalfLife,
     HorizonTime,
     Json,
+    Seconds,
+    Settings,
+    TlsCaFile,
+    TlsCert,
+    TlsKey,
+    merge_arguments,
     option,
     parse_pairs,
-    read_config,
 )
 from sojourn.cli.output import print_json
 from sojourn.cli.show import print_summary, summarise
-from sojourn.core.errors import InputError
 from sojourn.core.text import printable
 
 
@@ -28,10 +36,8 @@ def train(
     algo: Annotated[str | None, option("NAME", "ppo (the default) or dqn.")] = None,
     gamma: Gamma = None,
     half_life: HalfLife = None,
-    decisions: Annotated[
-        float | None, option("N", "Stop after N decisions. Default: 100000.")
-    ] = None,
-    seconds: Annotated[float | None, option("S", "Stop after S seconds of training.")] = None,
+    decisions: Decisions = None,
+    seconds: Seconds = None,
     seed: Annotated[int | None, option("N", "Random seed. Default: 0.")] = None,
     envs: Annotated[int | None, option("N", "Copies of the env to step together.")] = None,
     workers: Annotated[int | None, option("N", "Step the copies in N subprocesses.")] = None,
@@ -45,12 +51,12 @@ def train(
     decision_period: DecisionPeriod = None,
     env_args: EnvArgs = None,
     encoder: EncoderName = None,
-    settings: Annotated[
-        list[str] | None, option("KEY=VALUE", "A setting of the algorithm; repeatable.", "--set")
-    ] = None,
-    config: Annotated[
-        Path | None, option("FILE.toml", "Options and settings; the command line overrides them.")
-    ] = None,
+    settings: Settings = None,
+    config: Config = None,
+    cluster: Cluster = None,
+    tls_ca_file: TlsCaFile = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
     tensorboard: Annotated[Path | None, option("DIR", "Also log for TensorBoard.")] = None,
     no_serve: Annotated[
         bool, Option("--no-serve", help="Do not let `sojourn watch` attach.")
@@ -59,9 +65,9 @@ def train(
     json: Json = False,
 ) -> None:
     """Train a policy and record the run in one SQLite file."""
-    arguments = _merge(
-        read_config(config) if config else {},
-        parse_pairs(settings),
+    arguments = merge_arguments(
+        config,
+        settings,
         algo=algo,
         gamma=gamma,
         half_life=half_life,
@@ -70,6 +76,7 @@ def train(
         seed=seed,
         envs=envs,
         workers=workers,
+        cluster=cluster,
         device=device,
         out=out,
         resume=resume or None,
@@ -87,9 +94,17 @@ def train(
     from sojourn.training.train import prepare
 
     defaults: dict[str, Any] = {"progress": not json, "serve": True}
-    training = prepare(env, **defaults | arguments)
-    with stop_on_signals(training.stop):
-        run = training.run()
+    with ExitStack() as stack:
+        if tls_ca_file or tls_cert or tls_key:
+            from sojourn.sources.dask import connect
+
+            secured = connect(
+                arguments.get("cluster"), ca_file=tls_ca_file, cert=tls_cert, key=tls_key
+            )
+            arguments["cluster"] = stack.enter_context(secured)
+        training = prepare(env, **defaults | arguments)
+        with stop_on_signals(training.stop):
+            run = training.run()
 
     stopped_early = training.progress < 1
     if json:
@@ -103,14 +118,3 @@ def train(
         again = f" --env {shlex.quote(env)}" if ":" in env else ""
         again += f" --encoder {shlex.quote(encoder)}" if encoder else ""
         print(f"\nNext: sojourn evaluate {path}{printable(again)}")
-
-
-def _merge(config: dict[str, Any], settings: dict[str, Any], **flags: Any) -> dict[str, Any]:
-    given = settings | {name: value for name, value in flags.items() if value is not None}
-    if "env" in config | given:
-        raise InputError("the environment is named on the command line, not as a setting")
-    if given.keys() & {"gamma", "half_life"}:
-        config = {key: config[key] for key in config if key not in ("gamma", "half_life")}
-    if "env_args" in given and isinstance(config.get("env_args"), dict):
-        given["env_args"] = config["env_args"] | given["env_args"]
-    return config | given

@@ -56,6 +56,9 @@ class Tally:
         running: Array = self._running[self._running["decisions"] > 0]
         return running
 
+    def forget(self, streams: list[int]) -> None:
+        self._running[[stream for stream in streams if stream < len(self._running)]] = 0
+
     def longest_unfinished(self) -> int:
         return int(self._running["decisions"].max())
 

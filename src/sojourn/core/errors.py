@@ -1,6 +1,7 @@
 """The errors that a user can cause, and the checks that many of them share."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -28,6 +29,10 @@ class MissingExtraError(SojournError, ImportError):
 
 class SojournWarning(UserWarning):
     """Work goes on, but perhaps not as the user meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SojournWarning, stacklevel=2)
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -135,9 +135,8 @@ def import_minari(source: str, out: Path, gamma: float | None) -> None:
             except InputError as error:
                 raise InputError(f"{source}, episode {episode['id']}: {error}") from None
             if regamma and (transitions.discounted_reward != transitions.reward).any():
-                raise InputError(
-                    f"gamma is {gamma}, but the rewards in {source} were discounted with {ours['gamma']}"
-                )
+                before = ours["gamma"]
+                raise InputError(f"gamma is {gamma}, but {source} was discounted with {before}")
             writer.add(transitions)
 
 

@@ -78,7 +78,7 @@ class DurationCallback(BaseCallback):
         truncated = _truncated(dones, infos)
         final_values = np.zeros(len(dones))
         for i in np.flatnonzero(truncated):
-            final_values[i] = self._value_of(infos[i]["terminal_observation"])
+            final_values[i] = self._values_of(infos[i]["terminal_observation"])[0]
         rewards = scaler.normalize_reward(rewards) if scaler else rewards
         self._steps.append((rewards, outcome.duration, dones & ~truncated, truncated, final_values))
         return True
@@ -91,7 +91,7 @@ class DurationCallback(BaseCallback):
         rewards, durations, terminated, truncated, final_values = map(
             np.array, zip(*self._steps, strict=True)
         )
-        following = np.vstack([buffer.values[1:], self.locals["values"].numpy(force=True).T])
+        following = np.vstack([buffer.values[1:], self._values_of(model._last_obs)])
         self._clock.observe(durations.ravel())
         buffer.advantages[:], buffer.returns[:] = gae(
             rewards,
@@ -105,9 +105,9 @@ class DurationCallback(BaseCallback):
         )
 
     @torch.no_grad()
-    def _value_of(self, obs: Any) -> float:
+    def _values_of(self, obs: Any) -> Any:
         policy: Any = self.model.policy
-        return float(policy.predict_values(policy.obs_to_tensor(obs)[0]))
+        return policy.predict_values(policy.obs_to_tensor(obs)[0]).numpy(force=True)[:, 0]
 
 
 class DurationReplayBuffer(buffers.ReplayBuffer):

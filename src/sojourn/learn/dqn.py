@@ -12,9 +12,9 @@ from msgspec import Meta
 from torch import Tensor
 
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested
+from sojourn.core.nested import Array, Nested, map_leaves, put, take
 from sojourn.core.transitions import Transitions
-from sojourn.envs.spaces import Space, layout_of
+from sojourn.envs.spaces import Space, choices_of, layout_of
 from sojourn.learn.learner import Count, Fraction, Learner, Positive, Settings
 from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
 from sojourn.learn.scaling import ValueScale
@@ -76,7 +76,7 @@ class QNetwork(PolicyNetwork):
 
 class DQN(Learner[DQNSettings, QNetwork]):
     defaults = DQNSettings()
-    fixed_settings = (*Learner.fixed_settings, "capacity", "n")
+    fixed_settings = (*Learner.fixed_settings, "capacity")
     network_type = QNetwork
 
     def __init__(
@@ -86,9 +86,11 @@ class DQN(Learner[DQNSettings, QNetwork]):
         self.target = self._modules["target"] = copy.deepcopy(network)
         fitting = _DEFAULT_REPLAY_BYTES // layout_of(network.observation_space).nbytes
         capacity = settings.capacity or min(fitting, 1_000_000)
-        self.replay = Replay(capacity, gamma=gamma, n=settings.n, alpha=settings.alpha)
+        self.replay = Replay(capacity, gamma=gamma, alpha=settings.alpha)
         self.replay._rng = self.rng  # one random state to save
         self._unscaled: list[Transitions] = []
+        self._first_action = choices_of(network.action_space)[1]
+        self._exploring_since = (0, 0.0)  # decisions and progress
         self._updates_due = 0.0
         self._progress = 0.0
 
@@ -96,23 +98,26 @@ class DQN(Learner[DQNSettings, QNetwork]):
     def epsilon(self) -> float:
         """Decays by `epsilon_decay` a thousand decisions, or else over a third of the budget."""
         start, floor = self.settings.epsilon_start, self.settings.epsilon_floor
+        decisions = self.clock.decisions - self._exploring_since[0]
         if self.settings.epsilon_decay is None:
-            done = max(3 * self._progress, self.clock.decisions / _LONGEST_EXPLORATION)
+            progress = self._progress - self._exploring_since[1]
+            done = max(3 * progress, decisions / _LONGEST_EXPLORATION)
             return max(floor, start + (floor - start) * min(done, 1))
-        decayed: float = start * self.settings.epsilon_decay ** (self.clock.decisions / 1000)
+        decayed: float = start * self.settings.epsilon_decay ** (decisions / 1000)
         return max(floor, decayed)
 
-    def act(self, obs: Nested, mask: Array | None) -> tuple[Nested, None]:
-        scores = self.network.outputs(obs)
-        exploring = self.rng.random((len(scores), 1)) < self.epsilon
-        scores = np.where(exploring, self.rng.random(scores.shape), scores)
-        return self.network.codec.decode(self.network.codec.best(scores, mask)), None
+    @property
+    def rollout_size(self) -> int:
+        return 512
 
     def reconfigure(self, changes: dict[str, Any]) -> None:
-        alpha = self.settings.alpha
+        old = self.settings
         super().reconfigure(changes)
-        if self.settings.alpha != alpha:
-            self.replay._prioritize(self.settings.alpha)
+        new = self.settings
+        if new.alpha != old.alpha:
+            self.replay._prioritize(new.alpha)
+        if (new.epsilon_start, new.epsilon_decay) != (old.epsilon_start, old.epsilon_decay):
+            self._exploring_since = (self.clock.decisions, self._progress)
 
     def recall(self, newest: Callable[[int], Iterable[Transitions]]) -> None:
         for batch in newest(self.replay.capacity):
@@ -154,15 +159,42 @@ class DQN(Learner[DQNSettings, QNetwork]):
 
     def _chosen_outputs(self, sample: Sample) -> Tensor:
         network = self.network
-        choices = network.tensors(network.codec.encode(sample.action)[0])
+        choices = network.tensors(self._choices(sample)[:, None])
         return network.forward(network.tensors(sample.obs)).gather(1, choices).squeeze(1)
 
     def _targets(self, sample: Sample, judge: QNetwork) -> Array:
-        """Double Q-learning: the network picks among the allowed actions, and `judge` values it."""
-        best = self.network.codec.best(self.network.outputs(sample.next_obs), sample.next_mask)
-        outputs = np.take_along_axis(judge.outputs(sample.next_obs), best, axis=1)[:, 0]
-        targets: Array = sample.returns + sample.discounts * judge.value_scale.values(outputs)
+        """Double Q-learning's n-step targets: the network picks actions, and `judge` values them.
+
+        A window ends early at an action that the network would not take now (Watkins, 1989).
+        Without that, the cost of old exploration is charged to whichever action came before it,
+        and more so to short actions, which discount it less.
+        """
+        returns, discounts = sample.returns.copy(), sample.discounts.copy()
+        next_obs, best = map_leaves(np.copy, sample.next_obs), self._best_next(sample)
+        rows, ids = np.arange(len(best)), sample.ids  # the windows that may still grow
+        for _ in range(self.settings.n - 1):
+            exists, following = self.replay._following(ids)
+            rows = rows[exists]
+            agrees = self._choices(following) == best[rows]
+            rows, step = rows[agrees], Sample._make(take(column, agrees) for column in following)
+            if not len(rows):
+                break
+            returns[rows] += discounts[rows] * step.returns
+            discounts[rows] *= step.discounts
+            put(next_obs, rows, step.next_obs)
+            best[rows], ids = self._best_next(step), step.ids
+        outputs = judge.outputs(next_obs)[np.arange(len(best)), best]
+        targets: Array = returns + discounts * judge.value_scale.values(outputs)
         return targets
+
+    def _best_next(self, sample: Sample) -> Array:
+        return self.network.codec.best(self.network.outputs(sample.next_obs), sample.next_mask)[
+            :, 0
+        ]
+
+    def _choices(self, sample: Sample) -> Array:
+        choices: Array = sample.action - self._first_action
+        return choices
 
     @torch.no_grad()
     def _refresh_target(self) -> None:

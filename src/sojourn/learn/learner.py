@@ -69,9 +69,18 @@ class Learner(ABC, Generic[S, N]):
         self._modules = nn.ModuleDict({"network": network, "optimizer": self.optimizer})
         self._metrics: dict[str, list[float]] = defaultdict(list)
 
+    @property
+    def epsilon(self) -> float:
+        """The chance of a random action, beyond what the network itself explores."""
+        return 0.0
+
+    @property
     @abstractmethod
+    def rollout_size(self) -> int:
+        """How many decisions may be collected before the policy should be brought up to date."""
+
     def act(self, obs: Nested, mask: Array | None) -> tuple[Nested, Array | None]:
-        """Exploring actions for a batch of observations, and a memo for each."""
+        return self.network.explore(obs, mask, self.rng, self.epsilon)
 
     @abstractmethod
     def learn(self, batch: Transitions, progress: float) -> list[float]:

@@ -122,6 +122,15 @@ class PolicyNetwork(nn.Module):
         """The discounted return expected from each of a batch of observations."""
         raise NotImplementedError
 
+    def explore(
+        self, obs: Nested, mask: Array | None, rng: np.random.Generator, epsilon: float
+    ) -> tuple[Nested, Array | None]:
+        """Actions to learn from, and a memo for each. By default, random with chance `epsilon`."""
+        scores = self.outputs(obs)
+        exploring = rng.random((len(scores), 1)) < epsilon
+        scores = np.where(exploring, rng.random(scores.shape), scores)
+        return self.codec.decode(self.codec.best(scores, mask)), None
+
     def outputs(self, obs: Nested) -> Array:
         """`forward`, from arrays to an array."""
         with torch.inference_mode():

@@ -23,11 +23,11 @@ LAM_PER_AVERAGE_ACTION = 0.95
 class PPOSettings(Settings, frozen=True, kw_only=True):
     learning_rate: Positive = 2e-3
     rollout: Count | None = None
-    epochs: Count = 4
+    epochs: Count | None = None
     minibatches: Count = 4
     lam: Fraction | None = None
     clip: Positive = 0.2
-    entropy: Weight = 0.02
+    entropy: Weight = 0.04
     value_weight: Weight = 0.5
 
 
@@ -41,13 +41,23 @@ class ActorCritic(PolicyNetwork):
     ) -> None:
         super().__init__(observation_space, action_space, encoder)
         outputs = int(self.codec.branches.sum()) + self.codec.controls
-        self.actor = MLP([self.feature_count, *hidden, outputs], torch.tanh, last_gain=0.01)
-        self.critic = MLP([self.feature_count, *hidden, 1], torch.tanh, last_gain=0.1)
+        self.actor = MLP([self.feature_count, *hidden, outputs], torch.relu, last_gain=0.01)
+        self.critic = MLP([self.feature_count, *hidden, 1], torch.relu, last_gain=0.1)
         self.log_std = nn.Parameter(torch.full((self.codec.controls,), -0.5))
         self.value_scale = ValueScale()
 
     def forward(self, obs: Nested) -> Tensor:
         return self.actor.forward(self.features(obs))
+
+    def explore(
+        self, obs: Nested, mask: Array | None, rng: np.random.Generator, epsilon: float
+    ) -> tuple[Nested, Array]:
+        """The memo holds the log-probability, then the controls as they were before clipping."""
+        choices, controls, log_prob = distribution.sample(
+            self.outputs(obs), self.log_std.numpy(force=True), mask, self.codec.branches, rng
+        )
+        memo = np.concatenate([log_prob[:, None], controls], axis=1, dtype=np.float32)
+        return self.codec.decode(choices, controls), memo
 
     @torch.inference_mode()
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
@@ -87,20 +97,14 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         self._rollout: list[Transitions] = []
         self._collected = 0
 
-    def act(self, obs: Nested, mask: Array | None) -> tuple[Nested, Array]:
-        """The memo holds the log-probability, then the controls as they were before clipping."""
-        codec, log_std = self.network.codec, self.network.log_std.numpy(force=True)
-        choices, controls, log_prob = distribution.sample(
-            self.network.outputs(obs), log_std, mask, codec.branches, self.rng
-        )
-        memo = np.concatenate([log_prob[:, None], controls], axis=1, dtype=np.float32)
-        return codec.decode(choices, controls), memo
+    @property
+    def rollout_size(self) -> int:
+        return self.settings.rollout or max(1024, 32 * self.copies)
 
     def learn(self, batch: Transitions, progress: float) -> list[float]:
         self._rollout.append(batch)
         self._collected += len(batch)
-        size = self.settings.rollout or max(1024, 32 * self.copies)
-        if self._collected < (size if progress < 1 else size / 2):
+        if self._collected < self.rollout_size * (1 if progress < 1 else 0.5):
             return []
         rollout = Transitions.concatenate(self._rollout)
         self._rollout, self._collected = [], 0
@@ -159,7 +163,7 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         entropy_weight = settings.entropy * self.annealing(progress)
         figures = []
         self.network.train()
-        for _ in range(settings.epochs):
+        for _ in range(settings.epochs or (8 if self.network.codec.controls else 4)):
             order = self.network.tensors(self.rng.permutation(rows))
             for index in order.chunk(settings.minibatches):
                 policy_loss, value_loss, entropy = self._losses(experience.rows(index))

@@ -183,6 +183,11 @@ class Replay:
             self._tree.set(ids[live] % self.capacity, weights)
             self._top_weight = weights.max(initial=self._top_weight)
 
+    def _following(self, ids: Array) -> tuple[Array, Sample]:
+        """Which of `ids` have a next decision in their episode, and a sample of those next ones."""
+        links = self._rows["next"][ids % self.capacity]
+        return links >= 0, self._sample_at(links[links >= 0].astype(np.int64), None)
+
     def _prioritize(self, alpha: float) -> None:
         """Start over with equal priorities."""
         self._alpha, self._top_weight = alpha, 1.0

@@ -15,7 +15,8 @@ class Arrivals:
     """The streams that now need a decision or have just ended, one a row.
 
     A stream that ends and starts again has two rows, the ending first. Streams are small
-    integers, which a source may use again once their episode has ended.
+    integers, which a source may use again once their episode has ended. A `first` row on a
+    stream whose decision is still open drops that decision, unrecorded.
     """
 
     stream: Array
@@ -67,6 +68,6 @@ class Source(Protocol):
         """Start every copy, the i-th from `seed + i`."""
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
-        """Answer all the streams that last asked, and run until some stream arrives."""
+        """Answer all the streams that last asked, which may be none, and run until one arrives."""
 
     def close(self) -> None: ...

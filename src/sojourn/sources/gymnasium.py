@@ -1,14 +1,16 @@
 """Gymnasium environments as sources. The quirks of autoreset end here."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from sojourn.core.errors import ContractError
-from sojourn.core.nested import Array, Nested, map_leaves, put, take
+from sojourn.core.errors import ContractError, warn
+from sojourn.core.nested import Array, Nested, leaves, map_leaves, put, take
 from sojourn.envs.spaces import branches_of, layout_of
 from sojourn.sources.base import Arrivals
 from sojourn.sources.rows import (
@@ -99,9 +101,10 @@ class VectorSource:
         # The attribute comes first: vector envs over one class overwrite each other's metadata.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(inner, "autoreset_mode", declared))
+        self._suspect_ends = 0 if isinstance(inner, AsyncVectorEnv) else -math.inf
         self._mask_method = getattr(inner, "action_masks", None)
         if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-            _keep_fractions(inner)
+            _protect_infos(inner)
             if all(inner.call("has_wrapper_attr", "action_masks")):
                 self._mask_method = lambda: inner.call("action_masks")
 
@@ -144,6 +147,8 @@ class VectorSource:
             self._read_outcomes(arrivals, info, ~ended)
             self._read_outcomes(arrivals, info.get("final_info", {}), ended)
             self._restore_final_obs(arrivals, rows, info)
+            if self._suspect_ends >= 0:
+                self._watch_for_overwritten_finals(take(arrivals.obs, rows), starts.obs)
         return Arrivals.join([arrivals, starts])
 
     def close(self) -> None:
@@ -163,9 +168,22 @@ class VectorSource:
                 put(arrivals.obs, row, read_obs(self._structure, final[row]))
         else:
             put(arrivals.obs, rows, take(self._read_obs(final), rows))
+        masks = self._masks_in(info.get("final_info", {}))
+        if masks is not None and arrivals.mask is None:
+            arrivals.mask = np.ones_like(masks)
         if arrivals.mask is not None:
-            masks = self._masks_in(info.get("final_info", {}))
             arrivals.mask[rows] = True if masks is None else masks[rows]
+
+    def _watch_for_overwritten_finals(self, finals: Nested, firsts: Nested) -> None:
+        """A subprocess resets before it sends `final_obs`, so a reused array is lost by then."""
+        same = all(map(np.array_equal, leaves(finals), leaves(firsts)))
+        self._suspect_ends = self._suspect_ends + 1 if same else -math.inf
+        if self._suspect_ends == 20:
+            warn(
+                "every final observation so far equals the next episode's first. If the env reuses "
+                "its observation array, AsyncVectorEnv loses it under same-step autoreset; "
+                "return a copy, or use next-step autoreset"
+            )
 
     def _read_outcomes(self, arrivals: Arrivals, info: dict[str, Any], rows: Array | None) -> None:
         """Copy the durations, scores and events that `info` holds for `rows`, or for all."""
@@ -214,12 +232,21 @@ class VectorSource:
         return column
 
 
-def _keep_fractions(env: Any) -> None:
-    """Cast before Gymnasium batches: it takes the first dtype, so 0 and 2.75 become 0 and 2."""
+def _protect_infos(env: Any) -> None:
+    """Cast and copy each info before Gymnasium batches it.
+
+    It takes the dtype of the first env to report, so that durations 0 and 2.75 become 0 and 2,
+    and it keeps `final_obs` by reference while the env resets.
+    """
     add_info = env._add_info
+    casts: dict[str, Any] = {
+        "duration": float,
+        "score": float,
+        "reward_events": list,
+        "final_obs": deepcopy,
+    }
 
     def add_cast_info(infos: dict[str, Any], info: dict[str, Any], index: int) -> Any:
-        casts: dict[str, Any] = {"duration": float, "score": float, "reward_events": list}
         cast = {key: to(info[key]) for key, to in casts.items() if info.get(key) is not None}
         return add_info(infos, {k: v for k, v in info.items() if k not in casts} | cast, index)
 

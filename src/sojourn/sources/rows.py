@@ -100,7 +100,8 @@ def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: A
 
 def read_mask(mask: Any, width: int) -> Array:
     """One flat array of flags. A MultiDiscrete mask may also come as one array for each choice."""
-    if type(mask) is not np.ndarray and isinstance(mask, Sequence | Mapping):
+    is_flat = type(mask) is np.ndarray or (type(mask) is list and all(map(np.isscalar, mask[:1])))
+    if not is_flat and isinstance(mask, Sequence | Mapping):
         parts = leaves(dict(mask) if isinstance(mask, Mapping) else tuple(mask))
         mask = np.concatenate([np.zeros(0), *map(np.ravel, parts)])
     flags = np.array(mask, bool).reshape(-1)

@@ -34,7 +34,8 @@ class Ledger:
         (record,) = connection.execute("SELECT max(score) FROM highscore_events").fetchone()
         self._record = -math.inf if record is None else record
         self._losses: list[float] = []
-        self._truncate_unfinished()
+        left_open = connection.execute("SELECT stream FROM episodes WHERE id < 0 ORDER BY stream")
+        self.interrupt([stream for (stream,) in left_open])  # an earlier sitting's cannot go on
 
     def append(
         self, batch: Transitions, seconds: Array, losses: Sequence[tuple[int, float]]
@@ -83,11 +84,14 @@ class Ledger:
     def defer_losses(self, losses: Iterable[float]) -> None:
         self._losses += losses
 
-    def _truncate_unfinished(self) -> None:
-        """Episodes that an earlier sitting left open can never go on."""
+    def interrupt(self, streams: list[int]) -> None:
+        """Close the episodes that `streams` have under way as truncated."""
         execute = self._connection.execute
-        left_open = execute("SELECT id, decisions FROM episodes WHERE id < 0 ORDER BY id DESC")
-        for provisional, decisions in left_open.fetchall():
+        self._tally.forget(streams)
+        for provisional in map(_unfinished_id, streams):
+            row = execute("SELECT decisions FROM episodes WHERE id = ?", [provisional]).fetchone()
+            if row is None:
+                continue
             self._episodes += 1
             execute(
                 "UPDATE chunks SET episode = ? WHERE episode = ?", [self._episodes, provisional]
@@ -96,7 +100,7 @@ class Ledger:
                 "UPDATE episodes SET id = ?, first_frame = ?, interrupted = 1 WHERE id = ?",
                 [self._episodes, self._frames + 1, provisional],
             )
-            self._frames += decisions
+            self._frames += row[0]
 
     def _insert_episodes(self, ids: Array, totals: Array, first_frames: Array, at: Array) -> None:
         columns = (ids, *(totals[name] for name in totals.dtype.names or ()), first_frames, at)

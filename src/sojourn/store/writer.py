@@ -34,6 +34,7 @@ class _Pending:
     losses: list[tuple[int, float]] = field(default_factory=list)
     statements: list[tuple[str, Sequence[Any]]] = field(default_factory=list)
     header: dict[str, Any] = field(default_factory=dict)
+    interrupted: list[int] = field(default_factory=list)
     rows: int = 0
     nbytes: int = 0
 
@@ -93,6 +94,11 @@ class RunWriter:
                 pending.nbytes += 64 * len(batch) + sum(leaf.nbytes for leaf in leaves(batch.obs))
         if self._failure or self._pending.nbytes > _MAX_PENDING_BYTES:
             self.commit()
+
+    def interrupt(self, streams: Iterable[int]) -> None:
+        """Record the open episodes of `streams` as truncated. These streams never come again."""
+        with self._pending_lock:
+            self._pending.interrupted += streams
 
     def add_summary(self, score: float, decisions: int) -> None:
         """Record an episode of unit steps that ended by itself, of which nothing more is known."""
@@ -174,6 +180,7 @@ class RunWriter:
             pending.header.setdefault("seconds", pending.seconds[-1])
         else:
             self._ledger.defer_losses(loss for _, loss in pending.losses)
+        self._ledger.interrupt(pending.interrupted)
         for sql, values in pending.statements:
             self._connection.execute(sql, values)
         write_header(self._connection, **pending.header)

@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from sojourn.core.errors import InputError, unknown_name
+from sojourn.core.estimate import estimate_mean
+from sojourn.core.nested import Array
 from sojourn.core.text import printable
 from sojourn.training.run import Run
 
@@ -31,17 +33,38 @@ def plot_curves(runs: Sequence[Run], out: Path, x: str, y: str) -> None:
     if len(set(names)) < len(names):
         names = [str(run.path) for run in runs]
 
+    curves = {name: _curve(run, x, y) for name, run in zip(names, runs, strict=True)}
+    _draw(curves, runs, x, f"{Y_LABELS[y]}: moving mean and middle half", out)
+
+
+def plot_groups(groups: dict[str, list[Run]], out: Path) -> None:
+    """For each group of runs, the mean of their moving mean scores, with its 95% interval."""
+    curves = {}
+    for label, runs in groups.items():
+        each = [_curve(run, "decisions", "score") for run in runs]
+        along = np.linspace(max(c[0, 0] for c in each), min(c[0, -1] for c in each), 200)
+        scores = np.array([np.interp(along, curve[0], curve[1]) for curve in each])
+        curves[label] = np.vstack([along, np.transpose([estimate_mean(s) for s in scores.T])])
+    _draw(
+        curves,
+        next(iter(groups.values())),
+        "decisions",
+        "score: mean over seeds, 95% interval",
+        out,
+    )
+
+
+def _draw(curves: dict[str, Array], runs: Sequence[Run], x: str, y_label: str, out: Path) -> None:
     with rc_context({"text.parse_math": False}):  # a $ in a file's name is not a formula
         figure = Figure(figsize=(8, 4.5), dpi=130, layout="constrained")
         axes = figure.subplots()
         lines = []
-        for run in runs:
-            along, mean, low, high = _curve(run, x, y)
+        for along, mean, low, high in curves.values():
             (line,) = axes.plot(along, mean, linewidth=1.8, marker="o" if len(mean) == 1 else "")
             axes.fill_between(along, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
             lines.append(line)
-        axes.legend(lines, map(printable, names), frameon=False)
-        axes.set(xlabel=X_LABELS[x], ylabel=f"{Y_LABELS[y]}: moving mean and middle half")
+        axes.legend(lines, list(map(printable, curves)), frameon=False)
+        axes.set(xlabel=X_LABELS[x], ylabel=y_label)
         axes.set_title(", ".join(dict.fromkeys(printable(run.env) for run in runs)), loc="left")
         axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
@@ -57,7 +80,7 @@ def save_figure(figure: Figure, out: Path) -> None:
     figure.savefig(out)
 
 
-def _curve(run: Run, x: str, y: str) -> np.ndarray:
+def _curve(run: Run, x: str, y: str) -> Array:
     episodes = run.episodes()
     episodes = episodes.assign(
         reward_rate=episodes["reward"] / episodes["duration"],

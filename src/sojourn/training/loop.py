@@ -2,21 +2,22 @@
 
 import math
 import time
-import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 
 from sojourn.core.discount import look_ahead_warning
 from sojourn.core.episodes import Tally
-from sojourn.core.errors import SojournError, SojournWarning
+from sojourn.core.errors import RunFileError, SojournError, warn
 from sojourn.core.nested import Array
 from sojourn.core.transitions import Transitions
 from sojourn.learn.algorithms import seeded_torch, suit_threads_to
+from sojourn.learn.explorer import Explorer
 from sojourn.learn.learner import Learner
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
@@ -30,6 +31,8 @@ CHECKPOINT_SECONDS = 30
 TICK_SECONDS = 0.1
 DECISIONS_BETWEEN_REPORTS = 2000
 _DURATIONS_TO_JUDGE = 200
+
+Collect: TypeAlias = Callable[[], Transitions | None]
 
 
 class Watcher:
@@ -53,14 +56,19 @@ class Training:
 
     learner: Learner[Any, Any]
     writer: RunWriter
+    metadata: Mapping[str, Any]  # the environment's
 
     def __init__(self, plan: Plan, watchers: Sequence[Watcher] = ()) -> None:
+        self._watchers = watchers
+        self._begin(plan)
+
+    def _begin(self, plan: Plan) -> None:
         self.plan = plan
+        self.next_plan: Plan | None = None  # set before a `stop`, it is run next
         self.decisions = self.episodes = 0
         self.seconds = 0.0
         self.recent_scores: deque[float] = deque(maxlen=100)
         self.stopping = False
-        self._watchers = watchers
         self._best_score = -math.inf
         self._first_durations: list[Array] | None = []
         self._said_dropping = False
@@ -94,22 +102,30 @@ class Training:
             self._clock_zero += time.monotonic() - since
 
     def run(self) -> Run:
+        run = self._run_plan()
+        while self.next_plan:
+            self._begin(self.next_plan)
+            run = self._run_plan()
+        return run
+
+    def _run_plan(self) -> Run:
         plan = self.plan
         with ExitStack() as stack:
             stack.enter_context(seeded_torch(_derived_seed(plan.seed, "weights")))
-            source = stack.enter_context(closing(plan.recipe.open(plan.envs, plan.workers)))
-            header = plan.header_for(source)
+            client = stack.enter_context(plan.connect())
+            source = stack.enter_context(closing(plan.open_source()))
+            header, self.metadata = plan.header_for(source), source.metadata
             self.learner = self._build_learner(source, header.gamma)
             watching = stack.enter_context(ExitStack())
             self.writer = RunWriter(plan.path, None if plan.resumed else header, plan.keep_bytes)
             stack.callback(self._close_writer)
             if plan.resumed:
                 self._restore(header)
-            collector = Collector(source, header.gamma, _derived_seed(plan.seed, self.decisions))
+            collect = self._start_collecting(source, header.gamma, client, stack)
             for watcher in self._watchers:
                 watcher.start(self)
                 watching.callback(watcher.finish, self)
-            self._train(collector, header)
+            self._train(collect, header)
         run = Run(plan.path)
         run._encoder = plan.encoder
         return run
@@ -120,6 +136,25 @@ class Training:
         network.place_on(plan.device)
         suit_threads_to(network)
         return plan.learner_type(network, plan.settings, gamma, source.copies, plan.seed)
+
+    def _start_collecting(
+        self, source: Source, gamma: float, client: Any, stack: ExitStack
+    ) -> Collect:
+        plan, learner = self.plan, self.learner
+        seed = _derived_seed(plan.seed, self.decisions)  # a resumed run must not replay its start
+        if client is None:
+            return partial(Collector(source, gamma, seed).step, learner.act)
+        from sojourn.sources.cluster import ClusterCollector
+
+        def on_lost(streams: list[int]) -> None:
+            self.writer.interrupt(streams)
+            self.record_event("worker lost", {"streams": streams})
+
+        cluster = ClusterCollector(
+            client, plan.recipe, plan.envs, gamma, seed, Explorer(learner), on_lost
+        )
+        stack.callback(cluster.close)
+        return lambda: cluster.step(learner.rollout_size)
 
     def _restore(self, header: Header) -> None:
         reader = RunReader(self.plan.path)
@@ -136,21 +171,21 @@ class Training:
             settings=header.settings, env_options=header.env_options, notes=header.notes
         )
         if self.progress >= 1:
-            _warn(
+            warn(
                 f"{self.plan.path} has spent its budget, which counts over all sittings "
                 f"({self.decisions:,} decisions in {self.seconds:.0f} s); "
                 "raise --decisions or --seconds to train on"
             )
 
-    def _train(self, collector: Collector, header: Header) -> None:
+    def _train(self, collect: Collect, header: Header) -> None:
         details = {"settings": header.settings, "versions": header.versions, **header.notes}
         self.record_event("resume" if self.plan.resumed else "start", details)
         outcome = "error"
         try:
-            self._loop(collector, Tally(header.gamma))
+            self._loop(collect, Tally(header.gamma))
             outcome = "finish" if self.progress >= 1 else "stop"
         except BaseException as error:
-            if self.decisions and not isinstance(error, SojournError):
+            if self.decisions and not isinstance(error, RunFileError):
                 error.add_note(f"What was learned so far is saved in {self.plan.path}")
             raise
         finally:
@@ -159,7 +194,7 @@ class Training:
         self._report()
         self._judge_look_ahead()
 
-    def _loop(self, collector: Collector, tally: Tally) -> None:
+    def _loop(self, collect: Collect, tally: Tally) -> None:
         self._clock_zero = time.monotonic() - self.seconds
         next_tick = next_checkpoint = self.seconds
         next_report = self.decisions + DECISIONS_BETWEEN_REPORTS
@@ -167,9 +202,9 @@ class Training:
             if self.seconds >= next_checkpoint:
                 self.checkpoint()
                 next_checkpoint = self.seconds + min(max(self.seconds, 2), CHECKPOINT_SECONDS)
-            batch = collector.step(self.learner.act)
+            batch = collect()
             self.seconds = time.monotonic() - self._clock_zero
-            if len(batch):
+            if batch:
                 self._record(batch, tally)
                 if self._learn(batch) and self.decisions >= next_report:
                     self._report()
@@ -196,8 +231,8 @@ class Training:
         if losses := self.learner.learn(batch, self.progress):
             if not math.isfinite(sum(losses)):
                 raise SojournError(
-                    f"training diverged after {self.decisions:,} decisions: the loss is NaN. "
-                    f"{self.plan.path} keeps the last sound checkpoint; try a lower learning_rate"
+                    f"training diverged after {self.decisions:,} decisions: the loss is not "
+                    "finite; try a lower learning_rate"
                 )
             self.writer.add_losses(losses)
         return bool(losses)
@@ -233,12 +268,12 @@ class Training:
         durations, self._first_durations = self._first_durations, None
         gamma = self.writer.header.gamma
         if durations and (advice := look_ahead_warning(gamma, np.concatenate(durations))):
-            _warn(advice)
+            warn(advice)
 
     def _say_if_dropping(self) -> None:
         if self.writer.has_dropped and not self._said_dropping:
             self._said_dropping = True
-            _warn(
+            warn(
                 f"the recorded decisions have reached --keep {self.plan.keep}, so the oldest are "
                 "now dropped, and record-breaking episodes last; episode summaries all stay"
             )
@@ -255,7 +290,3 @@ def _derived_seed(seed: int, purpose: str | int) -> int:
     """Unrelated seeds for each purpose, so that runs with seeds 0 and 1 share no environment."""
     key = int.from_bytes(str(purpose).encode())
     return int(np.random.SeedSequence([seed, key]).generate_state(1)[0] >> 2)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, SojournWarning, stacklevel=2)

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import re
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,14 @@ from sojourn.learn.networks import Encoder
 from sojourn.sources.base import Source
 from sojourn.sources.loading import load_object
 from sojourn.sources.recipe import Recipe
-from sojourn.store.header import Header
+from sojourn.store.header import Header, to_json
 from sojourn.store.reader import RunReader
 from sojourn.store.retention import DEFAULT_KEEP, parse_keep
 from sojourn.store.writer import refuse_existing
 
 DEFAULT_DECISIONS = 100_000
 DEFAULT_ENVS = 16
+DEFAULT_ENVS_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Plan:
         envs: int | None = None,
         device: str = "cpu",
         workers: int = 0,
+        cluster: Any = None,
         keep: str | int | None = None,
         encoder: Encoder | str | None = None,
         horizon: float | None = None,
@@ -64,20 +67,36 @@ class Plan:
         env_args: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
+        given = locals()
+        self.arguments = {name: given[name] for name in ("env", *ARGUMENTS)}
         self.algo, self.learner_type = algo, learner_type(algo)
-        self.recipe = Recipe(env, env_args or {}, horizon, decision_period)
         self.seed = whole_number("seed", seed, minimum=0)
         self.device = find_device(device)
         self.workers = whole_number("workers", workers, minimum=0)
+        self.cluster = cluster
+        if workers and cluster is not None:
+            raise InputError("give workers or cluster, not both")
         self.encoder = load_object(encoder) if isinstance(encoder, str) else encoder
         self._gamma = None if gamma is half_life is None else choose_gamma(gamma, half_life)
 
+        if not isinstance(out, str | os.PathLike | None):
+            raise InputError(f"out must be a path, not {out!r}")
+        if not isinstance(env_args, dict | None):
+            raise InputError(f"env_args must be a table of names and values, not {env_args!r}")
         if resume and out is None:
             raise InputError("resume needs the run file to go on with: give --out")
-        self.path = _unused_path(self.recipe.name) if out is None else Path(out).expanduser()
+        self.path = _unused_path(Recipe(env).name) if out is None else Path(out).expanduser()
         self.resumed = self._header_to_resume() if resume else None
         if not resume:
             refuse_existing(self.path)
+        stored = self.resumed.env_options if self.resumed else {}
+        self.recipe = Recipe(
+            env,
+            stored.get("env_args", {}) | (env_args or {}),
+            stored.get("horizon") if horizon is None else horizon,
+            stored.get("decision_period") if decision_period is None else decision_period,
+        )
+        self.env_name = self.recipe.name
         earlier = self.resumed.notes if self.resumed else {}
 
         self.settings = self._settings(settings)
@@ -93,6 +112,25 @@ class Plan:
             envs = earlier.get("envs") or self._default_envs()
         self.envs = whole_number("envs", envs)
 
+    def connect(self) -> AbstractContextManager[Any]:
+        """The Dask client to collect through, or None."""
+        if self.cluster is None:
+            return nullcontext()
+        from sojourn.sources.dask import connect
+
+        return connect(self.cluster)
+
+    def open_source(self) -> Source:
+        """With a cluster, one copy here serves only to tell the spaces and the metadata."""
+        return self.recipe.open(self.envs if self.cluster is None else 1, self.workers)
+
+    def would_make(self, header: Header) -> bool:
+        """Whether this plan, but for its budget, is the one that made the run with `header`."""
+        same_gamma = self._gamma == (header.gamma if header.notes.get("gamma_given") else None)
+        ours = (self.env_name, self.recipe.options, self.envs, self.settings)
+        theirs = (header.env, header.env_options, header.notes.get("envs"), header.settings)
+        return same_gamma and to_json(ours) == to_json(theirs)
+
     def gamma_for(self, source: Source) -> float:
         """The run's gamma, once the environment has had its say."""
         if self._gamma is None and self.resumed and self.resumed.notes.get("gamma_given"):
@@ -104,7 +142,7 @@ class Plan:
         header = Header.new(
             source.observation_space,
             source.action_space,
-            env=self.recipe.name,
+            env=self.env_name,
             env_options=self.recipe.options,
             gamma=self.gamma_for(source),
             algo=self.algo,
@@ -115,7 +153,7 @@ class Plan:
                 "decisions": self.budget.decisions,
                 "seconds": self.budget.seconds,
                 "keep": str(self.keep),
-                "envs": source.copies,
+                "envs": self.envs,
                 "gamma_given": self._gamma is not None
                 or bool(self.resumed and self.resumed.notes.get("gamma_given")),
             },
@@ -130,7 +168,7 @@ class Plan:
 
     def _default_envs(self) -> int:
         """More copies make cheaper steps but fewer updates, which only a long run can afford."""
-        copies = DEFAULT_ENVS
+        copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
         if self.recipe.is_native_vector:
             budget = self.budget
             is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20
@@ -171,7 +209,11 @@ class Plan:
 ARGUMENTS = tuple(Plan.__init__.__kwdefaults__ or ())
 
 
+def file_stem(env_name: str) -> str:
+    stem = env_name.rpartition("/")[2].replace(".py:", "-")
+    return re.sub(r"[^\w-]+", "-", stem).strip("-") or "run"
+
+
 def _unused_path(env_name: str) -> Path:
-    stem = re.sub(r"[^\w-]+", "-", env_name.rpartition("/")[2].replace(".py:", "-")).strip("-")
-    candidates = (Path("runs", f"{stem or 'run'}-{number}.db") for number in itertools.count(1))
+    candidates = (Path("runs", f"{file_stem(env_name)}-{n}.db") for n in itertools.count(1))
     return next(path for path in candidates if not path.exists())

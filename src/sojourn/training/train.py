@@ -27,6 +27,7 @@ def train(
     envs: int | None = None,
     device: str = "cpu",
     workers: int = 0,
+    cluster: Any = None,
     keep: str | int | None = None,
     encoder: Encoder | str | None = None,
     horizon: float | None = None,
@@ -43,7 +44,8 @@ def train(
     Ctrl-C and SIGTERM first save a checkpoint, and then take their usual effect.
 
     Args:
-        env: a Gymnasium id, "file.py:factory", "module:factory", or a callable that builds one.
+        env: a Gymnasium id, "file.py:factory", "module:factory", or a callable that builds an
+            env; also a SimPy `Simulation`, a factory of PettingZoo envs, or "unity:PATH".
         algo: "ppo" or "dqn".
         gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
@@ -55,11 +57,14 @@ def train(
         envs: how many copies of the environment to step together.
         device: "cpu" or "cuda".
         workers: step the copies in this many subprocesses.
+        cluster: collect on a Dask cluster: an address, "local:N" or a `Client`. `envs` is then
+            the number on each worker.
         keep: how much of the decisions to record: "512MB" (the default), "all" or "none".
         encoder: your own `nn.Module` from scaled observations to features, or a function that
             builds one from the observation space.
         horizon: truncate episodes after this much time on the environment's clock.
         decision_period: decide only every so many steps of the environment, and repeat between.
+            For Unity, it states the scene's own fixed period.
         env_args: keyword arguments for building the environment.
         progress: show progress on standard error. Default: only if that is a terminal.
         tensorboard: also write the metrics to this folder.
@@ -80,6 +85,7 @@ def train(
         envs=envs,
         device=device,
         workers=workers,
+        cluster=cluster,
         keep=keep,
         encoder=encoder,
         horizon=horizon,

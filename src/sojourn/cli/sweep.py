@@ -1,0 +1,100 @@
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from sojourn.cli.options import (
+    Cluster,
+    Config,
+    Decisions,
+    Env,
+    EnvArgs,
+    Json,
+    Seconds,
+    Settings,
+    TlsCaFile,
+    TlsCert,
+    TlsKey,
+    merge_arguments,
+    option,
+    parse_pairs,
+    parse_value,
+    split_pairs,
+)
+from sojourn.cli.output import print_json
+from sojourn.core.errors import InputError
+from sojourn.core.text import printable
+
+
+def sweep(
+    env: Env,
+    seeds: Annotated[int, option("N", "Runs at each point of the grid. Default: 5.")] = 5,
+    grid: Annotated[
+        list[str] | None, option("KEY=A,B", "An option or setting, and its values; repeatable.")
+    ] = None,
+    out: Annotated[
+        Path | None, option("DIR", "Folder for the runs. Default: runs/sweep-ENV.")
+    ] = None,
+    decisions: Decisions = None,
+    seconds: Seconds = None,
+    env_args: EnvArgs = None,
+    settings: Settings = None,
+    config: Config = None,
+    cluster: Cluster = None,
+    tls_ca_file: TlsCaFile = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    json: Json = False,
+) -> None:
+    """Train over a grid of settings and seeds, and compare."""
+    from sojourn.training import sweep as sweeps
+    from sojourn.training.curves import plot_groups
+    from sojourn.training.plan import file_stem
+    from sojourn.training.run import open_run
+
+    given = {"decisions": decisions, "seconds": seconds, "env_args": parse_pairs(env_args) or None}
+    folder = out or Path("runs", f"sweep-{file_stem(env)}")
+    axes = {name: _values(name, text) for name, text in split_pairs(grid).items()}
+    jobs = sweeps.make_jobs(env, folder, axes, seeds, merge_arguments(config, settings, **given))
+    remaining = [job for job in jobs if not job.is_finished()]
+    skipped = len(jobs) - len(remaining)
+    print(
+        f"{len(jobs)} runs in {printable(folder)}; {skipped} are finished already", file=sys.stderr
+    )
+    with ExitStack() as stack:
+        finishing = sweeps.run_here(remaining)
+        if cluster and remaining:
+            from sojourn.sources.dask import connect
+
+            client = stack.enter_context(
+                connect(cluster, ca_file=tls_ca_file, cert=tls_cert, key=tls_key)
+            )
+            finishing = sweeps.run_on_cluster(remaining, client)
+        for count, job in enumerate(finishing, skipped + 1):
+            print(f"{count}/{len(jobs)}  {printable(job.path.name)}", file=sys.stderr, flush=True)
+
+    table, picture = sweeps.summarise(jobs), folder / "curves.png"
+    plot_groups(
+        {label: [open_run(j.path) for j in jobs if j.label == label] for label in table}, picture
+    )
+    if json:
+        rows = {label: {k: v._asdict() for k, v in row.items()} for label, row in table.items()}
+        print_json({"seeds": seeds, "results": rows, "plot": str(picture)})
+        return
+    width = max(map(len, table))
+    print(" " * width + f"{'score':>20}{'discounted return':>20}{'reward per time':>20}")
+    for label, row in table.items():
+        print(printable(label).ljust(width) + "".join(str(cell).rjust(20) for cell in row.values()))
+    print(
+        f"\nMeans over {seeds} seeds, with 95% intervals, of each run's last 100 training episodes."
+    )
+    print(f"Learning curves: {printable(picture)}")
+
+
+def _values(name: str, text: str) -> list[Any]:
+    values = parse_value(f"[{text}]")  # which also reads [64,64],[128]
+    if not isinstance(values, list):
+        values = [parse_value(part.strip()) for part in text.split(",")]
+    if not values:
+        raise InputError(f"--grid {name}= has no values")
+    return values

@@ -1,0 +1,137 @@
+"""Many runs over a grid of settings and seeds, each in its own file."""
+
+import itertools
+import pickle
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from sojourn.core.errors import InputError, SojournError, whole_number
+from sojourn.core.estimate import Estimate, estimate_mean
+from sojourn.store.reader import RunReader
+from sojourn.store.writer import RunWriter
+from sojourn.training.loop import Training
+from sojourn.training.plan import Plan
+from sojourn.training.run import Run
+from sojourn.training.train import train
+
+MAX_RUNS = 10_000
+RECENT_EPISODES = 100
+
+# A worker may have several threads, and torch's random state is the whole process's.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str  # of its point on the grid
+    path: Path
+    env: Any
+    arguments: dict[str, Any]
+
+    def plan(self) -> Plan:
+        return Plan(self.env, out=self.path, resume=self.path.exists(), **self.arguments)
+
+    def is_finished(self) -> bool:
+        """This also checks the arguments, and that an existing file was made with the same."""
+        plan = self.plan()
+        if (before := plan.resumed) is None:
+            return False
+        fresh = Plan(self.env, out=self.path.with_suffix(".unused"), **self.arguments)
+        if not fresh.would_make(before):
+            raise InputError(f"{self.path} was made with other options; choose another --out")
+        decisions = RunReader(self.path).totals().decisions
+        return plan.budget.spent(decisions, before.seconds) >= 1
+
+
+def make_jobs(
+    env: str, folder: Path, grid: dict[str, list[Any]], seeds: int, arguments: dict[str, Any]
+) -> list[Job]:
+    for name in {"seed", "out", "resume", "cluster"} & {*grid, *arguments}:
+        raise InputError(f"a sweep sets {name} itself")
+    points = list(itertools.islice(itertools.product(*grid.values()), MAX_RUNS + 1))
+    if len(points) * whole_number("seeds", seeds) > MAX_RUNS:
+        raise InputError(f"a sweep can have {MAX_RUNS:,} runs at most")
+    jobs = {}
+    for values, seed in itertools.product(points, range(seeds)):
+        point = dict(zip(grid, values, strict=True))
+        parts = [f"{name}={str(value).replace(' ', '')}" for name, value in point.items()]
+        path = folder / (quote("_".join([*parts, f"seed={seed}"]), safe="=,") + ".db")
+        jobs[path] = Job(
+            " ".join(parts) or "defaults", path, env, arguments | point | {"seed": seed}
+        )
+    return list(jobs.values())
+
+
+def run_here(jobs: list[Job]) -> Iterator[Job]:
+    for job in jobs:
+        train(job.env, out=job.path, resume=job.path.exists(), **job.arguments)
+        yield job
+
+
+def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
+    """Each run trains whole on one worker, and its file comes back; no folder need be shared."""
+    import distributed
+
+    from sojourn.sources import dask
+
+    pending = {}
+    for job in jobs:
+        plan, begun = job.plan(), None
+        if plan.resumed:
+            RunWriter(
+                job.path, None, plan.keep_bytes
+            ).close()  # folds in what a kill left beside it
+            begun = job.path.read_bytes()
+        env = dask.portable(plan.recipe).env
+        task = dask.pack((env, plan.recipe.name, job.arguments | {"encoder": plan.encoder}))
+        pending[dask.submit(client, _train_elsewhere, task, begun)] = job
+    for future in distributed.as_completed(list(pending), loop=client.loop):
+        job = pending.pop(future)
+        try:
+            contents = dask.result_of(future)
+        except dask.LOST as error:
+            raise SojournError(f"the cluster could not finish {job.path}: {error}") from None
+        future.release()
+        job.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = job.path.with_name(f"{job.path.name}-draft")
+        draft.write_bytes(contents)
+        draft.replace(job.path)
+        yield job
+
+
+def _train_elsewhere(task: bytes, begun: bytes | None) -> bytes:
+    env, name, arguments = pickle.loads(task)
+    with tempfile.TemporaryDirectory(prefix="sojourn-") as folder:
+        path = Path(folder, "run.db")
+        if begun:
+            path.write_bytes(begun)
+        plan = Plan(env, out=path, resume=bool(begun), **arguments)
+        plan.env_name = name
+        with _ONE_AT_A_TIME:
+            Training(plan).run()
+        return path.read_bytes()
+
+
+def summarise(jobs: list[Job]) -> dict[str, dict[str, Estimate]]:
+    """For each point of the grid, the mean over seeds of each run's last training episodes."""
+    import pandas as pd
+
+    def figures(job: Job) -> dict[str, Any]:
+        episodes = Run(job.path).episodes().query("not interrupted").tail(RECENT_EPISODES)
+        if episodes.empty:
+            raise InputError(
+                f"no episode of {job.path} has ended; raise the budget, or set a horizon"
+            )
+        means = episodes[["score", "discounted_return"]].mean().to_dict()
+        return means | {"reward_rate": episodes["reward"].sum() / episodes["duration"].sum()}
+
+    runs = pd.DataFrame(map(figures, jobs), index=[job.label for job in jobs])
+    return {
+        str(label): {name: estimate_mean(group[name].to_numpy()) for name in group}
+        for label, group in runs.groupby(level=0, sort=False)
+    }
