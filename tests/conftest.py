@@ -1,4 +1,5 @@
 import os
+import signal
 from typing import NamedTuple
 
 import pytest
@@ -17,6 +18,9 @@ settings.load_profile("seeded")
 
 # Tests run side by side, a process to a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A shell's background job ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,78 @@
+"""The learners' parts, each against torch's or NumPy's own."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torch import distributions
+
+from sojourn.learn import distribution
+from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.scaling import Standardize, ValueScale
+
+
+def test_flat_adam_is_torchs_adam_with_clipping():
+    torch.manual_seed(0)
+    ours = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.Tanh(), torch.nn.Linear(5, 1))
+    theirs, inputs = copy.deepcopy(ours), torch.randn(20, 3) * 3
+    flat, adam = (
+        FlatAdam(ours, max_gradient_norm=0.3),
+        torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5),
+    )
+    for _ in range(60):
+        flat.descend((ours(inputs) - 1).square().mean(), 0.01)
+        adam.zero_grad()
+        (theirs(inputs) - 1).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.3)
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_sampling_and_learning_agree_with_torchs_distributions():
+    outputs = torch.tensor([[0.5, 9, -1, 0.2, 1, 0.3]]).repeat(20_000, 1)
+    mask = torch.tensor([[True, False, True, True, True]]).repeat(20_000, 1)
+    log_std, rng = torch.tensor([-0.4]), np.random.default_rng(0)
+    drawn = distribution.sample(
+        outputs.numpy(), log_std.numpy(), mask.numpy(), np.array([3, 2]), rng
+    )
+    choices, controls, sampled_log_prob = map(torch.tensor, drawn)
+
+    first = distributions.Categorical(logits=torch.tensor([0.5, -torch.inf, -1]))
+    second = distributions.Categorical(logits=outputs[0, 3:5])
+    third = distributions.Normal(0.3, log_std.exp())
+    expected = (
+        first.log_prob(choices[:, 0])
+        + second.log_prob(choices[:, 1])
+        + third.log_prob(controls[:, 0])
+    )
+    log_prob, entropy = distribution.log_prob_and_entropy(
+        outputs, log_std, mask, [3, 2], choices, controls
+    )
+    assert_allclose(sampled_log_prob, expected, atol=1e-5)
+    assert_allclose(log_prob, expected, atol=1e-5)
+    assert entropy.item() == pytest.approx(
+        (first.entropy() + second.entropy() + third.entropy()).item(), abs=1e-4
+    )
+    assert_allclose(choices[:, 0].bincount() / 20_000, first.probs, atol=0.01)
+    assert not (choices[:, 0] == 1).any()
+    assert controls.std().item() == pytest.approx(log_std.exp().item(), abs=0.01)
+
+
+def test_standardizing_uses_all_that_it_has_seen_at_any_scale():
+    data = np.random.default_rng(0).normal([0, 1e4, 0, 7], [1e-9, 10, 1e9, 0], (500, 4))
+    scaling = Standardize((4,))
+    for part in np.split(data, [1, 40]):
+        scaling.observe(torch.tensor(part))
+    expected = (data - data.mean(axis=0)) / np.append(data.std(axis=0)[:3], 1)
+    assert_allclose(scaling(torch.tensor(data)), expected, atol=1e-3)
+
+
+def test_refitting_the_value_scale_changes_no_value():
+    scale, layer, features = ValueScale(), torch.nn.Linear(3, 2), torch.randn(9, 3)
+    scale.refit(np.array([1.0, 3.0]), layer, rate=0.3)
+    before = scale.values(layer(features))
+    scale.refit(np.array([100.0, 300.0]), layer, rate=0.3)
+    assert (scale.offset, scale.spread > 50) == (pytest.approx(61.4), True)
+    assert_allclose(scale.values(layer(features)), before, atol=1e-4)

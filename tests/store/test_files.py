@@ -1,0 +1,168 @@
+"""The run file as a file: who may write it, which files are refused, and old formats."""
+
+import os
+import pickle
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sojourn
+from sojourn import SojournError, open_run
+from sojourn.store import database
+from sojourn.store.writer import RunWriter
+from tests.store.test_recording import new_writer, record
+from tests.support.data import chain
+from tests.support.processes import sql
+
+FROZEN = Path(__file__).parent / "formats"
+
+
+def folder_contents():
+    return {path.name: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+def test_readers_follow_the_one_writer_and_a_finished_run_is_one_file():
+    with new_writer() as writer:
+        run = open_run("run.db")
+        writer.add(chain([1], end="terminated"))
+        writer.commit()
+        assert len(run.episodes()) == 1
+        assert sql("run.db", "PRAGMA journal_mode") == [("wal",)]
+        Path("alias.db").symlink_to("run.db")
+        for name in ("run.db", "alias.db"):
+            with pytest.raises(SojournError, match="being written by another process"):
+                RunWriter(Path(name), None, 0)
+        Path("alias.db").unlink()
+        writer.add(chain([2], end="terminated"))
+    before = folder_contents()
+    assert list(before) == ["run.db"]
+    assert run.transitions().reward.tolist() == [1, 2]
+    assert folder_contents() == before
+
+
+def test_a_reader_that_stays_open_loses_nothing():
+    writer = new_writer()
+    with closing(sqlite3.connect("run.db")) as shell:
+        shell.execute("SELECT * FROM games").fetchall()
+        writer.add(chain([1], end="terminated"))
+        writer.close()
+        shutil.copy("run.db", "copy.db")
+    assert len(open_run("copy.db").episodes()) == 1
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_a_finished_run_opens_from_a_read_only_folder(tmp_path, journal):
+    folder = tmp_path / "archive"
+    record(chain([1], end="terminated"), path=folder / "a run?#%.db")
+    sql(folder / "a run?#%.db", f"PRAGMA journal_mode = {journal}")
+    folder.chmod(0o555)
+    is_root = os.geteuid() == 0  # whom permissions do not bind, though a mount does
+    if is_root and subprocess.run(["mount", "--bind", "-o", "ro", folder, folder]).returncode:
+        pytest.skip("cannot make a folder read-only here")
+    try:
+        assert not os.access(folder, os.W_OK)
+        assert open_run(folder / "a run?#%.db").transitions().reward.tolist() == [1]
+    finally:
+        if is_root:
+            subprocess.run(["umount", folder], check=True)
+
+
+def cut_to(size):
+    return lambda path: path.write_bytes(path.read_bytes()[:size])
+
+
+def another_programs(path):
+    path.unlink()
+    sql(path, "PRAGMA journal_mode = WAL")
+    sql(path, "CREATE TABLE games (id)")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda path: path.write_text("episode,score\n1,2\n" * 99), "not an SQLite database"),
+        (another_programs, "another program's SQLite database"),
+        (cut_to(0), "it is empty"),
+        (cut_to(50), "cut off|not an SQLite database"),
+        (cut_to(3 * database.PAGE_SIZE), "cut off"),
+        (cut_to(-100), "cut off"),
+        (lambda path: sql(path, "PRAGMA user_version = 99"), "format version 99, from a newer"),
+        (lambda path: sql(path, "DELETE FROM run WHERE key = 'gamma'"), "damaged.*gamma"),
+    ],
+)
+def test_other_files_are_refused_with_the_reason_and_left_alone(spoil, reason):
+    spoil(record(chain(np.zeros(9000))).path)
+    before = folder_contents()
+    with pytest.raises(SojournError, match=reason):
+        open_run("run.db")
+    with pytest.raises(SojournError, match=reason):
+        sojourn.train("CartPole-v1", out="run.db", resume=True)
+    assert folder_contents() == before
+
+
+class Trap:
+    def __reduce__(self):
+        return open, ("sprung", "w")
+
+
+@pytest.mark.parametrize("name", ["trap.py:make", "trap:make", "trap:Trap-v0"])
+def test_nothing_in_a_run_is_ever_run(cli, name):
+    Path("trap.py").write_text("open('sprung', 'w')")
+    shutil.copy(FROZEN / "1-ppo.db", "run.db")
+    sql("run.db", "UPDATE run SET value = ? WHERE key = 'env'", f'"{name}"')
+    assert "--env" in cli("evaluate", "run.db").error
+    sql("run.db", "UPDATE checkpoints SET tensors = ?", pickle.dumps(Trap()))
+    assert "weights are damaged" in cli("evaluate", "run.db", "--env", "sojourn/Workshop-v0").error
+    assert cli("show", "run.db").code == cli("export", "run.db", "--to", "minari").code == 0
+    assert not Path("sprung").exists()
+
+
+def test_every_format_has_its_frozen_files():
+    versions = {database.identify(path) for path in FROZEN.glob("*.db")}
+    assert versions == set(range(1, database.format_version() + 1))
+
+
+@pytest.mark.parametrize("path", sorted(FROZEN.glob("*.db")), ids=lambda path: path.name)
+def test_frozen_files_open_whole_and_resume(path):
+    """Each is a trained Workshop run, of which the newest decisions were kept."""
+    run = open_run(shutil.copy(path, "run.db"))
+    episodes, data = run.episodes(), run.transitions()
+    assert [run.policy()(obs) for obs in np.eye(5)[:4]] == [0, 0, 0, 2]
+    assert run.policy().value(np.eye(5)[0]) == pytest.approx(45, abs=3)
+    assert data.obs.sum(axis=1).tolist() == [1] * len(data)
+    assert set((data.reward + data.duration / 2).round(9)) <= {3, 12, -2, -10}
+    assert sql("run.db", "SELECT count(*), total(reward) FROM frames") == [
+        (len(data), pytest.approx(data.reward.sum()))
+    ]
+    assert folder_contents() == {"run.db": path.read_bytes()}
+    sojourn.train(run.env, algo=run.algo, out=run.path, resume=True, decisions=32_000)
+    assert run.episodes().head(len(episodes)).equals(episodes)
+
+
+def test_an_older_format_is_read_through_a_copy_and_upgraded_by_its_writer(monkeypatch):
+    record(chain([1], end="terminated"))
+    before = folder_contents()
+
+    def double_scores(connection):
+        connection.execute("UPDATE episodes SET score = 2 * score")
+
+    def fail(connection):
+        connection.execute("SELECT nonsense")
+
+    monkeypatch.setattr(database, "MIGRATIONS", [double_scores])
+    assert open_run("run.db").episodes()["score"].tolist() == [2]
+    assert folder_contents() == before
+
+    monkeypatch.setattr(database, "MIGRATIONS", [double_scores, fail])
+    with pytest.raises(SojournError):
+        RunWriter(Path("run.db"), None, 0)
+    assert sql("run.db", "SELECT score, user_version FROM games, pragma_user_version") == [(1, 1)]
+
+    monkeypatch.setattr(database, "MIGRATIONS", [double_scores, double_scores])
+    RunWriter(Path("run.db"), None, 0).close()
+    assert sql("run.db", "SELECT score, user_version FROM games, pragma_user_version") == [(4, 3)]

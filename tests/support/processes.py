@@ -1,0 +1,66 @@
+"""Training in a real process, to be killed, signalled or starved of disk."""
+
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+# The env logs each episode's score, a random number, with the time at which it ended.
+ENV = """
+import time, gymnasium, numpy as np
+
+class Logged(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 1, (32,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, hang_after=None):
+        self.hang_after, self.steps = hang_after, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(32), {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == self.hang_after:
+            open("hanging", "w").close()
+            time.sleep(600)
+        score, ends = self.np_random.random(2).tolist()
+        if ends < 0.05:
+            with open("episodes.log", "a") as log:
+                print(time.time(), score, file=log)
+        return self.np_random.random(32), 1.0, ends < 0.05, False, {"score": score}
+"""
+
+
+@contextmanager
+def training(*options, **popen):
+    Path("logged.py").write_text(ENV)
+    command = [sys.executable, "-m", "sojourn", "train", "logged.py:Logged", "--out", "run.db"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, *options], **pipes, **popen) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def logged_episodes():
+    log = Path("episodes.log")
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [tuple(map(float, line.split())) for line in lines]
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process is None or process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def sql(path, query, *values):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(query, values).fetchall()
