@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+BENCH_PIP := .venv-bench/bin/python -m pip install --quiet
+# A fresh name each time, because a run file is never overwritten.
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S).db
+
+.PHONY: demo test test-slow lint bench
+
+demo: .venv/installed
+	$(BIN)/sojourn train sojourn/Workshop-v0 --out $(DEMO)
+	$(BIN)/sojourn evaluate $(DEMO)
+	@echo "The best policy is worth 45.02. Discounting once a decision learns one worth 19.08."
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m slow
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers get a venv of their own. Choose jobs with: make bench JOBS="gae replay"
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks $(JOBS)
+
+.venv/pyvenv.cfg .venv-bench/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) ".[dev]"
+	touch $@ .venv/installed
+
+.venv-bench/installed: pyproject.toml benchmarks/requirements.txt | .venv-bench/pyvenv.cfg
+	$(BENCH_PIP) --constraint constraints.txt --requirement benchmarks/requirements.txt --editable .
+	$(BENCH_PIP) --no-deps tianshou==2.1.0
+	touch $@
