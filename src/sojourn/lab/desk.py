@@ -2,14 +2,13 @@
 
 import os
 import time
-import warnings
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
 
-from sojourn.core.errors import InputError, SojournError, SojournWarning
+from sojourn.core.errors import InputError, SojournError, warn
 from sojourn.lab import classic
 from sojourn.lab.archive import Archive, file_name
 from sojourn.lab.keys import Pass
@@ -230,4 +229,4 @@ class Desk:
     def _warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
-            warnings.warn(message, SojournWarning, stacklevel=1)
+            warn(message)

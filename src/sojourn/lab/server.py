@@ -3,10 +3,9 @@
 import atexit
 import os
 import threading
-import warnings
 from contextlib import ExitStack
 
-from sojourn.core.errors import InputError, SojournWarning
+from sojourn.core.errors import InputError, warn
 from sojourn.lab.desk import Desk
 from sojourn.lab.keys import KEYS_VARIABLE, checked_address, one_off_keys, read_pass
 from sojourn.lab.router import Router
@@ -37,7 +36,7 @@ class LabServer(Watcher):
                 self._open()
             except InputError as error:
                 self.close()
-                warnings.warn(f"the run is not served: {error}", SojournWarning, stacklevel=1)
+                warn(f"the run is not served: {error}")
 
     def tick(self, training: Training) -> None:
         self.steering.tick()

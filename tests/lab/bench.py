@@ -1,0 +1,133 @@
+"""Real sockets and real trainings for the lab's tests."""
+
+import json
+import math
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import gymnasium
+import zmq
+
+from sojourn.lab.client import Client
+from sojourn.lab.router import Router
+from sojourn.lab.server import LabServer
+from sojourn.training.loop import Training, Watcher
+from sojourn.training.plan import Plan
+
+PATIENCE = 20  # seconds before a test that hangs fails; none that passes waits for it
+ANY_PORT = "tcp://127.0.0.1:0"
+
+
+class Errands(gymnasium.Env):
+    """Three actions of three lengths. It sleeps, so that a training which waits costs little."""
+
+    metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+    observation_space = gymnasium.spaces.Discrete(4)
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def __init__(self, render_mode=None, picture="errand {}"):
+        self.render_mode, self.picture = render_mode, picture
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.done = 0
+        return 0, {}
+
+    def step(self, action):
+        time.sleep(0.002)
+        self.done += 1
+        reward = self.np_random.random()
+        return self.done, reward, self.done == 3, False, {"duration": 1.0 + 2 * action}
+
+    def render(self):
+        return self.picture.format(self.done)
+
+
+def until(condition, *clients):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        for client in clients:
+            client.poll()
+        time.sleep(0.005)
+    return result
+
+
+def rows(path, sql):
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as connection:
+        return connection.execute(sql).fetchall()
+
+
+class Peer:
+    """A bare DEALER that speaks JSON, as Snake Lab's programs do."""
+
+    def __init__(self, socket, sender):
+        self.socket, self.sender = socket, sender
+
+    def send(self, elem, data=None):
+        self.socket.send_json({"sender": self.sender, "elem": elem, "data": data})
+
+    def next(self):
+        assert self.socket.poll(PATIENCE * 1000), "no message came"
+        return json.loads(self.socket.recv())
+
+    def expect(self, elem):
+        """The data of the next message of that kind."""
+        while (message := self.next())["elem"] != elem:
+            pass
+        return message["data"]
+
+    def ask(self, request, reply, data="me"):
+        self.send(request, data)
+        return self.expect(reply)
+
+    def backlog(self):
+        """All that the router had sent before it got to a fresh message from this peer."""
+        self.socket.send(b"mark")
+        messages = []
+        while "malformed" not in str((message := self.next())["data"]):
+            messages.append(message)
+        return messages
+
+
+class Bench(ExitStack):
+    def router(self, address=ANY_PORT, gate=None, **options):
+        return self.enter_context(Router(address, gate, **options).in_background())
+
+    def peer(self, address, sender="SimClient", **options):
+        socket = self.enter_context(self.enter_context(zmq.Context()).socket(zmq.DEALER))
+        for name, value in ({"linger": 0} | options).items():
+            setattr(socket, name, value)
+        socket.connect(address)
+        return Peer(socket, sender)
+
+    def client(self, target, keys=None, **options):
+        return self.enter_context(closing(Client(target, keys, **options)))
+
+    def train(self, env=Errands, router=None, **arguments):
+        """A served training that goes on until it is stopped. `ended` is its future."""
+        defaults = {"decisions": math.inf, "out": "run.db", "envs": 2, "hidden": [8]}
+        if arguments.get("algo") != "dqn":
+            defaults |= {"rollout": 16, "epochs": 1, "minibatches": 1}
+        server, dawdle = LabServer(router), Dawdle()
+        training = Training(Plan(env, **defaults | arguments), [server, dawdle])
+        training.ended = self.enter_context(ThreadPoolExecutor(1)).submit(training.run)
+        self.callback(setattr, server.steering, "quitting", True)
+        until(lambda: server.ticket or training.ended.done())
+        assert server.ticket, training.ended.exception()
+        return training
+
+    def live_client(self, target):
+        client = self.client(target)
+        until(lambda: client.is_live, client)
+        return client
+
+
+class Dawdle(Watcher):
+    """Keeps a fast env from using a whole core while a test waits."""
+
+    def tick(self, training):
+        with training.paused():
+            time.sleep(0.02)
