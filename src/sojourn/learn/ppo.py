@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017), with advantages that follow the clock."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,13 +19,14 @@ from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
 from sojourn.learn.scaling import ValueScale
 
 LAM_PER_AVERAGE_ACTION = 0.95
+STEPS_PER_ROLLOUT = 16  # large rollouts come from cheap envs, where fresh data beats a second pass
 
 
 class PPOSettings(Settings, frozen=True, kw_only=True):
     learning_rate: Positive = 2e-3
     rollout: Count | None = None
     epochs: Count | None = None
-    minibatches: Count = 4
+    minibatches: Count | None = None
     lam: Fraction | None = None
     clip: Positive = 0.2
     entropy: Weight = 0.04
@@ -161,11 +163,14 @@ class PPO(Learner[PPOSettings, ActorCritic]):
     def _update(self, experience: Experience, progress: float) -> float:
         settings, rows = self.settings, len(experience.advantages)
         entropy_weight = settings.entropy * self.annealing(progress)
+        minibatches = settings.minibatches or max(4, self.rollout_size // 512)
+        steps = 2 * STEPS_PER_ROLLOUT if self.network.codec.controls else STEPS_PER_ROLLOUT
+        epochs = settings.epochs or math.ceil(steps / minibatches)
         figures = []
         self.network.train()
-        for _ in range(settings.epochs or (8 if self.network.codec.controls else 4)):
+        for _ in range(epochs):
             order = self.network.tensors(self.rng.permutation(rows))
-            for index in order.chunk(settings.minibatches):
+            for index in order.chunk(minibatches):
                 policy_loss, value_loss, entropy = self._losses(experience.rows(index))
                 loss = policy_loss + settings.value_weight * value_loss - entropy_weight * entropy
                 self.optimizer.descend(loss, self.learning_rate(progress))
