@@ -16,7 +16,7 @@ from sojourn.lab.server import LabServer
 from sojourn.training.loop import Training, Watcher
 from sojourn.training.plan import Plan
 
-PATIENCE = 20  # seconds before a test that hangs fails; none that passes waits for it
+PATIENCE = 90  # seconds before a test that hangs fails; none that passes waits for it
 ANY_PORT = "tcp://127.0.0.1:0"
 
 

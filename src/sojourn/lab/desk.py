@@ -195,7 +195,7 @@ class Desk:
             move_delay=steering.move_delay,
             rate=decisions / seconds if seconds and steering.state == "running" else 0.0,
             progress=training.progress,
-            epsilon=getattr(training.learner, "epsilon", None),
+            epsilon=training.learner.epsilon if self._plan.algo == "dqn" else None,
             plays=self._plays,
         )
 

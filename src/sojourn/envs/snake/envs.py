@@ -14,7 +14,7 @@ from sojourn.envs.snake.games import RENDER_MODES, Games
 
 SIZE = 20
 RUNS = (1, 2, 4, 8)
-_METADATA = {"gamma": 0.997, "render_modes": RENDER_MODES, "render_fps": 20}
+_METADATA = {"gamma": 0.999, "render_modes": RENDER_MODES, "render_fps": 20}
 _LASTING = {"reward_timing": "end"}  # food and death both end a run
 _SAME_STEP = {"autoreset_mode": AutoresetMode.SAME_STEP}
 

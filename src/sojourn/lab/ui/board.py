@@ -21,6 +21,7 @@ class BoardView(Widget):
     """As large as fits. A board that does not fit at all scrolls with the head."""
 
     _board: Board | None = None
+    _blank = Style()
     _lines: Array = np.zeros((0, 0, 2), int)  # the upper and lower colour of each character
 
     def show(self, board: Board) -> None:
@@ -34,12 +35,13 @@ class BoardView(Widget):
             self.refresh(self.size.region._replace(y=top + row, height=1))
 
     def on_resize(self) -> None:
+        self._blank = self.rich_style  # slow to look up for each line
         if self._board:
             self._lines = self._paint(self._board)
 
     def render_line(self, y: int) -> Strip:
         rows, columns, _ = self._lines.shape
-        row, blank = y - (self.size.height - rows) // 2, self.rich_style
+        row, blank = y - (self.size.height - rows) // 2, self._blank
         if not 0 <= row < rows:
             return Strip.blank(self.size.width, blank)
         segments = [Segment(" " * ((self.size.width - columns) // 2), blank)]

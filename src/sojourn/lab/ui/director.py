@@ -37,7 +37,7 @@ class Director:
             episode = client.episodes.popleft()
             if episode.run == self._run and episode.episode == self._chosen:
                 self.is_replaying = True
-                stage.replay(episode, "Replay")
+                stage.replay(episode, "Replay of")
             elif episode.run == self._run and not (self.is_replaying or is_played):
                 stage.replay(episode, "Episode")
                 self._free_at = 0.0

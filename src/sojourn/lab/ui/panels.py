@@ -53,7 +53,9 @@ class Figures(Static):
         if status.progress:
             figures |= {"budget": f"{status.progress:.0%}"}
         figures |= {"delay": f"{count(1000 * move_delay)} ms"}
-        self.update(_in_columns(figures, self.size.width))
+        before, text = str(self.content), _in_columns(figures, self.size.width)
+        if text.plain != before:
+            self.update(text, layout=not before or text.plain.count("\n") != before.count("\n"))
 
 
 def _in_columns(figures: dict[str, str], width: int) -> Text:

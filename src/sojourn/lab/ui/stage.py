@@ -82,8 +82,10 @@ class Stage(Vertical):
             board = episode.track.board_after(playback.moves)
             score = f"{len(board.body) - 3} of {score}"
         title = f"{playback.title} {episode.episode:,}"
-        if not board or playback.is_over:
-            title += f" · {playback.shown:,} of {episode.decisions:,} decisions"
+        if playback.is_over and playback.shown < episode.decisions:
+            title += f" · first {playback.shown:,}"
+        elif playback.is_over:
+            title += " · ended"
         self._show(board, None, title, score)
 
     def _show(self, board: Board | None, text: str | None, title: str, score: str) -> None:
