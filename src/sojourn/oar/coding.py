@@ -45,11 +45,11 @@ class Coding(NamedTuple):
         return cls(spaces.Dict(parts), labels)
 
     @classmethod
-    def of_actions(cls, values: Mapping[str, pd.Series]) -> Self:
+    def of_actions(cls, values: Mapping[str, pd.Series], mask_width: int) -> Self:
         """Labels and a few whole numbers are choices. Other numbers span their logged range."""
         parts, labels = {}, {}
         for key, column in values.items():
-            parts[key], labels[key] = _action_part(key, column)
+            parts[key], labels[key] = _action_part(key, column, mask_width * (len(values) == 1))
         boxes = [part for part in parts.values() if isinstance(part, spaces.Box)]
         if len(boxes) == len(parts) and len({box.dtype for box in boxes}) == 1:
             low, high = np.array([(box.low, box.high) for box in boxes]).T
@@ -120,7 +120,7 @@ def _labels(key: str, column: pd.Series) -> list[Any] | None:
     )
 
 
-def _action_part(key: str, column: pd.Series) -> tuple[Space, list[Any] | None]:
+def _action_part(key: str, column: pd.Series, mask_width: int) -> tuple[Space, list[Any] | None]:
     labels = (
         [False, True]
         if column.dtype.kind == "b"
@@ -135,6 +135,10 @@ def _action_part(key: str, column: pd.Series) -> tuple[Space, list[Any] | None]:
     low, high = (distinct[0], distinct[-1]) if len(distinct) else (0, 0)
     if (distinct != distinct.round()).any() or max(-low, high) > 2**53:
         return spaces.Box(low, high, (), np.float64), None
+    if high - low < mask_width:  # a mask also counts the actions that were never taken
+        return spaces.Discrete(
+            mask_width, start=0 if low >= 0 and high < mask_width else int(low)
+        ), None
     if len(distinct) > _MAX_CHOICES:
         return spaces.Box(int(low), int(high), (), np.int64), None
     start = min(int(low), 0)

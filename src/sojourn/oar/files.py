@@ -158,7 +158,7 @@ def _read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd
     with pd.ExcelFile(path, engine="calamine") as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"{path} has no sheet {sheet!r}; it has {book.sheet_names}")
-        cells = book.parse(sheet or 0, header=None, dtype=str, na_filter=False).fillna("")
+        cells = pd.read_excel(book, sheet or 0, header=None, dtype=str, na_filter=False)
         top = _header_row(path, cells.head(_HEAD_ROWS).to_numpy().tolist(), wanted)
         if sheet is None and len(book.sheet_names) > 1 and not _named(cells.iloc[top], wanted):
             raise InputError(f"{path} has the sheets {book.sheet_names}; choose one with --sheet")
@@ -175,19 +175,25 @@ def _read_csv(path: Path, reading: Reading, wanted: Collection[str]) -> Sheet:
     if separator is None:
         dialect = clevercsv.Sniffer().sniff("".join(lines)[:20_000], delimiters=list(",;\t|"))
         separator = (dialect.delimiter if dialect else None) or ","
-    top = _header_row(
-        path, list(csv.reader(lines, delimiter=separator, skipinitialspace=True)), wanted
-    )
-    with path.open(encoding=encoding) as file:
+    rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    top = _header_row(path, rows, wanted)
+    with path.open(encoding=encoding, newline="") as file:
         cells = pd.read_csv(
             file,
             sep=separator,
             header=None,
+            names=range(max(map(len, rows[top:]))),
             skiprows=top,
             dtype=str,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+        )
+    surplus = cells.iloc[:, len(rows[top]) :].fillna("").ne("").any(axis=1)
+    if surplus.any():
+        row = top + 1 + int(surplus.argmax())
+        raise InputError(
+            f"{path}: row {row} has more cells than the header; check it, or --separator"
         )
     return Sheet(_under_header(cells, top), separator)
 
@@ -196,12 +202,15 @@ def _header_row(path: Path, rows: Sequence[Sequence[str]], wanted: Collection[st
     if not any(map(any, rows)):
         raise InputError(f"{path} is empty")
     _refuse_beyond(path, max(map(len, rows)), MAX_COLUMNS, "columns")
-    merits = [(_named(row, wanted), sum(map(bool, row))) for row in rows]
+    widths = [sum(map(bool, row)) for row in rows]
+    merits = [
+        (_named(row, wanted), 2 * n > max(widths)) for row, n in zip(rows, widths, strict=True)
+    ]
     return merits.index(max(merits))
 
 
 def _named(row: Any, wanted: Collection[str]) -> int:
-    return len(set(tidy(pd.Series(row)).str.casefold()) & {name.casefold() for name in wanted})
+    return len({cell.strip().casefold() for cell in row} & {name.casefold() for name in wanted})
 
 
 def _under_header(cells: pd.DataFrame, top: int) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """From a flat table to an OAR frame, and back."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sojourn.core.errors import InputError, SojournError, SojournWarning
+from sojourn.core.errors import InputError, SojournWarning
 from sojourn.oar.files import Reading
-from sojourn.oar.rules import layout_problems, row_problems
+from sojourn.oar.rules import all_problems, row_problems
 from sojourn.oar.signals import DURATION, SIGNALS, build_frame
 from sojourn.oar.table import Table
 
@@ -53,13 +54,13 @@ def read_log(path: Path, roles: Roles, reading: Reading) -> Checked:
 
     plan = None if roles.action else _plan_from_headers(table)
     plan = plan or _plan_from_roles(path, table, roles)
-    if table.problems:
+    if not all(map(table.find, [*plan.episode, plan.date])):
         return Checked(table.frame, table.problems)
     return _assemble(table, plan, {table.find(name) for name in _split(table, roles.category)})
 
 
 def checked(frame: pd.DataFrame) -> Checked:
-    problems = list(layout_problems(frame)) or list(row_problems(frame))
+    problems = all_problems(frame)
     return Checked(frame, problems or ([] if len(frame) else ["there are no rows"]))
 
 
@@ -98,15 +99,13 @@ def _plan_from_roles(path: Path, table: Table, roles: Roles) -> _Plan:
     for role in ("date", "duration"):
         if len(given[role]) > 1:
             raise InputError(f"--{role} takes one column, not {', '.join(given[role])}")
-    for name in dict.fromkeys(name for names in given.values() for name in names):
-        try:
-            table.column(name)
-        except InputError as error:
-            table.problems.append(str(error))
+    for name in dict.fromkeys([*given["episode"], *given["date"], *given["category"]]):
+        _attempt(table, table.column, name)
 
     signals = {"obs0": "obs", "act0": "action", "rew1": "reward", "term1": "terminated"}
     columns = {(signal, name): name for signal, role in signals.items() for name in given[role]}
-    columns |= dict.fromkeys([DURATION] * len(given["duration"]), "".join(given["duration"]))
+    if given["duration"]:
+        columns[DURATION] = given["duration"][0]
     return _Plan(given["episode"], given["date"][0], columns)
 
 
@@ -127,18 +126,10 @@ def _assemble(table: Table, plan: _Plan, categories: set[str | None]) -> Checked
         category = table.find(name) in categories
         return table.values(name, category=category, optional=label[0] != "act0")
 
-    def attempt(reader: Any, *arguments: Any) -> pd.Series:
-        """One column that cannot be read should not hide the problems of the others."""
-        try:
-            return reader(*arguments)  # type: ignore[no-any-return]
-        except SojournError as error:
-            table.problems.append(str(error))
-            return pd.Series(np.nan, table.frame.index)
-
     levels = [table.names(name) for name in plan.episode]
     table.episodes = table.text(plan.episode[0])
-    levels.append(attempt(table.dates, plan.date))
-    columns = {label: attempt(read, label, name) for label, name in plan.columns.items()}
+    levels.append(_attempt(table, table.dates, plan.date))
+    columns = {label: _attempt(table, read, label, name) for label, name in plan.columns.items()}
     names = [name if name != "date" else "episode" for name in plan.episode]
     frame = build_frame(columns, pd.MultiIndex.from_arrays(levels, names=[*names, "date"]))
 
@@ -149,3 +140,12 @@ def _assemble(table: Table, plan: _Plan, categories: set[str | None]) -> Checked
     if not table.problems and len(frame) > 1 and frame.index.droplevel(-1).is_unique:
         warnings.warn("every episode has one row; is --episode right?", SojournWarning, 2)
     return Checked(frame, table.problems)
+
+
+def _attempt(table: Table, reader: Callable[..., pd.Series], *arguments: Any) -> pd.Series:
+    """One column that cannot be read should not hide the problems of the others."""
+    try:
+        return reader(*arguments)
+    except InputError as error:
+        table.problems.append(str(error))
+        return pd.Series(np.nan, table.frame.index)

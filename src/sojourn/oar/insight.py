@@ -106,16 +106,16 @@ def _draw(axes: Axes, across: pd.Categorical[Any], up: pd.Categorical[Any], retu
     image: Any = axes.imshow(means, origin="lower", aspect="auto", cmap="viridis")
     axes.figure.colorbar(image, ax=axes).ax.set_frame_on(False)
     for (row, column), count in np.ndenumerate(counts):
-        colour = "white" if count and image.norm(means[row, column]) < 0.6 else "black"
+        colour = "white" if count and image.norm(means[row, column]) < 0.5 else "black"
         style: dict[str, Any] = {"ha": "center", "color": colour if count else "grey"}
         if count:
             axes.text(column, row, _number(means[row, column]), va="bottom", size=9, **style)
         axes.text(column, row - 0.06, f"n={count:,}", va="top", size=7, **style)
 
-    names = [_text(value, 24) for value in across.categories]
+    names = _tick_names(across.categories)
     slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(shape[1]), names, **(slant if max(map(len, names)) > 7 else {}))
-    axes.set_yticks(range(shape[0]), [_text(value, 24) for value in up.categories])
+    axes.set_yticks(range(shape[0]), _tick_names(up.categories))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 
@@ -124,9 +124,14 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
+def _tick_names(values: pd.Index) -> list[str]:
+    if isinstance(values, pd.IntervalIndex):  # pandas pads the lowest edge, so it is left out
+        rest = (f"{span.left:.6g} to {span.right:.6g}" for span in values[1:])
+        return [f"up to {values[0].right:.6g}", *rest]
+    return [_text(value, 24) for value in values]
+
+
 def _text(value: Any, width: int) -> str:
-    if isinstance(value, pd.Interval):
-        value = f"{value.left:.6g} to {value.right:.6g}"
     text = printable(f"{value:.6g}" if isinstance(value, float) else value)
     return "\n".join(textwrap.wrap(text, width, max_lines=2, placeholder="..."))
 

@@ -28,7 +28,7 @@ from sojourn.oar.signals import (
     floats,
     terminations,
 )
-from sojourn.oar.timeline import Timeline, TimeUnit, episode_levels, parse_time_unit
+from sojourn.oar.timeline import Timeline, TimeUnit, episode_levels, parse_time_unit, unit_name
 from sojourn.store.header import Header
 
 
@@ -105,7 +105,8 @@ class Log:
         if attrs and list(actions) == list(attrs.action):
             action = Coding(build_space(attrs.action_space), attrs.action)
         else:
-            action = Coding.of_actions(actions)
+            flags = sum(key.startswith(MASK_PREFIX) for key in columns_of(frame, "obs0"))
+            action = Coding.of_actions(actions, flags)
 
         order, last = timeline.order, timeline.last
         terminated = terminations(frame)[order]
@@ -135,7 +136,7 @@ class Log:
             action=action.columns,
             reward=" + ".join(rewards),
             episodes=_episode_names(frame.index[order[last]]),
-            time_unit=_unit_name(unit) or (attrs.time_unit if attrs and unit == 1 else None),
+            time_unit=unit_name(unit) or (attrs.time_unit if attrs and unit == 1 else None),
             open_ends=bool((rows.truncated & ~stated).any()),
         )
         env, options = (attrs.env, attrs.env_options) if attrs else (f"<{name}>", {})
@@ -160,7 +161,7 @@ class Log:
         factor = unit if isinstance(unit, float) else unit / pd.Timedelta(str(own))
         rows = self.rows[:]
         rows.duration = rows.duration / factor
-        origin = msgspec.structs.replace(self.origin, time_unit=_unit_name(unit))
+        origin = msgspec.structs.replace(self.origin, time_unit=unit_name(unit))
         return replace(self, rows=rows, gamma=self.gamma**factor, origin=origin)
 
     def header(self, notes: dict[str, Any] | None = None, **fields: Any) -> Header:
@@ -296,15 +297,6 @@ def _episode_names(index: pd.Index) -> dict[str, list[Any]]:
         plain = values if values.dtype.kind in "biuf" else values.map(str)
         names[f"{name} {level}" if name in names else name] = plain.to_list()
     return names
-
-
-def _unit_name(unit: float | pd.Timedelta) -> str | None:
-    if isinstance(unit, float):
-        return None
-    step = next(
-        s for s in ("D", "h", "min", "s", "ms", "us", "ns") if not unit % pd.Timedelta(f"1{s}")
-    )
-    return f"{unit // pd.Timedelta(f'1{step}')}{step}"
 
 
 def _origin_of(header: Header) -> Origin | None:

@@ -13,11 +13,11 @@ from sojourn.oar.signals import DURATION, LEVELS, REWARD_AT_END, SIGNALS, floats
 from sojourn.oar.timeline import Timeline, episode_levels
 
 REQUIRED = ("act0", "rew1")
-_SHOWN = 10  # rows named for each kind of problem
+_SHOWN = 20  # rows named for each kind of problem
 
 
 def layout_problems(frame: pd.DataFrame, required: Sequence[str] = REQUIRED) -> Iterator[str]:
-    """What is wrong with the columns and the index. Rows can be checked only once nothing is."""
+    """What is wrong with the columns and the index."""
     if list(frame.columns.names) != LEVELS:
         yield f"the columns need the two levels {LEVELS}, not {list(frame.columns.names)}"
     else:
@@ -30,7 +30,16 @@ def layout_problems(frame: pd.DataFrame, required: Sequence[str] = REQUIRED) -> 
                 yield f"there is no column with the signal {signal!r}"
         for label in frame.columns[frame.columns.duplicated()].unique():
             yield f"there are several columns {label}"
+    yield from _index_problems(frame)
 
+
+def all_problems(frame: pd.DataFrame) -> list[str]:
+    """Rows are checked too, if the layout is sound enough to name them."""
+    has_rows = frame.columns.nlevels == 2 and not any(_index_problems(frame))
+    return [*layout_problems(frame), *(row_problems(frame) if has_rows else ())]
+
+
+def _index_problems(frame: pd.DataFrame) -> Iterator[str]:
     names = list(frame.index.names)
     if names.count("date") != 1:
         yield f"the index needs exactly one level named 'date', but its levels are {names}"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ class Table:
 
     Attributes:
         problems: what the methods have found so far. A value that they cannot read is missing.
+        text: like a method, gives a column as tidy text.
         episodes: once it is set, problems name each row's episode.
     """
 
@@ -29,6 +31,7 @@ class Table:
         self.problems: list[str] = []
         self.episodes: pd.Series | None = None
         self._reading = reading
+        self.text, self._floats = cache(self._text), cache(self._parse_floats)
 
     @classmethod
     def read(cls, path: Path, reading: Reading, wanted: Collection[str]) -> "Table":
@@ -47,9 +50,6 @@ class Table:
         if (header := self.find(name)) is None:
             raise unknown_name("column", name, self.frame.columns)
         return self.frame[header]
-
-    def text(self, name: str) -> pd.Series:
-        return tidy(self.column(name))
 
     def names(self, name: str) -> pd.Series:
         """Integers if all are plainly so, else text: 007 and NA stay what they are."""
@@ -125,7 +125,10 @@ class Table:
         found = self.column(name) if "empty" not in rule else None
         self.problems += listed(np.asarray(wrong), place, f"{name!r} {rule}", found)
 
-    def _floats(self, name: str) -> pd.Series:
+    def _text(self, name: str) -> pd.Series:
+        return tidy(self.column(name))
+
+    def _parse_floats(self, name: str) -> pd.Series:
         column = self.column(name)
         if column.dtype.kind in "biuf":
             return column.astype(np.float64)
@@ -134,7 +137,7 @@ class Table:
 
 
 def _mostly(holds: pd.Series, text: pd.Series) -> bool:
-    return bool(2 * holds.sum() >= (text != "").sum())
+    return bool(2 * holds.sum() >= max((text != "").sum(), 1))
 
 
 def _are_flags(text: pd.Series) -> bool:

@@ -94,7 +94,7 @@ class Timeline:
         wanted = "numbers, so it must be a number"
         if self._tick is not None:
             wanted = 'times, so it must be such as "1min", "1h" or "1D"'
-        raise InputError(f"the time unit is {time_unit!r}, but the dates are {wanted}")
+        raise InputError(f"the time unit is {unit_name(unit) or unit}, but the dates are {wanted}")
 
 
 def parse_time_unit(time_unit: Any) -> float | pd.Timedelta:
@@ -108,6 +108,14 @@ def parse_time_unit(time_unit: Any) -> float | pd.Timedelta:
             f'the time unit must be a fixed span such as "1min", "1h" or "30D", not {time_unit!r}'
         )
     return span
+
+
+def unit_name(unit: float | pd.Timedelta) -> str | None:
+    """Such as 90min. A number has no name."""
+    if isinstance(unit, float):
+        return None
+    steps = {name: pd.Timedelta(f"1{name}") for name in ("D", "h", "min", "s", "ms", "us", "ns")}
+    return next(f"{unit // step}{name}" for name, step in steps.items() if not unit % step)
 
 
 def episode_levels(index: pd.Index) -> list[int]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import gymnasium
 
-from sojourn.core.errors import InputError, unknown_name, whole_number
+from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.transitions import Transitions
 from sojourn.envs.spaces import Space
 from sojourn.sources.loading import load_object
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from sojourn.learn.networks import Encoder
     from sojourn.learn.policy import Policy
+    from sojourn.oar.timeline import TimeUnit
     from sojourn.training.fit_report import FitReport
 
 
@@ -111,10 +112,25 @@ class Run:
         return _in_batches_of(size, self._reader.batches(size))
 
     def to_oar(self) -> pd.DataFrame:
-        """The recorded decisions as an OAR frame, which `fit` and `sojourn import` take back."""
+        """The recorded decisions as an OAR frame, which `from_oar` and `fit` take back."""
         from sojourn.oar.log import Log
 
         return Log.of_run(self._reader.header(), self.transitions()).to_frame()
+
+    @staticmethod
+    def from_oar(
+        frame: pd.DataFrame,
+        out: str | os.PathLike[str],
+        *,
+        gamma: float | None = None,
+        time_unit: TimeUnit | None = None,
+    ) -> Run:
+        """A new run at `out` that holds the frame's decisions. See `fit` for the arguments."""
+        from sojourn.training.logs import LogSource, import_log
+
+        gamma = None if gamma is None else fraction("gamma", gamma)
+        import_log(LogSource(frame, time_unit=time_unit), Path(out).expanduser(), gamma)
+        return Run(out)
 
     def report(self) -> FitReport:
         """What `fit` expects of this run's policy, beside what the logged one earned."""
