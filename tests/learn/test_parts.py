@@ -5,11 +5,14 @@ import copy
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from numpy.testing import assert_allclose
 from torch import distributions
 
 from sojourn.learn import distribution
+from sojourn.learn.dqn import QNetwork
 from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.ppo import ActorCritic
 from sojourn.learn.scaling import Standardize, ValueScale
 
 
@@ -67,6 +70,22 @@ def test_standardizing_uses_all_that_it_has_seen_at_any_scale():
         scaling.observe(torch.tensor(part))
     expected = (data - data.mean(axis=0)) / np.append(data.std(axis=0)[:3], 1)
     assert_allclose(scaling(torch.tensor(data)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [ActorCritic, QNetwork])
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3)])
+def test_the_numpy_route_for_small_batches_follows_the_weights(kind, shape):
+    network = kind(spaces.Box(-99, 99, shape, np.float64), spaces.Discrete(3), [8, 8])
+    obs = np.random.default_rng(0).normal(size=(9, *shape)) * 30
+
+    def check(network):
+        assert_allclose(network.outputs(obs), network(network.tensors(obs)).detach(), atol=1e-5)
+
+    check(network)
+    for each in (network, copy.deepcopy(network)):
+        each.scaling.observe(each.tensors(obs / 10))
+        FlatAdam(each, 1).descend(each(each.tensors(obs)).square().sum(), 0.1)
+        check(each)
 
 
 def test_refitting_the_value_scale_changes_no_value():

@@ -112,7 +112,7 @@ class Faulty(Workshop):
     def step(self, action):
         return 1 / 0
 """)
-    with pytest.raises(WorkerTraceback, match=r"(?s)faulty\.py.*ZeroDivisionError"):
+    with pytest.raises(WorkerTraceback, match=r"line 5, in step\nZeroDivisionError"):
         sojourn.train("faulty.py:Faulty", cluster=staffed)
 
 

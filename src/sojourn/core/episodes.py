@@ -5,7 +5,7 @@ import numpy as np
 from sojourn.core.discount import log_of
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array, grown
-from sojourn.core.transitions import Transitions
+from sojourn.core.transitions import Transitions, count_streams
 
 EPISODE = np.dtype(
     [
@@ -33,7 +33,7 @@ class Tally:
         ended = batch.ended
         finished = np.empty(np.count_nonzero(ended), EPISODE)
         if len(batch):
-            self._running = grown(self._running, int(batch.stream.max()) + 1)
+            self._running = grown(self._running, count_streams(batch.stream))
             _accumulate(
                 self._running,
                 finished,

@@ -47,6 +47,8 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 def whole_number(name: str, value: object, minimum: int = 1) -> int:
     """`value` as an int. Whole floats pass, so that 1e6 can be written for a million."""
+    if type(value) is int and value >= minimum:  # spares hot paths the slow check for Integral
+        return value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
@@ -61,6 +63,8 @@ def positive_number(name: str, value: object) -> float:
 
 
 def fraction(name: str, value: object) -> float:
+    if type(value) is float and 0 <= value <= 1:
+        return value
     if getattr(value, "ndim", None) == 0:  # a NumPy or torch scalar
         value = value.item()  # type: ignore[attr-defined]
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,14 +60,20 @@ def grown(array: Array, rows: int, fill: float = 0) -> Array:
     return larger
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Leaf:
     """The type of one row of an array."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
+    def stored_dtype(self) -> np.dtype[Any]:
+        return (
+            self.dtype if np.little_endian and self.dtype.isnative else self.dtype.newbyteorder("<")
+        )
+
+    @cached_property
     def nbytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
 
@@ -89,15 +96,20 @@ class Layout:
         return np.concatenate(list(_nested_bytes(self.structure, batch, name)), axis=1)
 
     def unpack(self, rows: NDArray[np.uint8]) -> Nested:
+        if type(self.structure) is Leaf:
+            return _leaf_values(self.structure, rows)
         offset = 0
 
         def read(leaf: Leaf) -> Array:
             nonlocal offset
             start, offset = offset, offset + leaf.nbytes
-            raw = np.ascontiguousarray(rows[:, start:offset])
-            return raw.view(leaf.dtype.newbyteorder("<")).reshape(len(rows), *leaf.shape)
+            return _leaf_values(leaf, rows[:, start:offset])
 
         return map_leaves(read, self.structure)
+
+
+def _leaf_values(leaf: Leaf, rows: NDArray[np.uint8]) -> Array:
+    return np.ndarray((len(rows), *leaf.shape), leaf.stored_dtype, np.ascontiguousarray(rows))
 
 
 def _nested_bytes(structure: Nested, batch: Nested, name: str) -> Iterator[NDArray[np.uint8]]:
@@ -126,5 +138,5 @@ def _leaf_bytes(leaf: Leaf, array: Array, name: str) -> NDArray[np.uint8]:
         raise InputError(f"{name} must have dtype {leaf.dtype}, not {array.dtype}")
     if leaf.dtype.hasobject:
         raise InputError(f"{name} must hold numbers, not objects of dtype {leaf.dtype}")
-    raw = np.ascontiguousarray(array, leaf.dtype.newbyteorder("<"))
-    return raw.view(np.uint8).reshape(len(array), leaf.nbytes)
+    raw = np.ascontiguousarray(array, leaf.stored_dtype)
+    return np.ndarray((len(array), leaf.nbytes), np.uint8, raw)

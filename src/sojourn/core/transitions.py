@@ -133,6 +133,11 @@ class Transitions:
         return f"<Transitions: {len(self)} decisions, {int(self.ended.sum())} episode ends>"
 
 
+def count_streams(stream: Array) -> int:
+    """One more than the highest stream. On short arrays, `argmax` is far quicker than `max`."""
+    return stream.item(stream.argmax()) + 1 if len(stream) else 0
+
+
 def _converted(name: str, values: Any, dtype: DTypeLike | None = None) -> Array:
     try:
         return np.asarray(values, dtype)

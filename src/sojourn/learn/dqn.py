@@ -64,14 +64,24 @@ class QNetwork(PolicyNetwork):
         self.value_scale = ValueScale()
 
     def forward(self, obs: Nested) -> Tensor:
-        outputs = self.head.forward(self.features(obs))
-        value, advantages = outputs[:, :1], outputs[:, 1:]
-        return advantages + (value - advantages.mean(dim=1, keepdim=True))
+        q: Tensor = _duel(self.head.forward(self.features(obs)))
+        return q
+
+    def outputs(self, obs: Nested) -> Array:
+        if (features := self.few_features(obs)) is None:
+            return super().outputs(obs)
+        q: Array = _duel(self.head.forward_array(features))
+        return q
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
         outputs = self.outputs(obs)
         best = np.take_along_axis(outputs, self.codec.best(outputs, mask), axis=1)
         return self.value_scale.values(best[:, 0])
+
+
+def _duel(outputs: Any) -> Any:
+    value, advantages = outputs[:, :1], outputs[:, 1:]
+    return advantages + (value - advantages.sum(1)[:, None] / advantages.shape[1])
 
 
 class DQN(Learner[DQNSettings, QNetwork]):

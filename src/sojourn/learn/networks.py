@@ -8,16 +8,21 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.envs.actions import ActionCodec
 from sojourn.envs.spaces import Space, layout_of, parts_of
-from sojourn.learn.scaling import ObservationScaling, is_image
+from sojourn.learn.scaling import ArrayViews, ObservationScaling, is_image
 
 # A module, or a function that builds one for an observation space.
 Encoder: TypeAlias = nn.Module | Callable[[Space], nn.Module]
+
+
+# Up to this many rows, torch spends longer on starting an operation than NumPy does on all of it.
+_FEW_ROWS = 64
 
 
 class MLP(nn.Module):
@@ -28,6 +33,8 @@ class MLP(nn.Module):
         self._layers = [nn.Linear(before, after) for before, after in pairwise(sizes)]
         self.layers = nn.ModuleList(self._layers)
         self._activation = activation
+        self._weights = [(layer.weight, layer.bias) for layer in self._layers]
+        self._views = ArrayViews()
         for layer in self._layers:
             nn.init.orthogonal_(layer.weight, last_gain if layer is self.last else math.sqrt(2))
             nn.init.zeros_(layer.bias)
@@ -38,9 +45,17 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # At these sizes, calling each layer as a module would cost more than its arithmetic.
-        for layer in self._layers[:-1]:
-            x = self._activation(nn.functional.linear(x, layer.weight, layer.bias))
-        return nn.functional.linear(x, self.last.weight, self.last.bias)
+        for weight, bias in self._weights[:-1]:
+            x = self._activation(nn.functional.linear(x, weight, bias))
+        return nn.functional.linear(x, *self._weights[-1])
+
+    def forward_array(self, x: Array) -> Array:
+        """`forward` in NumPy, for a ReLU network on the CPU."""
+        *hidden, (last_weight, last_bias) = self._views.of(self._weights)
+        for weight, bias in hidden:
+            x = np.maximum(x.dot(weight.T) + bias, 0)
+        outputs: Array = x.dot(last_weight.T) + last_bias
+        return outputs
 
 
 class ImageEncoder(nn.Module):
@@ -101,6 +116,8 @@ class PolicyNetwork(nn.Module):
         self.device = torch.device("cpu")
         self.eval()  # learners switch to training mode only while they take gradient steps
         self.feature_count = self._count_features()
+        is_box = isinstance(observation_space, spaces.Box)
+        self._takes_vectors = is_box and encoder is None and not is_image(observation_space)
 
     def place_on(self, device: torch.device) -> None:
         self.device = device
@@ -135,6 +152,13 @@ class PolicyNetwork(nn.Module):
         """`forward`, from arrays to an array."""
         with torch.inference_mode():
             return self.forward(self.tensors(obs)).numpy(force=True)
+
+    def few_features(self, obs: Nested) -> Array | None:
+        """`features` in NumPy, if this is a small batch of plain vectors on the CPU."""
+        if self._takes_vectors and len(obs) <= _FEW_ROWS and self.device.type == "cpu":
+            scaled: Array = self.scaling.nested.forward_array(obs)
+            return scaled.reshape(len(obs), self.feature_count)
+        return None
 
     def greedy(self, obs: Nested, mask: Array | None) -> Nested:
         """The best allowed action for each of a batch of observations."""

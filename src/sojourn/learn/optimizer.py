@@ -31,7 +31,7 @@ class FlatAdam(nn.Module):
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-        gradient = torch.cat([part.reshape(-1) for part in parts])
+        gradient = torch.cat([part.flatten() for part in parts])
         gradient /= gradient.norm().div_(self._max_norm).clamp_(min=1)
         steps = int(self.steps.add_(1))
         momentum = self.momentum.lerp_(gradient, 1 - _BETA1)

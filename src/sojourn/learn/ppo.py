@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sojourn.core.discount import discounts
+from sojourn.core.discount import discounts, log_of
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
 from sojourn.core.returns import gae
 from sojourn.core.transitions import Transitions
@@ -20,6 +20,7 @@ from sojourn.learn.scaling import ValueScale
 
 LAM_PER_AVERAGE_ACTION = 0.95
 STEPS_PER_ROLLOUT = 16  # large rollouts come from cheap envs, where fresh data beats a second pass
+_MAX_LOG_RATIO = 10  # so that a very stale decision cannot overflow the loss
 
 
 class PPOSettings(Settings, frozen=True, kw_only=True):
@@ -51,6 +52,10 @@ class ActorCritic(PolicyNetwork):
     def forward(self, obs: Nested) -> Tensor:
         return self.actor.forward(self.features(obs))
 
+    def outputs(self, obs: Nested) -> Array:
+        features = self.few_features(obs)
+        return super().outputs(obs) if features is None else self.actor.forward_array(features)
+
     def explore(
         self, obs: Nested, mask: Array | None, rng: np.random.Generator, epsilon: float
     ) -> tuple[Nested, Array]:
@@ -79,6 +84,8 @@ class Experience(NamedTuple):
     controls: Tensor
     old_log_prob: Tensor
     advantages: Tensor
+    lowest: Tensor  # bounds on the log of the probability ratio
+    highest: Tensor
     value_targets: Tensor
 
     def rows(self, index: Tensor) -> "Experience":
@@ -123,11 +130,14 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         advantages, returns = self._advantages(rollout)
         network.value_scale.refit(returns, network.critic.last, rate=0.3)
         advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
+        clip, is_good = self.settings.clip, advantages > 0
         columns = (
             network.codec.encode(rollout.action)[0],
             rollout.memo[:, 1:],
             rollout.memo[:, 0],
             advantages.astype(np.float32),
+            np.where(is_good, -np.inf, log_of(1 - clip)).astype(np.float32),
+            np.where(is_good, log_of(1 + clip), _MAX_LOG_RATIO).astype(np.float32),
             network.value_scale.outputs(returns),
         )
         mask = None if rollout.mask is None else network.tensors(rollout.mask)
@@ -182,7 +192,7 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         return float(means[0])
 
     def _losses(self, batch: Experience) -> tuple[Tensor, Tensor, Tensor]:
-        network, clip = self.network, self.settings.clip
+        network = self.network
         features = network.features(batch.obs)
         log_prob, entropy = distribution.log_prob_and_entropy(
             network.actor.forward(features),
@@ -192,9 +202,11 @@ class PPO(Learner[PPOSettings, ActorCritic]):
             batch.choices,
             batch.controls,
         )
-        ratio = (log_prob - batch.old_log_prob).clamp(max=10).exp()  # no overflow if it is stale
-        gain = torch.minimum(
-            ratio * batch.advantages, ratio.clamp(1 - clip, 1 + clip) * batch.advantages
-        )
+        # The clipped objective: a ratio is capped on the side that its advantage pushes it to.
+        ratio = (log_prob - batch.old_log_prob).clamp(batch.lowest, batch.highest).exp()
         values = network.critic.forward(features).squeeze(1)
-        return -gain.mean(), nn.functional.mse_loss(values, batch.value_targets), entropy
+        return (
+            ratio.dot(batch.advantages) / -len(ratio),
+            nn.functional.mse_loss(values, batch.value_targets),
+            entropy,
+        )

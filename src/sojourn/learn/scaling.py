@@ -1,6 +1,7 @@
 """Scaling of what goes into a network and of the values that come out. Both are saved with it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.envs.spaces import Space, choices_of, parts_of
 
+_LIMIT = 5  # standard deviations
+
 
 def is_image(space: Space) -> bool:
     """A bounded Box of height, width and channels in either order, or a larger grey one."""
@@ -19,6 +22,22 @@ def is_image(space: Space) -> bool:
     if len(space.shape) == 2:
         return space.dtype == np.uint8 and min(space.shape) >= 16
     return len(space.shape) == 3 and sorted(space.shape)[1] >= 8
+
+
+class ArrayViews:
+    """NumPy views of CPU tensors, kept for as long as the tensors stay where they are."""
+
+    def __init__(self) -> None:
+        self._address = 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()  # a copy of a view would view nothing
+
+    def of(self, tensors: Sequence[Any]) -> Any:
+        if (address := next(leaves(tensors[0])).data_ptr()) != self._address:
+            self._address = address
+            self._arrays = map_leaves(lambda tensor: tensor.detach().numpy(), tuple(tensors))
+        return self._arrays
 
 
 class Standardize(nn.Module):
@@ -34,6 +53,7 @@ class Standardize(nn.Module):
         self.register_buffer("moments", torch.zeros(3, *shape, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("gain", torch.ones(shape))
+        self._views = ArrayViews()
 
     def observe(self, batch: Tensor) -> None:
         count, mean, squares = self.moments
@@ -48,7 +68,14 @@ class Standardize(nn.Module):
         self.gain.copy_(torch.where(spread > 1e-6 * mean.abs() + 1e-30, 1 / spread, 1))
 
     def forward(self, batch: Tensor) -> Tensor:
-        return (batch.float() - self.mean).mul_(self.gain).clamp_(-5, 5)
+        return (batch.float() - self.mean).mul_(self.gain).clamp_(-_LIMIT, _LIMIT)
+
+    def forward_array(self, batch: Array) -> Array:
+        mean, gain = self._views.of((self.mean, self.gain))
+        scaled: Array = np.minimum(
+            np.maximum((batch.astype(np.float32) - mean) * gain, -_LIMIT), _LIMIT
+        )
+        return scaled
 
 
 class ToUnitRange(nn.Module):
@@ -80,8 +107,10 @@ class ObservationScaling(nn.Module):
 
     def __init__(self, space: Space) -> None:
         super().__init__()
-        self._nested = map_leaves(_scaling_for, parts_of(space))
-        self.parts = nn.ModuleList(leaves(self._nested))
+        self.nested: Nested
+        # Past `nn.Module`, which would register a lone part a second time.
+        self.__dict__["nested"] = map_leaves(_scaling_for, parts_of(space))
+        self.parts = nn.ModuleList(leaves(self.nested))
 
     def observe(self, obs: Nested) -> None:
         for part, batch in zip(self.parts, leaves(obs), strict=True):
@@ -89,7 +118,7 @@ class ObservationScaling(nn.Module):
                 part.observe(batch)
 
     def forward(self, obs: Nested) -> Nested:
-        return map_leaves(lambda part, batch: part.forward(batch), self._nested, obs)
+        return map_leaves(lambda part, batch: part.forward(batch), self.nested, obs)
 
 
 def _scaling_for(space: Any) -> nn.Module:

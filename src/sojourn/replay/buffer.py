@@ -13,7 +13,7 @@ from sojourn.core.discount import log_of
 from sojourn.core.errors import InputError, fraction, whole_number
 from sojourn.core.nested import Array, Layout, Nested, grown
 from sojourn.core.text import format_size
-from sojourn.core.transitions import Transitions
+from sojourn.core.transitions import Transitions, count_streams
 from sojourn.replay import ring
 from sojourn.replay.priorities import SumTree
 
@@ -228,7 +228,7 @@ class Replay:
                 self._next_masks = np.ones((self.capacity, width), bool)
             if width != (known := self._next_masks.shape[1]):
                 raise InputError(f"each next_mask must have shape ({known},), not ({width},)")
-        self._streams = grown(self._streams, int(batch.stream.max()) + 1, fill=-1)
+        self._streams = grown(self._streams, count_streams(batch.stream), fill=-1)
         if self._free_count < len(batch):  # at worst, every row needs a spare slot
             before = len(self._spares)
             self._spares = grown(self._spares, before + len(batch))

@@ -7,7 +7,7 @@ import numpy as np
 
 from sojourn.core.discount import discounted_rewards
 from sojourn.core.nested import Array, Nested, grown, map_leaves, put, take
-from sojourn.core.transitions import Transitions
+from sojourn.core.transitions import Transitions, count_streams
 from sojourn.sources.base import Source
 from sojourn.sources.contract import Contract, reward_timing_of
 
@@ -31,6 +31,7 @@ class Collector:
         self._open: dict[str, Nested] = {}  # columns of the open decisions, indexed by stream
         self.arrivals = source.reset(seed)
         self._contract.enforce(self.arrivals)
+        self._make_room()
 
     def step(self, actor: Actor) -> Transitions:
         """Decide for the streams that are due, run the source, and return what that completed."""
@@ -45,10 +46,10 @@ class Collector:
             actions = take(self._open["action"], streams)
         self.arrivals = self._source.step(streams, actions)
         self._contract.enforce(self.arrivals)
+        self._make_room()
         return self._close()
 
     def _hold(self, streams: Array, **columns: Nested) -> None:
-        self._make_room(int(streams.max()) + 1)
         self._is_open[streams] = True
         for name, values in columns.items():
             if values is not None and name not in self._open:
@@ -59,14 +60,13 @@ class Collector:
             if name in self._open:
                 put(self._open[name], streams, True if values is None else values)
 
-    def _make_room(self, streams: int) -> None:
-        if streams > len(self._is_open):
+    def _make_room(self) -> None:
+        if (streams := count_streams(self.arrivals.stream)) > len(self._is_open):
             self._is_open = grown(self._is_open, streams)
             self._open = map_leaves(lambda leaf: grown(leaf, len(self._is_open)), self._open)
 
     def _close(self) -> Transitions:
         arrivals = self.arrivals
-        self._make_room(int(arrivals.stream.max(initial=0)) + 1)
         rows = _rows(self._is_open[arrivals.stream] & ~arrivals.first)
         streams = arrivals.stream[rows]
         self._is_open[streams] = False

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from sojourn.core.discount import RewardTiming, discounted_rewards
 from sojourn.core.errors import ContractError, unknown_name
 from sojourn.core.nested import Array, grown, leaves
+from sojourn.core.transitions import count_streams
 from sojourn.envs.spaces import Space, branches_of, choices_of, parts_of
 from sojourn.sources.base import Arrivals
 from sojourn.sources.rows import ArrivalLog
@@ -82,7 +83,7 @@ class Contract:
             yield Breach("missing duration", row, f"{message}; report it on every step")
         if not self.timed or ((duration > 0) & (duration < np.inf) | first).all():
             if len(self._instant_run):
-                self._instant_run = grown(self._instant_run, int(arrivals.stream.max()) + 1)
+                self._instant_run = grown(self._instant_run, count_streams(arrivals.stream))
                 self._instant_run[arrivals.stream] = 0
             return
         for rule, valid in [("finite", np.isfinite(duration)), ("0 or more", ~(duration < 0))]:
@@ -91,7 +92,7 @@ class Contract:
                 sign = "negative: " if rule != "finite" else ""
                 message = f'info["duration"] is {sign}{value}; it must be {rule}'
                 yield Breach(f"{rule} duration", row, message)
-        self._instant_run = grown(self._instant_run, int(arrivals.stream.max()) + 1)
+        self._instant_run = grown(self._instant_run, count_streams(arrivals.stream))
         run = np.where((duration == 0) & ~first, self._instant_run[arrivals.stream] + 1, 0)
         self._instant_run[arrivals.stream] = run
         if (row := _first_false(run < MAX_INSTANT_DECISIONS)) is not None:

@@ -61,7 +61,7 @@ class ArrivalLog:
         )
         return Arrivals(
             stream=np.array(stream),
-            obs=map_leaves(lambda *values: np.array(values), *obs),
+            obs=np.array(obs) if type(self._structure) is Leaf else stack(obs),
             first=np.array(first),
             reward=np.array(reward),
             duration=np.array([1.0 if value is None else value for value in duration]),
@@ -110,6 +110,10 @@ def read_mask(mask: Any, width: int) -> Array:
             f"the action mask has {len(flags)} entries, but the action space has {width} choices"
         )
     return flags
+
+
+def stack(values: Sequence[Nested]) -> Nested:
+    return map_leaves(lambda *parts: np.array(parts), *values)
 
 
 def stack_masks(masks: Sequence[Array | None], width: int) -> Array | None:

@@ -19,7 +19,7 @@ from sojourn.envs.spaces import layout_of
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Actor, Collector
 from sojourn.sources.recipe import Recipe
-from sojourn.sources.rows import read_obs
+from sojourn.sources.rows import read_obs, stack
 
 MAX_EPISODE_DECISIONS = 100_000
 _COPIES = 8
@@ -128,7 +128,7 @@ def _actor_for(policy: Callable[[Any, Any], Any], source: Source) -> Actor:
         rows = range(len(next(leaves(obs))))
         actions = [policy(take(obs, row), take(mask, row)) for row in rows]
         arrays = [read_obs(structure, action, "the policy's action") for action in actions]
-        return map_leaves(lambda *parts: np.array(parts), *arrays), None
+        return stack(arrays), None
 
     return row_by_row
 

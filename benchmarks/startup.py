@@ -1,0 +1,41 @@
+"""CPU time of whole processes: `--help`, and first calls with an empty and a full kernel cache."""
+
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.timing import report
+
+SOJOURN = Path(sys.executable).with_name("sojourn")
+
+
+def cpu_seconds(*command: object, **variables: str) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(
+        list(map(str, command)), env=os.environ | variables, check=True, capture_output=True
+    )
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+pairs = [
+    (cpu_seconds(SOJOURN, "--help"), cpu_seconds(sys.executable, "-c", "import numpy"))
+    for _ in range(15)
+]
+ours, numpys = map(statistics.median, zip(*pairs, strict=True))
+report("start", {"sojourn --help": ours, "import numpy": numpys}, "ms", 1e3)
+
+GAE = "import numpy, sojourn; x = numpy.ones(9, 'f4'); sojourn.gae(x, x, x, x, gamma=1, lam=1)"
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    for job, command in [
+        ("import and call gae", [sys.executable, "-c", GAE]),
+        ("sojourn train sojourn/Workshop-v0", [SOJOURN, "train", "sojourn/Workshop-v0"]),
+    ]:
+        cache = tempfile.mkdtemp(dir=folder)
+        first, later = (cpu_seconds(*command, NUMBA_CACHE_DIR=cache) for _ in range(2))
+        print(f"{job}: {first:.1f} s the first time, {later:.1f} s after")
