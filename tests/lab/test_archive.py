@@ -14,7 +14,8 @@ import sojourn
 from sojourn.core.errors import InputError
 from sojourn.lab.archive import Archive, describe_action
 from sojourn.lab.client import History
-from sojourn.lab.protocol import Cursor, Page
+from sojourn.lab.protocol import Cursor, Frame, Page
+from sojourn.lab.reel import Reel
 from sojourn.store.header import Header
 from sojourn.store.history import SCORES
 from sojourn.store.writer import whole_or_nothing
@@ -114,6 +115,14 @@ def test_a_file_that_only_claims_to_be_snake_gets_a_timeline_and_no_board():
 def test_an_episode_that_was_not_kept_says_so():
     with pytest.raises(InputError, match="episode 2 were not kept"):
         write_scores([1, 2]).episode(2)
+
+
+def test_a_burst_of_frames_is_shown_in_its_own_time_and_never_falls_behind():
+    reel, frames = Reel(), [Frame(game, 0, [], seconds=2) for game in range(5)]
+    reel.load(frames[:3], now=10)
+    assert [list(reel.due(now)) for now in (10, 11.9, 12)] == [frames[:1], [], frames[1:2]]
+    reel.load(frames[3:], now=13)
+    assert (list(reel.due(13)), reel.next_at, reel.ends_at) == (frames[2:4], 15, 17)
 
 
 def test_any_action_has_a_short_label():

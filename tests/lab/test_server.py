@@ -266,7 +266,7 @@ def test_the_live_game_is_the_current_policys_on_an_env_of_its_own(bench):
     policy, start = sojourn.open_run(RUN).policy(), client.frames[-1].game if client.frames else 0
 
     def whole_game():
-        frames = [frame for frame in client.frames if frame.game == start + 2]
+        frames = [frame for frame in client.frames if frame.game == start + 3]
         return frames if len(frames) == 4 else None
 
     frames = until(whole_game, client)

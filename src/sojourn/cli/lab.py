@@ -96,7 +96,8 @@ def router(
     from sojourn.lab.router import Router
     from sojourn.training.signals import stop_on_signals
 
-    with Router(bind, keys and read_gate(keys)) as hub, stop_on_signals(hub.stop):
+    gate = read_gate(keys) if keys else None
+    with Router(bind, gate) as hub, stop_on_signals(hub.stop):
         who = f"the keys in {keys / 'allowed'}" if keys else "anyone on this machine"
         print(printable(f"Listening on {hub.address} for {who}. Ctrl-C ends it."), flush=True)
         hub.run()

@@ -34,14 +34,14 @@ class Archive:
         """The next rows of each series on the way to `end`."""
         bounds = zip(after, end, strict=True)
         until = Cursor(*(min(last, first + protocol.PAGE_ROWS) for first, last in bounds))
-        spans = zip(history.SERIES, after, until, strict=True)
-        rows = [series.between(self._reader, first, last) for series, first, last in spans]
-        return Page(self.run, after, until, *rows)
+        spans = map(history.Span, history.SERIES, after, until)
+        return Page(self.run, after, until, *history.rows_in(self._reader, *spans))
 
     def thinned(self, series: history.Series, end: Cursor) -> list[Any]:
         """Evenly spaced rows of a whole series, the last among them."""
         last = end[history.SERIES.index(series)]
-        return series.between(self._reader, 0, last, every=-(-last // protocol.THINNED_ROWS))
+        every = max(-(-last // protocol.THINNED_ROWS), 1)
+        return history.rows_in(self._reader, history.Span(series, 0, last, every))[0]
 
     def status(self) -> Status:
         """As far as the file can tell."""

@@ -23,6 +23,7 @@ from sojourn.lab.protocol import (
     Roster,
     Status,
 )
+from sojourn.lab.reel import Reel
 from sojourn.lab.ticket import Ticket, find_ticket
 
 _RETRY_SECONDS = 2.0
@@ -82,10 +83,11 @@ class Client:
         self.frames: deque[Frame] = deque(maxlen=1000)
         self.episodes: deque[Episode] = deque(maxlen=10)
         self.notices: deque[str] = deque(maxlen=5)
-        self._clock = clock
+        self._clock, self._reel = clock, Reel()
         self._archive = Archive(target) if isinstance(target, Path) else None
         self._link = None if isinstance(target, Path) else Link(target, keys, "SimClient", clock)
         self._ticket: Ticket | None = None
+        self._fault = ""
         self._status_at = self._asked_at = self._looked_at = -float("inf")
 
     @property
@@ -111,13 +113,16 @@ class Client:
         for message in self._link.receive(seconds) if self._link else ():
             with suppress(InputError):
                 self._take(message)
+        self.frames.extend(self._reel.due(self._clock()))
         try:
             if self._archive and not self.is_live:
                 self._look_at_file(self._archive)
             self._catch_up()
         except SojournError as error:
             self._asked_at = self._clock()
-            self.notices.append(str(error))
+            if str(error) != self._fault:  # a file that is gone fails at every look
+                self._fault = str(error)
+                self.notices.append(self._fault)
 
     def command(self, command: Command) -> None:
         self._order("cmd", command)
@@ -152,8 +157,8 @@ class Client:
             case "news" | "history":
                 if self.history.add(message.read(Page)):
                     self._asked_at = -float("inf")
-            case "frame":
-                self.frames.append(message.read(Frame))
+            case "frames":
+                self._reel.load(message.read(list[Frame]), self._clock())
             case "episode":
                 self.episodes.append(message.read(Episode))
             case "roster":

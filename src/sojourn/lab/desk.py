@@ -4,23 +4,35 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 
 import msgspec
 
 from sojourn.core.errors import InputError, SojournError, warn
+from sojourn.core.text import printable
 from sojourn.lab import classic
 from sojourn.lab.archive import Archive, file_name
 from sojourn.lab.keys import Pass
 from sojourn.lab.link import Link
 from sojourn.lab.player import Player
-from sojourn.lab.protocol import Changes, Command, Cursor, Message, Roster, RowNumber, Status
+from sojourn.lab.protocol import (
+    Changes,
+    Command,
+    Cursor,
+    Frame,
+    Message,
+    Page,
+    Roster,
+    RowNumber,
+    Status,
+)
+from sojourn.lab.reel import Reel
 from sojourn.lab.steering import Order, Steering
 from sojourn.lab.ticket import Ticket, post_ticket, withdraw_ticket
+from sojourn.learn.policy import Policy
 
-PULSE_SECONDS = 0.5
+PULSE_SECONDS = 1.0
 _PATIENCE_SECONDS = 3.0
-_PLAYER_SHARE = {"running": 0.02, "paused": 0.25, "stopped": 0.25}  # of one core
+_PLAYER_SHARE = {"running": 0.015, "paused": 0.25, "stopped": 0.25}  # of one core
 _NOBODY = Roster(0, 0, serving=False)
 
 
@@ -38,10 +50,11 @@ class Desk:
         self._cursor: Cursor | None = None  # how far the broadcasts have come
         self._is_posted = False
         self._player: Player | None = None
+        self._reel = Reel()  # Snake Lab's clients need their frames one at a time
         self._plays = "ansi" in (steering.training.metadata.get("render_modes") or ())
         self._held: deque[tuple[float, str]] = deque(maxlen=1000)
-        self._pace: deque[tuple[float, int]] = deque(maxlen=6)
-        self._pulse_at, self._pulse_state = 0.0, steering.state
+        self._pace: deque[tuple[float, int]] = deque(maxlen=4)
+        self._pulse_at, self._situation = 0.0, self._situation_now()
         self._opened_at = time.monotonic()
         self._warnings: set[str] = set()
 
@@ -60,8 +73,9 @@ class Desk:
     def _seconds_to_spare(self) -> float:
         if self._held or self._steering.outbox or not self._steering.is_settled:
             return 0.01
-        if self._player and self._roster.clients:
-            return min(self._player.due_at - time.monotonic() + 0.001, 0.1)
+        if self._player and self._plays and self._roster.clients:
+            due_at = self._reel.next_at if self._roster.classic_clients else self._reel.ends_at
+            return min(due_at - time.monotonic() + 0.001, 0.1)
         return 0.1
 
     def _serve(self, seconds: float) -> None:
@@ -79,7 +93,7 @@ class Desk:
             else:
                 self._cursor = None
         except SojournError as error:  # the run file is gone or damaged
-            self._link.send("notice", str(error))
+            self._link.send("notice", printable(error))
 
     def _follow_training(self) -> None:
         if (plan := self._steering.plan) is not self._plan:
@@ -140,7 +154,7 @@ class Desk:
                 case name:
                     raise InputError(f"unknown request {name!r}")
         except SojournError as error:
-            self._reply(client, [("error", str(error))])
+            self._reply(client, [("error", printable(error))])
 
     def _reply(self, client: str, replies: Iterable[tuple[str, object]]) -> None:
         for elem, data in replies:
@@ -161,14 +175,16 @@ class Desk:
             self._reply(self._held.popleft()[1], [("cur_sim_state", steering.state)])
 
     def _pulse(self) -> None:
-        now, state = time.monotonic(), self._steering.state
+        now, state, situation = time.monotonic(), self._steering.state, self._situation_now()
         is_changing_runs = state == "stopped" and not (self._steering.is_settled or self.closing)
-        if is_changing_runs or (now < self._pulse_at and state == self._pulse_state):
+        if is_changing_runs or (now < self._pulse_at and situation == self._situation):
             return
-        self._pulse_at, self._pulse_state = now + PULSE_SECONDS, state
+        if situation != self._situation:
+            self._reel.ends_at = now  # a long move delay may just have been shortened
+        self._pulse_at, self._situation = now + PULSE_SECONDS, situation
         end = self._archive.end()
         self._cursor = self._cursor or end
-        pages = []
+        pages: list[Page] = []
         while self._cursor != end and len(pages) < 20:
             pages.append(self._archive.page(self._cursor, end))
             self._cursor = pages[-1].until
@@ -177,6 +193,10 @@ class Desk:
             [*(("news", page) for page in pages), ("run_status", status)],
             (message for page in pages for message in classic.tell_news(page, status)),
         )
+
+    def _situation_now(self) -> object:
+        """What a client that has just given an order waits to hear."""
+        return self._steering.state, self._steering.settings, self._steering.move_delay
 
     def _status(self, cursor: Cursor) -> Status:
         steering, training = self._steering, self._steering.training
@@ -200,23 +220,23 @@ class Desk:
         )
 
     def _play(self) -> None:
+        policy = self._steering.policy
+        if self._plays and policy and not self.closing and time.monotonic() >= self._reel.ends_at:
+            frames = self._next_frames(policy)
+            self._reel.load(frames, time.monotonic())
+            self._broadcast([("frames", frames)], iter(()))
+        for frame in self._reel.due(time.monotonic()):
+            self._broadcast([], classic.tell_frame(frame))
+
+    def _next_frames(self, policy: Policy) -> list[Frame]:
         steering = self._steering
-        if not self._plays or steering.policy is None or self.closing:
-            return
         try:
             self._player = self._player or Player(self._plan.recipe)
-            if time.monotonic() < self._player.due_at:
-                return
-            share = _PLAYER_SHARE[steering.state]
-            frame = self._player.play(steering.policy, steering.move_delay, share)
+            return self._player.play(policy, steering.move_delay, _PLAYER_SHARE[steering.state])
         except Exception as error:  # the user's env may raise anything, and training is unharmed
-            player, self._player, self._plays = self._player, None, False
-            self._link.send("notice", f"no live game: {ascii(str(error))[1:-1][:300]}")
-            with suppress(Exception):
-                if player:
-                    player.close()
-        else:
-            self._broadcast([("frame", frame)], classic.tell_frame(frame))
+            self._link.send("notice", f"no live game: {printable(error)[:300]}")
+            self._plays = False
+            return []
 
     def _broadcast(self, ours: Iterable[tuple[str, object]], theirs: classic.Outgoing) -> None:
         """In each dialect only if someone speaks it."""

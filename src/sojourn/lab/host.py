@@ -113,13 +113,14 @@ def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> l
 
     def announce(text: object, *_: object) -> None:
         print(text, file=sys.stderr, flush=True)
-        steering.outbox.append(("notice", ascii(str(text))[1:-1][:1000]))
+        steering.outbox.append(("notice", printable(text)[:1000]))
 
     threading.Thread(target=quit_on_cue, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: setattr(steering, "quitting", True))
     warnings.simplefilter("always", SojournWarning)
     warnings.showwarning = announce  # type: ignore[assignment]
-    plan: Plan | None = Plan(env, **{"decisions": math.inf} | arguments)
+    arguments.setdefault("decisions", math.inf)
+    plan: Plan | None = Plan(env, **arguments)
     try:
         while plan:
             try:

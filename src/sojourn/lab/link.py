@@ -12,7 +12,7 @@ from sojourn.lab import protocol
 from sojourn.lab.keys import Pass, checked_address
 from sojourn.lab.protocol import Hello, Message, Sender
 
-_REFUSALS = {
+_REFUSALS: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "this key is not on the router's allow list",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "the router expects other keys, or none",
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the router hung up; it may expect other keys, or none",
@@ -35,6 +35,7 @@ class Link:
         self.is_connected = False
         self.refusal: str | None = None
         self._keys, self._role, self._clock = keys, role, clock
+        self._heard_at = self._next_heartbeat = clock()
         self._context = zmq.Context()
         try:
             self._dial()
@@ -53,7 +54,7 @@ class Link:
 
     def receive(self, seconds: float = 0) -> list[Message]:
         """The messages that have come, after waiting up to `seconds` for the first."""
-        ready = dict(self._poller.poll(max(seconds, 0) * 1000))
+        ready = dict(self._poller.poll(max(round(seconds * 1000), 0)))
         if self._monitor in ready:
             self._follow_connection()
         messages = []

@@ -1,5 +1,6 @@
 """The live game: the current policy on an environment of its own, apart from training."""
 
+import io
 import math
 import time
 from dataclasses import replace
@@ -16,6 +17,7 @@ from sojourn.sources.gymnasium import mask_method, mask_of
 from sojourn.sources.recipe import Recipe
 
 FRAME_SECONDS = 0.05  # a shorter move delay puts several moves in a frame
+_BURST_SECONDS = 0.6
 _SECONDS_AFTER_GAME = 1.0
 _MAX_TEXT = 20_000
 
@@ -27,40 +29,48 @@ class Player:
         self._mask_method = mask_method(env)
         self._game = 0
         self._is_over = True
-        self.due_at = 0.0
 
-    def play(self, policy: Policy, move_delay: float, share: float) -> Frame:
-        """Begin a game or go on with it, and set `due_at` so as to use only `share` of a core."""
-        began, cpu_began = time.monotonic(), time.thread_time()
-        steps: list[Step] = []
-        if self._is_over:
-            self._game, self._score, self._is_over = self._game + 1, 0.0, False
-            self._obs, self._info = self._env.reset(seed=self._game)
-        else:
-            while not steps or not (
-                self._is_over
-                or len(steps) * move_delay > FRAME_SECONDS - 1e-9
-                or time.thread_time() - cpu_began > share * FRAME_SECONDS * 0.7
-                or time.monotonic() - began > FRAME_SECONDS
-            ):
-                steps.append(self._step(policy))
-        frame = self._frame(steps)
-        rest = (time.thread_time() - cpu_began) / share if steps else 0
-        pause = _SECONDS_AFTER_GAME if self._is_over else FRAME_SECONDS
-        self.due_at = began + max(len(steps) * move_delay, pause, rest)
-        return frame
+    def play(self, policy: Policy, move_delay: float, share: float) -> list[Frame]:
+        """The next frames, to be shown for so long that playing takes only `share` of a core.
+
+        They come in bursts, because a lone move and a lone message cost several times as much.
+        """
+        deadline = time.monotonic() + 2 * FRAME_SECONDS
+        frames = [self._play(policy, move_delay, share)]
+        while sum(f.seconds for f in frames) < _BURST_SECONDS and time.monotonic() < deadline:
+            frames.append(self._play(policy, move_delay, share))
+        return frames
 
     def close(self) -> None:
         self._env.close()
 
-    def _frame(self, steps: list[Step]) -> Frame:
+    def _play(self, policy: Policy, move_delay: float, share: float) -> Frame:
+        if self._is_over:
+            self._game, self._score, self._is_over = self._game + 1, 0.0, False
+            self._obs, self._info = self._env.reset(seed=self._game)
+            return self._frame([], FRAME_SECONDS)
+        began, cpu_began = time.monotonic(), time.thread_time()
+        steps = [self._step(policy)]
+        while (
+            not self._is_over
+            and len(steps) * move_delay < FRAME_SECONDS
+            and time.thread_time() < cpu_began + share * FRAME_SECONDS
+            and time.monotonic() < began + FRAME_SECONDS
+        ):
+            steps.append(self._step(policy))
+        least = _SECONDS_AFTER_GAME if self._is_over else FRAME_SECONDS
+        earned = (time.thread_time() - cpu_began) / share
+        return self._frame(steps, max(len(steps) * move_delay, least, earned))
+
+    def _frame(self, steps: list[Step], seconds: float) -> Frame:
         score = self._info.get("score")
-        frame = Frame(self._game, _finite(self._score if score is None else score), steps)
+        score = _finite(self._score if score is None else score)
+        frame = Frame(self._game, score, steps, seconds)
         if self._snake:
             frame.board = self._snake.games.board(0)
         elif (text := self._env.render()) is not None:
-            text = text.getvalue() if hasattr(text, "getvalue") else str(text)
-            frame.text = text[:_MAX_TEXT].encode(errors="replace").decode()
+            whole = text.getvalue() if isinstance(text, io.StringIO) else str(text)
+            frame.text = whole[:_MAX_TEXT].encode(errors="replace").decode()
         return frame
 
     def _step(self, policy: Policy) -> Step:

@@ -1,14 +1,12 @@
 """The messages between clients, router and server. docs/protocol.md describes each."""
 
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
 from sojourn.core.errors import InputError
 from sojourn.envs.snake.board import Board, Track
-
-T = TypeVar("T")
 
 VERSION = 1
 HEARTBEAT_SECONDS = 5.0
@@ -32,7 +30,7 @@ REPLIES = frozenset(
     | {"cur_sim_state", "history", "episode", "error"}
 )
 # These go to the clients whose heartbeat names a protocol, and other broadcasts go to the rest.
-FEED = frozenset({"run_status", "news", "frame", "notice"})
+FEED = frozenset({"run_status", "news", "frames", "notice"})
 
 
 class Message(Struct, omit_defaults=True):
@@ -41,9 +39,8 @@ class Message(Struct, omit_defaults=True):
     data: Raw = Raw(b"null")  # left unparsed, so that the router's work is the same for any size
     client: str = ""  # who asked, as the router tells the server
 
-    def read(self, kind: type[T] | Any) -> T:
-        data: T = _parse(self.data, kind, f"bad data for {self.elem}")
-        return data
+    def read(self, kind: Any) -> Any:
+        return _parse(self.data, kind, f"bad data for {self.elem}")
 
 
 def encode(sender: Sender, elem: str, data: object, client: str = "") -> bytes:
@@ -139,6 +136,7 @@ class Frame(Struct, omit_defaults=True):
     game: int
     score: float
     steps: list[Step]
+    seconds: float  # how long to show it
     board: Board | None = None
     text: str | None = None
 

@@ -70,8 +70,8 @@ class Router:
         """Route until `stop`."""
         while not self._stopping:
             self.step(0.1)
-        while self.step(0) and self._server:  # its last words
-            pass
+        for _ in range(_QUEUED_PER_PEER):  # the server's last words
+            self.step(0)
 
     def stop(self) -> None:
         self._stopping = True

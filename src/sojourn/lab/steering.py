@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sojourn.core.errors import InputError, SojournError
+from sojourn.core.text import printable
 from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command, State
 from sojourn.learn.algorithms import learner_type, seeded_torch
 from sojourn.learn.learner import Settings
@@ -96,7 +97,7 @@ class Steering:
         try:
             self._change(wish) if isinstance(wish, Changes) else self._obey(wish)
         except SojournError as error:
-            self.outbox.append(("error", (client, str(error))))
+            self.outbox.append(("error", (client, printable(error))))
         finally:
             self._orders.task_done()
         return True
@@ -145,7 +146,8 @@ class Steering:
 
     def _go_on_with(self, path: Path, algo: str, settings: Settings) -> None:
         training = self.training
-        place = {"out": path, "resume": path == self.plan.path and path.exists(), "algo": algo}
+        resume = path == self.plan.path and path.exists()
+        place: dict[str, Any] = {"out": path, "resume": resume, "algo": algo}
         plan = Plan(**self.plan.arguments | place, **msgspec.to_builtins(settings))
         self._is_between_states = True
         if self.state == "stopped":
@@ -162,7 +164,7 @@ class Steering:
             with suppress(Exception):  # an encoder that cannot be copied must not end the run
                 self.policy = Policy(copy.deepcopy(training.learner.network))
             self._policy_age = training.decisions
-            self._policy_due_at = now + max(1, 300 * (time.thread_time() - began))
+            self._policy_due_at = now + max(2, 500 * (time.thread_time() - began))
 
 
 def _next_path(path: Path) -> Path:

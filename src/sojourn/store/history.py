@@ -12,28 +12,36 @@ class Series(NamedTuple):
     columns: str
     is_shown: str
 
-    def between(self, reader: RunReader, after: int, until: int, every: int = 1) -> list[Any]:
-        """The rows numbered above `after`, up to `until`: that one and each `every`th before it."""
-        if until <= after:
-            return []
-        # As one text: each row fetched would take the interpreter's lock from training again.
-        ((text,),) = reader.query(
-            f"""SELECT json_group_array(json_array({self.columns})) FROM (
-                    SELECT * FROM {self.table}
-                    WHERE id > ?1 AND id <= ?2 AND (?2 - id) % ?3 = 0 AND {self.is_shown}
-                    ORDER BY id)""",
-            after,
-            until,
-            every,
-        )
-        return msgspec.json.decode(text, type=list[tuple[Any, ...]])
+    @property
+    def as_json(self) -> str:
+        """As one text: each row fetched would take the interpreter's lock from training again."""
+        return f"""(
+            SELECT json_group_array(json_array({self.columns})) FROM (
+                SELECT * FROM {self.table}
+                WHERE id > ? AND id <= ? AND (? - id) % ? = 0 AND {self.is_shown} ORDER BY id))"""
 
 
-# `quote` keeps every digit of a float. JSON has no infinities, and SQLite keeps NaN as NULL.
+class Span(NamedTuple):
+    """The rows numbered above `after`, up to `until`: that one and each `every`th before it."""
+
+    series: Series
+    after: int
+    until: int
+    every: int = 1
+
+
+# `quote` keeps every digit of a float, and `+ 0` makes a number of whatever a file holds.
+# JSON has no infinities, and SQLite keeps NaN as NULL.
 SCORES = Series("episodes", "id, json(quote(score))", "abs(score) < 1e999 AND NOT interrupted")
-LOSSES = Series("avg_loss", "epoch, json(quote(avg_loss))", "abs(avg_loss) < 1e999")
-RECORDS = Series("highscore_events", "epoch, json(quote(score)), runtime", "abs(score) < 1e999")
+LOSSES = Series("avg_loss", "epoch + 0, json(quote(avg_loss))", "abs(avg_loss) < 1e999")
+RECORDS = Series("highscore_events", "epoch + 0, json(quote(score)), runtime", "abs(score) < 1e999")
 SERIES = (SCORES, LOSSES, RECORDS)
+
+
+def rows_in(reader: RunReader, *spans: Span) -> list[list[Any]]:
+    values = [n for span in spans for n in (span.after, span.until, span.until, span.every)]
+    (texts,) = reader.query(f"SELECT {', '.join(span.series.as_json for span in spans)}", *values)
+    return [msgspec.json.decode(text, type=list[tuple[Any, ...]]) for text in texts]
 
 
 def last_rows(reader: RunReader) -> list[int]:

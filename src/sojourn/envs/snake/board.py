@@ -34,7 +34,7 @@ class Board(msgspec.Struct, frozen=True):
         width = scale if scale < 3 else scale - max(scale // 4, 1)
         margin = (scale - width) // 2
 
-        def paint(cell: int, joined_to: int, colour: object) -> None:
+        def paint(cell: int, joined_to: int, colour: Array | tuple[int, ...]) -> None:
             (top, left), (bottom, right) = (divmod(c, self.size) for c in sorted((cell, joined_to)))
             rows = slice(top * scale + margin, bottom * scale + margin + width)
             image[rows, left * scale + margin : right * scale + margin + width] = colour

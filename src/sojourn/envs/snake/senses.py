@@ -156,11 +156,11 @@ def _grid_space(size: int) -> Box:
 def _food_in_view(obs: Array, head: Array, heading: int, size: int) -> Array:
     ahead, right = obs[FOOD_AT : FOOD_AT + 2].tolist()
     dx, dy = DX[heading], DY[heading]
-    return head + np.array([ahead * dx - right * dy, ahead * dy + right * dx])
+    return np.array([head[0] + ahead * dx - right * dy, head[1] + ahead * dy + right * dx])
 
 
 def _food_in_features(obs: Array, head: Array, heading: int, size: int) -> Array:
-    return head + np.array([round(share * size) for share in obs[10:12].tolist()])
+    return np.array([head[0] + round(obs[10] * size), head[1] + round(obs[11] * size)])
 
 
 def _food_in_grid(obs: Array, head: Array, heading: int, size: int) -> Array:
