@@ -58,7 +58,9 @@ for shape in [(2048, 64), (1024, 4096), (1_000_000, 1), (128, 8)]:
         np.testing.assert_allclose(peer(), ours()[0], atol=1e-4)
     np.testing.assert_allclose(ours(durations=np.ones_like(durations))[0], ours()[0], atol=1e-4)
 
-    costs = medians({"plain": ours, "timed": partial(ours, durations=durations), **peers})
+    costs = medians(
+        {"plain": ours, "timed": partial(ours, durations=durations), **peers}, patience=3
+    )
     theirs = {name: costs[name] for name in (["SB3"] if shape == (128, 8) else peers)}
     for job, key in [("no durations", "plain"), ("real durations", "timed")]:
         name = f"gae {shape[0]}x{shape[1]}, {job}"

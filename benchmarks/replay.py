@@ -1,5 +1,6 @@
 """A full replay of 1M rows of 16 floats. Only Sojourn's rows have real durations."""
 
+from itertools import pairwise
 from typing import Any
 
 import cpprb
@@ -48,7 +49,7 @@ def cpprb_columns(rows: slice) -> dict[str, Any]:
         "rew": rewards,
         "done": ends,
     }
-    return {name: column[rows] for name, column in columns.items()}
+    return {name: column[rows].copy() for name, column in columns.items()}  # cpprb writes to them
 
 
 def with_cpprb(kind: Any = cpprb.ReplayBuffer, **options: Any) -> Any:
@@ -60,8 +61,9 @@ def with_cpprb(kind: Any = cpprb.ReplayBuffer, **options: Any) -> Any:
         "done": {},
     }
     buffer = kind(ROWS, layout, **options)
-    for start in range(0, ROWS, 10_000):
-        buffer.add(**cpprb_columns(slice(start, start + 10_000)))
+    for start, stop in pairwise([0, *np.flatnonzero(ends[:-1]) + 1, ROWS]):
+        buffer.add(**cpprb_columns(slice(start, stop)))
+        buffer.on_episode_end()
     return buffer
 
 

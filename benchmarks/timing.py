@@ -12,16 +12,20 @@ def cpu_seconds(call: Callable[[], object], repeats: int = 1) -> float:
     return (time.process_time() - start) / repeats
 
 
-def medians(rivals: dict[str, Callable[[], object]], rounds: int = 9) -> dict[str, float]:
-    """Seconds a call. Quick calls are repeated to fill 30 ms, and slow ones get three rounds."""
-    for call in rivals.values():
-        call()
+def medians(
+    rivals: dict[str, Callable[[], object]], rounds: int = 9, patience: float = 60
+) -> dict[str, float]:
+    """Seconds a call, after one to warm up.
+
+    Quick calls are repeated to fill 30 ms. Slow ones get three rounds, or one past `patience`.
+    """
     first = {name: cpu_seconds(call) for name, call in rivals.items()}
     taken: dict[str, list[float]] = {name: [] for name in rivals}
     for turn in range(rounds):
         for name, call in rivals.items():
-            if turn < 3 or first[name] < 0.5:
-                taken[name].append(cpu_seconds(call, max(1, int(0.03 / (first[name] + 1e-6)))))
+            last = taken[name][-1] if turn else first[name]
+            if turn == 0 or last < 0.5 or (turn < 3 and last < patience):
+                taken[name].append(cpu_seconds(call, max(1, int(0.03 / (last + 1e-6)))))
     return {name: statistics.median(seconds) for name, seconds in taken.items()}
 
 

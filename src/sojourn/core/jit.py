@@ -4,19 +4,43 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import intrinsic
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# "contract" fuses multiply and add. The rest of fastmath would optimise NaN checks away.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:
     """Compile `function` on first use, and keep the result on disk where a folder allows it."""
-    # "contract" fuses multiply and add. The rest of fastmath would optimise NaN checks away.
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
+        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def helper(function: F) -> F:
+    """For functions that only kernels call, which compile faster without an entry from Python."""
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def _prefetch(typing_context: Any, array: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        view = context.make_array(array)(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
+        address = cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+
+    return numba.void(array, numba.intp), generate
+
+
+# prefetch(array, row) starts loading that row into the cache, without waiting for it.
+prefetch = cast(Callable[[Any, int], None], intrinsic(_prefetch))
 
 
 def _reinterpret(source: Any, target: Any) -> Callable[[Any], Any]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sojourn.core.jit import bits_of_float32, float32_of_bits, kernel
+from sojourn.core.jit import bits_of_float32, float32_of_bits, helper, kernel
 from sojourn.core.nested import Array
 
 _BLOCK = 2048  # elements handled at once, so that the scratch arrays stay in the first-level cache
@@ -15,7 +15,7 @@ _C1, _C2, _C3, _C4, _C5, _C6 = (
 )
 
 
-@kernel
+@helper
 def _exp2_float32(x: np.float32) -> np.float32:
     """2 ** x for x <= 0, to 2e-7. Unlike libm's, it compiles to vector instructions."""
     x = x if x > np.float32(-127) else np.float32(-127)  # where the exponent bits spell zero
@@ -25,7 +25,7 @@ def _exp2_float32(x: np.float32) -> np.float32:
     return series * float32_of_bits(np.int32(bits_of_float32(rounded) << 23))  # type: ignore[no-any-return]
 
 
-@kernel
+@helper
 def _powers(out: Array, exponents: Array, log2_base: float, scale: float) -> None:
     """out = scale * base ** exponents"""
     if out.itemsize == 4:
@@ -58,10 +58,10 @@ def gae(
     """
     block = max(_BLOCK // width, 1) * width
     log2_decay = log2_gamma + log2_lam_per_time
-    discount = np.full(min(block, len(rewards)), 2.0**log2_gamma, rewards.dtype)
-    decay = np.full_like(discount, 2.0**log2_decay * lam_per_decision)
-    link = np.empty_like(discount)
-    following = np.zeros(width, rewards.dtype)
+    scratch = np.empty(4 * block, rewards.dtype)
+    discount, decay, link = scratch[:block], scratch[block : 2 * block], scratch[2 * block :]
+    following = scratch[-width:]
+    discount[:], decay[:], following[:] = 2.0**log2_gamma, 2.0**log2_decay * lam_per_decision, 0
     valid = True
     for stop in range(len(rewards), 0, -block):
         rows = slice(max(stop - block, 0), stop)
@@ -82,7 +82,7 @@ def gae(
     return valid
 
 
-@kernel
+@helper
 def _all_durations(durations: Array) -> bool:
     zero, infinity = durations.dtype.type(0), durations.dtype.type(np.inf)
     valid = True
@@ -91,7 +91,7 @@ def _all_durations(durations: Array) -> bool:
     return valid
 
 
-@kernel
+@helper
 def _td_errors(
     out: Array, rewards: Array, values: Array, next_values: Array, terminated: Array, factor: Array
 ) -> bool:
@@ -105,7 +105,7 @@ def _td_errors(
     return finite
 
 
-@kernel
+@helper
 def _links(out: Array, decay: Array, terminated: Array, truncated: Array) -> None:
     zero = out.dtype.type(0)
     for i in range(len(terminated)):
@@ -113,7 +113,7 @@ def _links(out: Array, decay: Array, terminated: Array, truncated: Array) -> Non
         out[i] = zero if terminated[i] | truncated[i] else kept
 
 
-@kernel
+@helper
 def _recur_single(out: Array, link: Array, following: Array) -> None:
     """Two rows a turn, which halves the chain of operations that wait for each other."""
     carried = following[0]
@@ -131,7 +131,7 @@ def _recur_single(out: Array, link: Array, following: Array) -> None:
     following[0] = carried
 
 
-@kernel
+@helper
 def _recur_columns(out: Array, link: Array, following: Array) -> None:
     width = len(following)
     for start in range(len(out) - width, -1, -width):
@@ -141,7 +141,7 @@ def _recur_columns(out: Array, link: Array, following: Array) -> None:
             out[i] = following[column]
 
 
-@kernel
+@helper
 def _add(out: Array, left: Array, right: Array) -> None:
     for i in range(len(out)):
         out[i] = left[i] + right[i]

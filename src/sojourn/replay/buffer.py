@@ -196,19 +196,19 @@ class Replay:
             self._tree.set(np.arange(len(self)), np.ones(len(self)))
 
     def _sample_at(self, rows: Array, weights: Array | None) -> Sample:
-        returns, discounts, last, links = ring.windows(self._rows, rows, self.n)
-        oldest = max(self._added - self.capacity, 0)
+        stored = self._rows, self._obs, self._actions, self._spares
+        obs, actions, returns, discounts, next_obs, last, ids = ring.gather(
+            *stored, rows, self.n, self._added - len(self)
+        )
         return Sample(
-            obs=self._obs_layout.unpack(self._obs.take(rows, axis=0).view(np.uint8)),
-            action=self._action_layout.unpack(self._actions.take(rows, axis=0)),
-            returns=returns,
-            discounts=discounts,
-            next_obs=self._obs_layout.unpack(
-                ring.gather(self._obs, self._spares, links).view(np.uint8)
-            ),
-            next_mask=None if self._next_masks is None else self._next_masks.take(last, axis=0),
-            weights=np.ones(len(rows)) if weights is None else weights,
-            ids=oldest + (rows - oldest) % self.capacity,
+            self._obs_layout.unpack(obs.view(np.uint8)),
+            self._action_layout.unpack(actions),
+            returns,
+            discounts,
+            self._obs_layout.unpack(next_obs.view(np.uint8)),
+            None if self._next_masks is None else self._next_masks.take(last, axis=0),
+            np.ones(len(rows)) if weights is None else weights,
+            ids,
         )
 
     def _allocate(self, example: Transitions) -> None:

@@ -8,7 +8,7 @@ point forward in time, so overwriting the oldest row can never break one.
 
 import numpy as np
 
-from sojourn.core.jit import kernel
+from sojourn.core.jit import helper, kernel, prefetch
 from sojourn.core.nested import Array
 
 ROW = np.dtype(
@@ -25,17 +25,21 @@ ROW = np.dtype(
 STREAM = np.dtype([("first", np.int64), ("newest", np.int64)])
 
 
-@kernel
-def _copy(target: Array, source: Array) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
+# These take row numbers and not slices: making a slice counts a reference, and that atomic
+# operation would stop cache misses from overlapping.
 
 
-@kernel
-def _equal(left: Array, right: Array) -> bool:
+@helper
+def _copy(target: Array, to: int, source: Array, row: int) -> None:
+    for i in range(source.shape[1]):
+        target[np.uintp(to), i] = source[np.uintp(row), i]
+
+
+@helper
+def _equal(left: Array, left_row: int, right: Array, right_row: int) -> bool:
     same = True
-    for i in range(len(left)):
-        same &= left[i] == right[i]
+    for i in range(left.shape[1]):
+        same &= left[np.uintp(left_row), i] == right[np.uintp(right_row), i]
     return same
 
 
@@ -72,7 +76,7 @@ def append(
         previous = rows[episode.newest % capacity]
         in_ring = episode.newest > max(row_id - capacity, -1)
         # A different observation means that the stream was reset with no end flag.
-        if in_ring and _equal(spares[~previous.next], obs[i]):
+        if in_ring and _equal(spares, ~previous.next, obs, i):
             slot = ~previous.next
             previous.next = at
         else:
@@ -80,9 +84,9 @@ def append(
             slot = free_slots[free_count]
             episode.first = row_id if in_ring or episode.newest < 0 else -1
 
-        _copy(stored_obs[at], obs[i])
-        _copy(stored_actions[at], actions[i])
-        _copy(spares[slot], next_obs[i])
+        _copy(stored_obs, at, obs, i)
+        _copy(stored_actions, at, actions, i)
+        _copy(spares, slot, next_obs, i)
         row.reward = reward[i]
         row.discount = 0.0 if terminated[i] else np.exp(log_gamma * duration[i])
         row.next = ~slot
@@ -96,31 +100,53 @@ def append(
 
 
 @kernel
-def windows(rows: Array, starts: Array, n: int) -> tuple[Array, Array, Array, Array]:
-    """The n-step return and discount from each start, its last row, and that row's link."""
-    returns, discounts = np.zeros(len(starts)), np.ones(len(starts))
-    last, ahead = starts.copy(), starts.copy()
+def gather(
+    rows: Array,
+    stored_obs: Array,
+    stored_actions: Array,
+    spares: Array,
+    starts: Array,
+    n: int,
+    oldest: int,
+) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
+    """For the window from each start: obs, action, return, discount, next obs, last row and id."""
+    count = len(starts)
+    returns, discounts = np.empty(count), np.empty(count)
+    last, ahead, ids = (
+        np.empty(count, np.int64),
+        np.empty(count, np.int64),
+        np.empty(count, np.int64),
+    )
+    obs = np.empty((count, stored_obs.shape[1]), stored_obs.dtype)
+    next_obs = np.empty((count, stored_obs.shape[1]), stored_obs.dtype)
+    actions = np.empty((count, stored_actions.shape[1]), stored_actions.dtype)
+    lap_start = oldest - oldest % len(rows)
+    for i in range(count):
+        prefetch(rows, starts[i])
+        returns[i], discounts[i], ahead[i] = 0.0, 1.0, starts[i]
+        ids[i] = lap_start + starts[i] + (len(rows) if lap_start + starts[i] < oldest else 0)
     # All windows advance together, so that their cache misses overlap.
-    for _ in range(n):
-        moved = False
-        for i in range(len(starts)):
+    for step in range(min(n, len(rows))):
+        for i in range(count):
+            if step == 0:
+                prefetch(stored_obs, starts[i])
+                prefetch(stored_actions, starts[i])
             if ahead[i] >= 0:
                 row = rows[ahead[i]]
                 returns[i] += discounts[i] * row.reward
                 discounts[i] *= row.discount
                 last[i], ahead[i] = ahead[i], row.next
-                moved = True
-        if not moved:
-            break
-    return returns, discounts, last, ahead
-
-
-@kernel
-def gather(stored: Array, spares: Array, links: Array) -> Array:
-    out = np.empty((len(links), stored.shape[1]), stored.dtype)
-    for i in range(len(links)):
-        _copy(out[i], stored[links[i]] if links[i] >= 0 else spares[~links[i]])
-    return out
+                prefetch(rows, max(row.next, 0))
+    for i in range(count):
+        prefetch(stored_obs, max(ahead[i], 0))
+        _copy(obs, i, stored_obs, starts[i])
+        _copy(actions, i, stored_actions, starts[i])
+    for i in range(count):
+        if ahead[i] >= 0:
+            _copy(next_obs, i, stored_obs, ahead[i])
+        else:
+            _copy(next_obs, i, spares, ~ahead[i])
+    return obs, actions, returns, discounts, next_obs, last, ids
 
 
 @kernel
