@@ -19,6 +19,7 @@ from sojourn.learn.offline_sweeps import Regression, Rows, backed_up, rescaled, 
 
 _SWEEPS = 100
 _ROWS_PER_FEATURE = 10
+_RIDGE = 0.1
 
 
 class HeldOut(NamedTuple):
@@ -98,7 +99,7 @@ class _FixedPoint:
         errors = rows.reward + rows.discount * judge.values(following) - judge.values(taken)
         system = self._taken.T @ change / rows.size
         # Directions that the held-out rows hardly determine keep the judge's values.
-        ridge = 0.1 * (1 - rows.discount.mean()) * np.sqrt((rank + 1) / rows.size) + 1e-12
+        ridge = _RIDGE * (1 - rows.discount.mean()) * np.sqrt((rank + 1) / rows.size) + 1e-12
         left, singular, right = np.linalg.svd(system)
         self._inverse = (right.T * (singular / (singular**2 + ridge**2))) @ left.T
         self._correction = self._inverse @ (self._taken.T @ errors) / rows.size

@@ -67,11 +67,18 @@ def _conservative_q_learning(
             ahead = critic.scale.values(np.take_along_axis(outputs.numpy(), best, axis=1)[:, 0])
             now = critic.scale.values(chosen(rows.state, rows.action))
             targets = rescaled(critic, backed_up(rows, ahead, now, critic))
-            noise = (chosen(rows.state, rows.action) - targets).std()
+            noise = _noise_by_action(chosen(rows.state, rows.action) - targets, rows.action)
             network.doubt.copy_(noise * math.sqrt(_SITUATIONS / log.size))
         regression.descend(
             sweep, lambda s, a, y: (chosen(s, a) - y).square(), rows.state, rows.action, targets
         )
+
+
+def _noise_by_action(errors: Tensor, action: Tensor) -> Tensor:
+    """Long actions are noisier than short ones. A rare action is taken to be much like the rest."""
+    squares, prior_rows = errors.square(), 10
+    variance = (squares @ action + prior_rows * squares.mean()) / (action.sum(dim=0) + prior_rows)
+    return variance.sqrt()
 
 
 def _implicit_q_learning(network: OfflineNetwork, log: Rows, rng: np.random.Generator) -> None:

@@ -94,13 +94,13 @@ class ConservativeNetwork(OfflineNetwork):
     The actor imitates the log: it says how often each action was taken in such a situation.
     """
 
-    doubt: Tensor  # the penalty of an action that is always taken, in the critic's units
+    doubt: Tensor  # each action's penalty where it is always taken, in the critic's units
     least_share: Tensor  # of the usual action's frequency; a rarer action is ruled out
 
     def __init__(self, observation_space: Space, action_space: Space, hidden: Sequence[int]):
         super().__init__(observation_space, action_space, hidden)
         self.critic = Critic(self.feature_count, hidden, self.choices)
-        self.register_buffer("doubt", torch.zeros(()))
+        self.register_buffer("doubt", torch.zeros(self.choices))
         self.register_buffer("least_share", torch.zeros(()))
 
     def decide(self, features: Tensor) -> Tensor:

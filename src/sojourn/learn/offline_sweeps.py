@@ -15,6 +15,7 @@ from sojourn.learn.optimizer import FlatAdam
 BATCH_SIZE = 256
 LEARNING_RATE = 3e-3
 _LEVEL_RATE = 0.5
+_LASSO = 0.4
 _PRIOR_ROWS = 1000.0  # weight decay is this over the number of rows: a prior that data outweighs
 
 
@@ -65,7 +66,7 @@ class Sweep(NamedTuple):
 
 def sweeps(log: Rows, count: int, rng: np.random.Generator) -> Iterator[Sweep]:
     """Each carries values back one decision. A short log gets few steps, against overfitting."""
-    size = BATCH_SIZE * int(np.clip(log.size // (2 * BATCH_SIZE), 4, 24))
+    size = BATCH_SIZE * int(np.clip(log.size // (4 * BATCH_SIZE), 4, 16))
     for done in range(count):
         rate = LEARNING_RATE * max(1 - done / count, 0.02)
         yield Sweep(log.take(rng.integers(log.size, size=size)), rate, _PRIOR_ROWS / log.size)
@@ -76,15 +77,20 @@ class Regression:
 
     def __init__(self, module: nn.Module) -> None:
         self._optimizer = FlatAdam(module, max_gradient_norm=10.0)
-        self._weights = [weights for weights in module.parameters() if weights.ndim == 2]
+        self._weights = [p.detach() for p in module.parameters() if p.ndim == 2]
 
     def descend(self, sweep: Sweep, loss: Callable[..., Tensor], *columns: Tensor) -> None:
         """`loss` takes a batch of each of `columns`, and gives a loss for each row."""
         for batch in zip(*(column.split(BATCH_SIZE) for column in columns), strict=True):
             self._optimizer.descend(loss(*batch).mean(), sweep.learning_rate)
         steps = sweep.rows.size // BATCH_SIZE
+        travel = sweep.learning_rate * steps  # about how far Adam can move a weight in a sweep
         for weights in self._weights:
-            weights.detach().mul_(1 - sweep.learning_rate * min(sweep.decay, 2) * steps)
+            weights.mul_(1 - travel * min(sweep.decay, 2))
+        # A group lasso, which silences the observation's columns that carry only noise.
+        inputs = self._weights[0][:, : sweep.rows.state.shape[1]]
+        pull = travel * _LASSO * min(sweep.decay, 2) ** 0.5
+        inputs.mul_((1 - pull / inputs.square().mean(dim=0).sqrt().clamp(min=1e-6)).clamp(min=0.1))
 
 
 def backed_up(rows: Rows, ahead: Array, now: Array, *critics: Critic) -> Array:
