@@ -4,11 +4,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from gymnasium import spaces
 
+from sojourn.core.discount import RewardTiming
 from sojourn.core.errors import (
     ContractError,
     InputError,
@@ -20,7 +21,6 @@ from sojourn.core.nested import Array, Nested
 from sojourn.envs.actions import ActionCodec
 from sojourn.envs.spaces import Space
 from sojourn.sources.base import Arrivals
-from sojourn.sources.contract import reward_timing_of
 from sojourn.sources.rows import ArrivalLog
 from sojourn.sources.streams import StreamPool
 
@@ -42,7 +42,8 @@ class UnityScene:
     timeout: float = 60
 
     def __post_init__(self) -> None:
-        reward_timing_of(vars(self))
+        if self.reward_timing not in get_args(RewardTiming):
+            raise unknown_name("reward_timing", self.reward_timing, get_args(RewardTiming))
         positive_number("time_scale", self.time_scale)
         positive_number("timeout", self.timeout)
         if self.port is not None and whole_number("port", self.port) > 65535:

@@ -1,6 +1,7 @@
 """The connection to Unity, through `mlagents_envs`: on loopback only, and failing in one line."""
 
 import atexit
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ try:
     import grpc
     import mlagents_envs
     from mlagents_envs import exception, rpc_communicator
+    from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
     from mlagents_envs.environment import UnityEnvironment
     from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 
@@ -38,6 +40,7 @@ class _LoopbackServer(rpc_communicator.RpcCommunicator):  # type: ignore[misc]
     """The library's own server listens on every interface, with no authentication."""
 
     port: int
+    is_open: bool
 
     def create_server(self) -> None:
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", -1)]
@@ -65,6 +68,14 @@ class _LoopbackServer(rpc_communicator.RpcCommunicator):  # type: ignore[misc]
                 poll_callback()
             if time.monotonic() > deadline:
                 raise exception.UnityTimeOutException
+
+    def close(self) -> None:
+        """As the library's, but the request to quit is given time to arrive."""
+        if self.is_open:
+            self.is_open = False
+            self.unity_to_external.parent_conn.send(UnityMessageProto(header={"status": 400}))
+            self.unity_to_external.parent_conn.close()
+            self.server.stop(grace=1).wait()
 
 
 class Link(UnityEnvironment):  # type: ignore[misc]
@@ -108,10 +119,13 @@ class Link(UnityEnvironment):  # type: ignore[misc]
     def hang_up(self, patience: float = _SECONDS_TO_QUIT) -> None:
         """Tell Unity to quit, and kill a build that does not. Safe to call twice."""
         atexit.unregister(self._close)
-        process = self._process
-        self._close(patience)
-        if process:
-            process.wait()
+        self._communicator.close()
+        if self._process:
+            try:
+                self._process.wait(patience)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
 
     @contextmanager
     def explaining(self) -> Iterator[None]:

@@ -1,0 +1,125 @@
+"""A fleet of couriers who pick their next order from a shared board.
+
+Orders arrive at random, most of them downtown, and lapse if nobody comes in time. A courier
+earns the fare on delivery and pays for every minute of driving. Times are in minutes.
+
+    sojourn train examples/dispatch.py:dispatch
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from sojourn.sources.simpy import Simulation
+
+SHIFT = 480
+HALF_LIFE = 60
+DRIVING_COST = 0.2  # a minute
+HANDLING = 2  # minutes an order
+BREAK = 5  # a courier who takes no order looks again after this long, or when one comes in
+OFFERS = 5  # the nearest orders, which a courier sees
+WAIT = OFFERS  # the action that takes none of them
+OFFER_FEATURES = ("approach", "trip", "fare", "age", "ends_from_downtown")
+FEATURES = OFFERS * len(OFFER_FEATURES) + 3
+
+
+class Order(NamedTuple):
+    """Places are complex numbers, in minutes of driving from downtown."""
+
+    pickup: complex
+    dropoff: complex
+    fare: float
+    placed: float
+    lapses: float
+
+
+class City:
+    def __init__(self, sim, rng):
+        self.sim, self.rng = sim, rng
+        self.board = []
+        self.new_order = sim.event()
+        self.idle_couriers = 0
+
+    def customers(self, orders_per_hour):
+        sim, rng = self.sim, self.rng
+        while True:
+            yield sim.timeout(rng.exponential(60 / orders_per_hour))
+            x, y, east, north, demand = rng.standard_normal(5).tolist()
+            pickup = 4 * complex(x, y)
+            reach = 3 if rng.random() < 0.5 else 12  # round the corner, or across town
+            trip = reach * complex(east, north)
+            fare = (4 + 0.6 * abs(trip)) * math.exp(0.4 * demand)
+            self.board.append(Order(pickup, pickup + trip, fare, sim.now, sim.now + 30))
+            woken, self.new_order = self.new_order, sim.event()
+            woken.succeed()
+
+    def courier(self, agent):
+        sim, place = self.sim, 0j
+        while True:
+            offers = self.offers_near(place)
+            mask = [slot < len(offers) for slot in range(OFFERS)] + [True]
+            action = yield agent.decide(self.observe(place, offers), mask)
+            if action == WAIT:
+                self.idle_couriers += 1
+                yield self.new_order | sim.timeout(BREAK)
+                self.idle_couriers -= 1
+                continue
+            order = offers[action]
+            self.board.remove(order)
+            distance = abs(order.pickup - place) + abs(order.dropoff - order.pickup)
+            agent.set_reward_rate(-DRIVING_COST)
+            yield sim.timeout(distance * self.rng.uniform(0.8, 1.2))  # traffic
+            agent.set_reward_rate(0)
+            yield sim.timeout(HANDLING)
+            agent.reward(order.fare)
+            place = order.dropoff
+
+    def offers_near(self, place):
+        """The nearest orders that can be reached before they lapse."""
+        now = self.sim.now
+        self.board = [order for order in self.board if order.lapses > now]
+        in_reach = [order for order in self.board if now + abs(order.pickup - place) < order.lapses]
+        if not in_reach:  # a courier who is stranded far out is offered the way back
+            in_reach = self.board[-1:]
+        return sorted(in_reach, key=lambda order: abs(order.pickup - place))[:OFFERS]
+
+    def observe(self, place, offers):
+        features = []
+        for order in offers:
+            approach, trip = abs(order.pickup - place), abs(order.dropoff - order.pickup)
+            features += approach, trip, order.fare, self.sim.now - order.placed, abs(order.dropoff)
+        features += [0] * (len(OFFER_FEATURES) * (OFFERS - len(offers)))
+        return [*features, abs(place), len(self.board), self.idle_couriers]
+
+
+def dispatch(couriers=4, orders_per_hour=24):
+    def build(sim, agents, rng):
+        city = City(sim, rng)
+        sim.process(city.customers(orders_per_hour))
+        for number in range(couriers):
+            sim.process(city.courier(agents[f"courier {number}"]))
+
+    observations, actions = Box(0, np.inf, (FEATURES,)), Discrete(OFFERS + 1)
+    return Simulation(build, observations, actions, SHIFT, half_life=HALF_LIFE)
+
+
+def rule(preference):
+    """A policy that takes the offer it prefers, and waits only when there is none."""
+
+    def policy(obs, mask):
+        offers = obs[: OFFERS * len(OFFER_FEATURES)].reshape(OFFERS, -1)
+        worth = preference(**dict(zip(OFFER_FEATURES, offers.T, strict=True)))
+        return np.where(mask[:OFFERS], worth, -np.inf).argmax() if mask[0] else WAIT
+
+    return policy
+
+
+first_come_first_served = rule(lambda age, **_: age)
+nearest_first = rule(lambda approach, **_: -approach)
+best_fare_a_minute = rule(
+    lambda approach, trip, fare, **_: (
+        (fare - DRIVING_COST * (approach + trip)) / (approach + trip + HANDLING)
+    )
+)

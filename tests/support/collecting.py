@@ -1,0 +1,23 @@
+"""Running any source through the collector."""
+
+from contextlib import closing
+
+import numpy as np
+
+from sojourn.core.transitions import Transitions
+from sojourn.sources.collector import Collector
+from sojourn.sources.recipe import Recipe
+from sojourn.training.evaluation import random_actor
+
+
+def collect(env, episodes, *, gamma=0.5, copies=1, workers=0, seed=0):
+    """The decisions of a random actor, until `episodes` have ended."""
+    recipe = env if isinstance(env, Recipe) else Recipe(env)
+    with closing(recipe.open(copies, workers)) as source:
+        collector, actor = Collector(source, gamma, seed), random_actor(source, seed)
+        batches = []
+        while episodes > 0:
+            if len(batch := collector.step(actor)):
+                batches.append(batch)
+                episodes -= np.count_nonzero(batch.ended)
+    return Transitions.concatenate(batches)
