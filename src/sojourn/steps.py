@@ -96,7 +96,7 @@ class GymStepper:
             raise InputError("envs is empty: give at least one id or environment")
         self._agent, self._seed, self._reseed = agent, seed, reseed
         each = [self._steps_of(Recipe(env).make(), env_id) for env_id, env in enumerate(listed)]
-        self._steps = map(next, itertools.cycle(each))
+        self._steps: Iterator[SimpleStep | TimedStep] = map(next, itertools.cycle(each))
 
     def __iter__(self) -> Iterator[SimpleStep | TimedStep]:
         return self
@@ -120,10 +120,19 @@ class GymStepper:
                 outcome = outcomes.read([reward], [info])
                 reward, duration = outcome.reward.item(), outcome.duration.item()
                 total += reward
-                image = deepcopy(env.render()) if env.render_mode == "rgb_array" else None
                 step = SimpleStep(
-                    *(state, action, deepcopy(obs), bool(terminated), bool(truncated)),
-                    *(reward, total, env_id, os.getpid(), step_n, episode_n, image),
+                    state=state,
+                    action=action,
+                    next_state=deepcopy(obs),
+                    terminated=bool(terminated),
+                    truncated=bool(truncated),
+                    reward=reward,
+                    total_reward=total,
+                    env_id=env_id,
+                    proc_id=os.getpid(),
+                    step_n=step_n,
+                    episode_n=episode_n,
+                    image=deepcopy(env.render()) if env.render_mode == "rgb_array" else None,
                 )
                 by_timing = {
                     "end": [(duration, duration, reward)],
@@ -188,7 +197,7 @@ def _plain(step: Any, name: str, *, required: bool = False) -> Any:
 
 def _as_window(item: Any) -> Sequence[Any]:
     is_window = isinstance(item, tuple | list) and not hasattr(item, "_fields")
-    return item if is_window else (item,)  # type: ignore[no-any-return]
+    return item if is_window else (item,)
 
 
 class NStepFlattener:
@@ -221,7 +230,7 @@ class FirstLastMerger:
                 elapsed += float(getattr(step, "duration", 1.0))
             outcome = _fields(window[-1], "next_state", "terminated", "truncated", "total_reward")
             start = _fields(window[0], *SimpleStep._fields)
-            yield TimedStep(**start | outcome | {"reward": reward, "duration": elapsed})
+            yield TimedStep(**start | outcome)._replace(reward=reward, duration=elapsed)
 
     def _worth(self, step: Any) -> float:
         if (events := getattr(step, "reward_events", None)) is None:

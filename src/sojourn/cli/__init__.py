@@ -11,10 +11,11 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import sojourn
-from sojourn.cli import lab, logs
 from sojourn.cli.check import check
 from sojourn.cli.evaluate import evaluate
 from sojourn.cli.exchange import export, import_
+from sojourn.cli.lab import keys, lab, router, watch
+from sojourn.cli.logs import fit, insight, recommend, validate
 from sojourn.cli.show import plot, show
 from sojourn.cli.sweep import sweep
 from sojourn.cli.train import train
@@ -30,10 +31,16 @@ for command in (
     show,
     plot,
     sweep,
-    export,
+    lab,
+    watch,
+    router,
+    keys,
+    validate,
+    insight,
+    fit,
+    recommend,
     import_,
-    *lab.COMMANDS,
-    *logs.COMMANDS,
+    export,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

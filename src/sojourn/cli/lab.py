@@ -131,6 +131,3 @@ def _need_terminal(command: str) -> None:
         raise InputError(
             f"sojourn {command} needs a terminal; in a script, use sojourn train and sojourn show"
         )
-
-
-COMMANDS = (lab, watch, router, keys)

@@ -237,6 +237,3 @@ def describe_log(log: "Log") -> dict[str, object]:
         "actions": columns(log.action.columns),
         "rewards": f"{log.origin.reward}, {rows.reward.sum():,.10g} in all",
     }
-
-
-COMMANDS = (validate, insight, fit, recommend)

@@ -148,7 +148,7 @@ class DurationReplayBuffer(buffers.ReplayBuffer):
         self._replay = Replay(old.capacity, gamma=old.gamma, n=old.n)
         self._replay._rng = old._rng
 
-    def add(  # type: ignore[override]
+    def add(
         self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]
     ) -> None:
         outcome, truncated = self._outcomes.read(reward, infos), _truncated(done, infos)

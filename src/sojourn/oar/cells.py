@@ -87,14 +87,14 @@ def in_zone(dates: pd.Series, timezone: str) -> pd.Series:
         zone = zoneinfo.ZoneInfo(timezone)
     except (KeyError, ValueError, OSError):
         raise InputError(f"unknown --timezone {timezone!r}; use such as Europe/Paris") from None
-    placed: pd.Series = dates.dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+    placed = dates.dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     if (lost := placed.isna() & dates.notna()).any():
         row = _first(lost)
         raise InputError(
             f"row {row}: {dates[row]} came twice or never in {timezone}, as the clocks changed; "
             "write it with its offset, such as +02:00"
         )
-    return placed.dt.tz_convert("UTC")
+    return pd.Series(placed.dt.tz_convert("UTC"))
 
 
 def _is_day_first(cells: pd.Series, given: bool | None) -> bool:
@@ -118,4 +118,4 @@ def _is_day_first(cells: pd.Series, given: bool | None) -> bool:
 
 def _first(flags: pd.Series) -> int:
     """The row number of the first that is true."""
-    return int(flags.index[flags.to_numpy(bool).argmax()])
+    return int(flags.index[int(flags.to_numpy(bool).argmax())])

@@ -1,6 +1,5 @@
 """From a flat table to an OAR frame, and back."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sojourn.core.errors import InputError, SojournWarning
+from sojourn.core.errors import InputError, warn
 from sojourn.oar.files import Reading
 from sojourn.oar.rules import all_problems, row_problems
 from sojourn.oar.signals import DURATION, SIGNALS, build_frame
@@ -137,8 +136,8 @@ def _assemble(table: Table, plan: _Plan, categories: set[str | None]) -> Checked
     if placed.any():
         readable = frame.loc[placed, [label for label in columns if label[0] != "rew1"]]
         table.problems += row_problems(readable, table.frame.index.to_numpy()[placed])
-    if not table.problems and len(frame) > 1 and frame.index.droplevel(-1).is_unique:
-        warnings.warn("every episode has one row; is --episode right?", SojournWarning, 2)
+    if not table.problems and len(frame) > 1 and pd.MultiIndex.from_arrays(levels[:-1]).is_unique:
+        warn("every episode has one row; is --episode right?")
     return Checked(frame, table.problems)
 
 

@@ -1,6 +1,5 @@
 """A flat table, read a column at a time, with everything that is wrong noted on the way."""
 
-import warnings
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.core.errors import InputError, SojournWarning, unknown_name
+from sojourn.core.errors import InputError, unknown_name, warn
 from sojourn.oar import cells
 from sojourn.oar.files import Reading, Sheet, read_sheet, tidy
 from sojourn.oar.rules import listed
@@ -156,4 +155,4 @@ def _warn_of_near_twins(name: str, labels: pd.Index) -> None:
     bare = labels.astype("str").str.normalize("NFKC").str.casefold().str.rstrip(".")
     if bare.has_duplicates:
         twins = " and ".join(map(repr, labels[bare == bare[bare.duplicated()][0]]))
-        warnings.warn(f"{twins} in {name!r} count as different labels", SojournWarning, 2)
+        warn(f"{twins} in {name!r} count as different labels")

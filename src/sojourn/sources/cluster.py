@@ -180,7 +180,8 @@ def _roll_out(
     if (station := _stations.get(key)) is None:
         return None  # the worker was restarted under its old address
     station.actor.restore(snapshot, seed)
-    batches, deadline = [], time.monotonic() + _ROLLOUT_SECONDS
+    batches: list[Transitions] = []
+    deadline = time.monotonic() + _ROLLOUT_SECONDS
     while not batches or (decisions > 0 and time.monotonic() < deadline):
         batches.append(station.collector.step(station.actor))
         decisions -= len(batches[-1])

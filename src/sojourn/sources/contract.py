@@ -105,7 +105,7 @@ class OutcomeReader:
 
     def __init__(self, metadata: Mapping[str, Any]) -> None:
         self.timing = reward_timing_of(metadata)
-        no_spaces = spaces.Tuple([]), spaces.Discrete(1)
+        no_spaces: tuple[Space, Space] = spaces.Tuple([]), spaces.Discrete(1)
         self._log, self._contract = ArrivalLog(*no_spaces), Contract(*no_spaces)
 
     def read(self, rewards: Iterable[Any], infos: Iterable[Mapping[str, Any]]) -> Arrivals:

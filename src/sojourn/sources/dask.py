@@ -87,7 +87,8 @@ def portable(recipe: Recipe) -> Recipe:
     """`recipe` with the thing itself in place of its name, which workers may not know."""
     target = recipe._target
     if isinstance(target, EnvSpec) and isinstance(target.entry_point, str):
-        target = replace(target, entry_point=load_env_creator(target.entry_point))
+        creator: Any = load_env_creator(target.entry_point)
+        target = replace(target, entry_point=creator)
     return replace(recipe, env=target)
 
 

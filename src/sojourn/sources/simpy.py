@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import warnings
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from sojourn.core.discount import choose_gamma
-from sojourn.core.errors import ContractError, InputError, SojournWarning, positive_number
+from sojourn.core.errors import ContractError, InputError, positive_number, warn
 from sojourn.core.nested import Array, Nested, take
 from sojourn.envs.spaces import Space, parts_of
 from sojourn.sources.base import Arrivals
@@ -107,11 +106,9 @@ class _Replicator:
     def _warn_of_cut(self, name: Hashable) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            warn(
                 f"agent {name!r} had neither decided nor ended by twice the horizon, so its action "
-                "was cut there; call agent.end() when its work is done, or lengthen the horizon",
-                SojournWarning,
-                stacklevel=1,
+                "was cut there; call agent.end() when its work is done, or lengthen the horizon"
             )
 
 

@@ -2,14 +2,13 @@
 
 import os
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from sojourn.core.discount import choose_gamma, discounts, look_ahead_warning
-from sojourn.core.errors import InputError, SojournWarning, whole_number
+from sojourn.core.errors import InputError, warn, whole_number
 from sojourn.core.nested import Array, leaves
 from sojourn.learn import fitted_q, offline
 from sojourn.learn.algorithms import seeded_torch, suit_threads_to
@@ -83,7 +82,7 @@ def fit_source(
         writer.add(log.rows, time.perf_counter() - started)
         writer.set_checkpoint("latest", len(log.rows), None, offline.checkpoint_of(network))
     for doubt in report.warnings:
-        warnings.warn(doubt, SojournWarning, stacklevel=3)
+        warn(doubt)
     return Run(path)
 
 

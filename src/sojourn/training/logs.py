@@ -1,7 +1,6 @@
 """A log from wherever a user has it: a frame, a table on disk, or a run."""
 
 import os
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
@@ -9,7 +8,7 @@ from typing import get_args
 import pandas as pd
 
 from sojourn.core.discount import RewardTiming
-from sojourn.core.errors import InputError, SojournWarning, unknown_name
+from sojourn.core.errors import InputError, unknown_name, warn
 from sojourn.oar.files import Reading, refuse_to_write, write_table
 from sojourn.oar.flat import Checked, Roles, checked, flattened, read_log
 from sojourn.oar.log import Log
@@ -80,11 +79,7 @@ class LogSource:
         )
         unit_was_chosen = self.time_unit is None and log.origin.time_unit
         if unit_was_chosen and gamma is not None and (log.rows.duration != 1).any():
-            warnings.warn(
-                f"no time unit was given, so the discount's unit is {log.origin.time_unit}",
-                SojournWarning,
-                stacklevel=3,
-            )
+            warn(f"no time unit was given, so the discount's unit is {log.origin.time_unit}")
         return log
 
 

@@ -1,6 +1,5 @@
 """The action that a run's policy takes for each row of a table."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sojourn.core.errors import InputError, SojournWarning
+from sojourn.core.errors import InputError, warn
 from sojourn.core.nested import Nested, concatenate, leaves, take
 from sojourn.oar.files import Reading, Sheet, numbered
 from sojourn.oar.flat import flattened
@@ -84,9 +83,7 @@ def _warn_of_the_unseen(run: Run, keys: list[str], states: Nested) -> None:
     for key, (low, high), column in zip(keys, ranges, columns, strict=False):
         margin = 0.05 * (high - low)
         if count := np.count_nonzero((column < low - margin) | (column > high + margin)):
-            warnings.warn(
+            warn(
                 f"{key!r} is outside the log's range of {low:.6g} to {high:.6g} in {count:,} of "
-                f"{len(column):,} rows; the log says little about them",
-                SojournWarning,
-                stacklevel=5,
+                f"{len(column):,} rows; the log says little about them"
             )

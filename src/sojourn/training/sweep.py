@@ -127,11 +127,11 @@ def summarise(jobs: list[Job]) -> dict[str, dict[str, Estimate]]:
             raise InputError(
                 f"no episode of {job.path} has ended; raise the budget, or set a horizon"
             )
-        means = episodes[["score", "discounted_return"]].mean().to_dict()
+        means = {name: episodes[name].mean() for name in ("score", "discounted_return")}
         return means | {"reward_rate": episodes["reward"].sum() / episodes["duration"].sum()}
 
     runs = pd.DataFrame(map(figures, jobs), index=[job.label for job in jobs])
     return {
-        str(label): {name: estimate_mean(group[name].to_numpy()) for name in group}
+        str(label): {str(name): estimate_mean(group[name].to_numpy()) for name in group}
         for label, group in runs.groupby(level=0, sort=False)
     }
