@@ -62,12 +62,13 @@ def test_everything_is_carried_over(cli):
     [
         ("state", pickle.dumps(Trap()), "names the global io.open"),
         ("state", state(1)[:-9], "frame 0's state is not a pickle"),
+        ("state", b"]r\x00\x00\x10\x00.", "asks for a large memo"),
         ("state", "text", "is not a pickle"),
         ("next_state", pickle.dumps([0.0] * 18), "not a list of 19 numbers"),
         ("action", pickle.dumps([1, 1, 0]), "not one-hot"),
         ("reward", "much", "reward is not an array of numbers"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_frame_is_named_and_nothing_is_left_behind(cli, column, value, message):
     sql("lab.db", f"UPDATE frames SET {column} = ? WHERE game_id = 3", value)

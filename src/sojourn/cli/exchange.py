@@ -60,7 +60,8 @@ def import_(
     **options: Any,
 ) -> None:
     """Make a run file from data recorded elsewhere."""
-    from sojourn.interop.snake_lab import import_snake_lab, is_database
+    from sojourn.interop.snake_lab import import_snake_lab
+    from sojourn.store.snake_lab import is_database
     from sojourn.training.run import open_run
 
     path, gamma = Path(source), given_gamma(gamma, half_life)

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import pickletools
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,10 +14,8 @@ from sojourn.core.errors import InputError
 from sojourn.core.nested import Array
 from sojourn.core.transitions import Transitions
 from sojourn.store.header import Header
-from sojourn.store.snake_lab import SnakeLabDatabase, is_database
+from sojourn.store.snake_lab import SnakeLabDatabase
 from sojourn.store.writer import whole_or_nothing
-
-__all__ = ["import_snake_lab", "is_database"]
 
 _FEATURES, _ACTIONS = 19, 3
 _MAX_PICKLE_BYTES = 1000  # 19 floats take 187
@@ -76,6 +75,9 @@ def _numbers(name: str, blob: Any, length: int) -> list[float]:
     if not isinstance(blob, bytes) or len(blob) > _MAX_PICKLE_BYTES:
         raise InputError(f"{name} is not a pickle of at most {_MAX_PICKLE_BYTES} bytes")
     try:
+        # With these, a few bytes can make the unpickler fill gigabytes with an empty memo.
+        if any(op.name in ("PUT", "LONG_BINPUT") for op, *_ in pickletools.genops(blob)):
+            raise pickle.UnpicklingError("it asks for a large memo")
         values = _PlainUnpickler(io.BytesIO(blob)).load()
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(f"{name} is not a pickle of a plain list: {error}") from None

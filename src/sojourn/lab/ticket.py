@@ -26,6 +26,13 @@ def withdraw_ticket(run: Path, ticket: Ticket) -> None:
         _path(run).unlink(missing_ok=True)
 
 
+def clear_stale_ticket(run: Path) -> None:
+    """A training that was killed has left its own behind."""
+    if find_ticket(run) is None:
+        with suppress(OSError):
+            _path(run).unlink()
+
+
 def find_ticket(run: Path) -> Ticket | None:
     """Only one that this user's live process wrote: a copied file must not choose our peer."""
     path = _path(run)

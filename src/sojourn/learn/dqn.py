@@ -16,7 +16,7 @@ from sojourn.core.nested import Array, Nested, map_leaves, put, take
 from sojourn.core.transitions import Transitions
 from sojourn.envs.spaces import Space, choices_of, layout_of
 from sojourn.learn.learner import Count, Fraction, Learner, Positive, Settings
-from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
+from sojourn.learn.networks import MLP, Encoder, PolicyNetwork, duel
 from sojourn.learn.scaling import ValueScale
 from sojourn.replay.buffer import Replay, Sample
 
@@ -60,28 +60,23 @@ class QNetwork(PolicyNetwork):
             raise InputError(f"dqn needs a Discrete action space, not {action_space}; use ppo")
         super().__init__(observation_space, action_space, encoder)
         sizes = [self.feature_count, *hidden, int(action_space.n) + 1]
-        self.head = MLP(sizes, torch.relu, last_gain=0.1)
+        self.head = MLP(sizes, last_gain=0.1)
         self.value_scale = ValueScale()
 
     def forward(self, obs: Nested) -> Tensor:
-        q: Tensor = _duel(self.head.forward(self.features(obs)))
+        q: Tensor = duel(self.head.forward(self.features(obs)))
         return q
 
     def outputs(self, obs: Nested) -> Array:
         if (features := self.few_features(obs)) is None:
             return super().outputs(obs)
-        q: Array = _duel(self.head.forward_array(features))
+        q: Array = duel(self.head.forward_array(features))
         return q
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
         outputs = self.outputs(obs)
         best = np.take_along_axis(outputs, self.codec.best(outputs, mask), axis=1)
         return self.value_scale.values(best[:, 0])
-
-
-def _duel(outputs: Any) -> Any:
-    value, advantages = outputs[:, :1], outputs[:, 1:]
-    return advantages + (value - advantages.sum(1)[:, None] / advantages.shape[1])
 
 
 class DQN(Learner[DQNSettings, QNetwork]):
@@ -198,9 +193,8 @@ class DQN(Learner[DQNSettings, QNetwork]):
         return targets
 
     def _best_next(self, sample: Sample) -> Array:
-        return self.network.codec.best(self.network.outputs(sample.next_obs), sample.next_mask)[
-            :, 0
-        ]
+        outputs = self.network.outputs(sample.next_obs)
+        return self.network.codec.best(outputs, sample.next_mask)[:, 0]
 
     def _choices(self, sample: Sample) -> Array:
         choices: Array = sample.action - self._first_action

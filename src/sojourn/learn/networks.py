@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -26,18 +26,17 @@ _FEW_ROWS = 64
 
 
 class MLP(nn.Module):
-    def __init__(
-        self, sizes: Sequence[int], activation: Callable[[Tensor], Tensor], last_gain: float
-    ) -> None:
+    def __init__(self, sizes: Sequence[int], last_gain: float) -> None:
         super().__init__()
         self._layers = [nn.Linear(before, after) for before, after in pairwise(sizes)]
         self.layers = nn.ModuleList(self._layers)
-        self._activation = activation
         self._weights = [(layer.weight, layer.bias) for layer in self._layers]
         self._views = ArrayViews()
         for layer in self._layers:
             nn.init.orthogonal_(layer.weight, last_gain if layer is self.last else math.sqrt(2))
-            nn.init.zeros_(layer.bias)
+            # With no bias, an input of zeros, which is any constant one once scaled, would leave
+            # every ReLU without a gradient.
+            nn.init.constant_(layer.bias, 0 if layer is self.last else 0.05)
 
     @property
     def last(self) -> nn.Linear:
@@ -46,16 +45,22 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # At these sizes, calling each layer as a module would cost more than its arithmetic.
         for weight, bias in self._weights[:-1]:
-            x = self._activation(nn.functional.linear(x, weight, bias))
+            x = nn.functional.linear(x, weight, bias).relu_()
         return nn.functional.linear(x, *self._weights[-1])
 
     def forward_array(self, x: Array) -> Array:
-        """`forward` in NumPy, for a ReLU network on the CPU."""
+        """`forward` in NumPy, for a network on the CPU."""
         *hidden, (last_weight, last_bias) = self._views.of(self._weights)
         for weight, bias in hidden:
             x = np.maximum(x.dot(weight.T) + bias, 0)
         outputs: Array = x.dot(last_weight.T) + last_bias
         return outputs
+
+
+def duel(outputs: Any) -> Any:
+    """Q-values from a state's value and then its advantages, as tensors or as arrays."""
+    value, advantages = outputs[:, :1], outputs[:, 1:]
+    return advantages + (value - advantages.sum(1)[:, None] / advantages.shape[1])
 
 
 class ImageEncoder(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested, leaves
 from sojourn.envs.spaces import Space
-from sojourn.learn.networks import MLP, PolicyNetwork
+from sojourn.learn.networks import MLP, PolicyNetwork, duel
 from sojourn.learn.scaling import Standardize, ValueScale
 
 _UNSUPPORTED = 1e3  # a penalty that no advantage, in units of its critic, makes up for
@@ -26,16 +26,14 @@ class Critic(nn.Module):
 
     def __init__(self, inputs: int, hidden: Sequence[int], choices: int = 0) -> None:
         super().__init__()
-        self.head = MLP([inputs, *hidden, 1 + choices], torch.relu, last_gain=0.1)
+        self.head = MLP([inputs, *hidden, 1 + choices], last_gain=0.1)
         self.scale = ValueScale()
         self._duelling = choices > 0
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = self.head.forward(inputs)
-        if not self._duelling:
-            return outputs[:, 0]
-        value, advantages = outputs[:, :1], outputs[:, 1:]
-        return advantages + (value - advantages.mean(dim=1, keepdim=True))
+        values: Tensor = duel(outputs) if self._duelling else outputs[:, 0]
+        return values
 
     @torch.no_grad()
     def values(self, inputs: Tensor) -> Array:
@@ -57,7 +55,7 @@ class OfflineNetwork(PolicyNetwork):
         self.choices = int(self.codec.branches.sum())
         self.action_width = self.choices + self.codec.controls
         self.control_scaling = Standardize((self.codec.controls,))
-        self.actor = MLP([self.feature_count, *hidden, self.action_width], torch.relu, 0.1)
+        self.actor = MLP([self.feature_count, *hidden, self.action_width], last_gain=0.1)
         self.judge = Critic(self.feature_count + self.action_width, hidden)
 
     def forward(self, obs: Nested) -> Tensor:

@@ -44,8 +44,8 @@ class ActorCritic(PolicyNetwork):
     ) -> None:
         super().__init__(observation_space, action_space, encoder)
         outputs = int(self.codec.branches.sum()) + self.codec.controls
-        self.actor = MLP([self.feature_count, *hidden, outputs], torch.relu, last_gain=0.01)
-        self.critic = MLP([self.feature_count, *hidden, 1], torch.relu, last_gain=0.1)
+        self.actor = MLP([self.feature_count, *hidden, outputs], last_gain=0.01)
+        self.critic = MLP([self.feature_count, *hidden, 1], last_gain=0.1)
         self.log_std = nn.Parameter(torch.full((self.codec.controls,), -0.5))
         self.value_scale = ValueScale()
 

@@ -60,6 +60,9 @@ class ProgressLines(Watcher):
             done = f"{training.progress:4.0%} {format_runtime(training.seconds):>7}"
             print(f"{done}  {_status(training)}", file=sys.stderr, flush=True)
 
+    def finish(self, training: Training) -> None:
+        self.tick(training)
+
     def _next_mark(self, training: Training) -> tuple[int, int]:
         return int(training.progress * 10), int(training.seconds / 60)
 

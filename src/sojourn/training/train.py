@@ -115,6 +115,10 @@ def prepare(
 ) -> Training:
     """A training that is checked and ready to run."""
     plan = Plan(env, **arguments)
+    if plan.resumed:
+        from sojourn.lab.ticket import clear_stale_ticket
+
+        clear_stale_ticket(plan.path)
     watchers: list[Watcher] = [progress_display()] if progress else []
     if tensorboard is not None:
         watchers.append(TensorBoardLog(tensorboard))
