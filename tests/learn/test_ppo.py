@@ -134,7 +134,8 @@ def test_learns_from_images_with_masked_choices_and_controls():
 @slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("env", "mark"), [("CartPole-v1", 475), ("Acrobot-v1", -100), ("Pendulum-v1", -250)]
+    ("env", "mark"),
+    [("CartPole-v1", 475), ("Acrobot-v1", -100), ("Pendulum-v1", -250), ("MountainCar-v0", -150)],
 )
 def test_is_a_sound_ordinary_ppo(env, mark, seed):
     assert sojourn.evaluate(env, sojourn.train(env, seed=seed).policy()).score.mean >= mark

@@ -20,6 +20,7 @@ from sojourn.learn.scaling import ValueScale
 
 LAM_PER_AVERAGE_ACTION = 0.95
 STEPS_PER_ROLLOUT = 16  # large rollouts come from cheap envs, where fresh data beats a second pass
+_ROUNDING = 1e-5  # of a reward
 _MAX_LOG_RATIO = 10  # so that a very stale decision cannot overflow the loss
 
 
@@ -105,6 +106,7 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         super().__init__(network, settings, gamma, copies, seed)
         self._rollout: list[Transitions] = []
         self._collected = 0
+        self._is_clueless = True  # until some decision turns out better than another
 
     @property
     def rollout_size(self) -> int:
@@ -129,6 +131,9 @@ class PPO(Learner[PPOSettings, ActorCritic]):
 
         advantages, returns = self._advantages(rollout)
         network.value_scale.refit(returns, network.critic.last, rate=0.3)
+        self._is_clueless &= advantages.std() <= _ROUNDING * np.abs(rollout.reward).mean()
+        if self._is_clueless:
+            advantages = self._gains_in_novelty(rollout)
         advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
         clip, is_good = self.settings.clip, advantages > 0
         columns = (
@@ -145,7 +150,7 @@ class PPO(Learner[PPOSettings, ActorCritic]):
 
     def _advantages(self, rollout: Transitions) -> tuple[Array, Array]:
         """GAE over a rollout that is sorted by stream."""
-        cut = rollout.ended | (np.diff(rollout.stream, append=-1) != 0)
+        cut = _cuts(rollout)
         values = self.network.values(rollout.obs)
         next_values = np.roll(values, -1)
         next_values[cut] = self.network.values(take(rollout.next_obs, cut))
@@ -169,6 +174,16 @@ class PPO(Learner[PPOSettings, ActorCritic]):
             gamma=gamma,
             lam=lam,
         )
+
+    def _gains_in_novelty(self, rollout: Transitions) -> Array:
+        """What to follow while the advantages are only rounding noise, as before a far goal."""
+        before, after = (
+            self.network.scaling.novelty(self.network.tensors(obs))
+            for obs in (rollout.obs, rollout.next_obs)
+        )
+        nothing, ends = np.zeros(len(rollout)), (rollout.terminated, _cuts(rollout))
+        gains: Array = gae(nothing, before, after, *ends, gamma=1, lam=LAM_PER_AVERAGE_ACTION)[0]
+        return gains
 
     def _update(self, experience: Experience, progress: float) -> float:
         settings, rows = self.settings, len(experience.advantages)
@@ -210,3 +225,9 @@ class PPO(Learner[PPOSettings, ActorCritic]):
             nn.functional.mse_loss(values, batch.value_targets),
             entropy,
         )
+
+
+def _cuts(rollout: Transitions) -> Array:
+    """The rows that the next one does not follow on from."""
+    cuts: Array = rollout.ended | (np.diff(rollout.stream, append=-1) != 0)
+    return cuts

@@ -120,6 +120,15 @@ class ObservationScaling(nn.Module):
     def forward(self, obs: Nested) -> Nested:
         return map_leaves(lambda part, batch: part.forward(batch), self.nested, obs)
 
+    def novelty(self, obs: Nested) -> Array:
+        """How far each row's numbers lie from their usual values. Images and categories aside."""
+        novelty = np.zeros(len(next(leaves(obs))))
+        for part, batch in zip(self.parts, leaves(obs), strict=True):
+            if isinstance(part, Standardize):
+                squares = part.forward(batch).square().reshape(len(batch), -1)
+                novelty += squares.sum(dim=1).numpy(force=True)
+        return novelty
+
 
 def _scaling_for(space: Any) -> nn.Module:
     if is_image(space):

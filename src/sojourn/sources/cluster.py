@@ -129,7 +129,7 @@ class ClusterCollector:
         with suppress(OSError):
             if self._client.status == "running":
                 return set(self._client.nthreads())
-        raise SojournError("the connection to the Dask scheduler is lost")
+        raise SojournError(dask.SCHEDULER_LOST)
 
     def _send(self, address: str, post: _Post, decisions: int, setup: bytes | None) -> None:
         share, seed = -(-decisions // len(self._posts)), int(self._seeds.integers(2**30))

@@ -22,8 +22,10 @@ from sojourn.sources.workers import WorkerTraceback
 
 with needs_extra("cluster"):
     import distributed
+    from distributed.comm.core import CommClosedError
 
 _CONNECT_SECONDS = 5
+SCHEDULER_LOST = "the connection to the Dask scheduler is lost"
 
 # What reading a future raises when its worker or its result is gone.
 LOST = (distributed.KilledWorker, CancelledError, TimeoutError)
@@ -164,7 +166,10 @@ def run_payload(payload: bytes) -> bytes:
 
 
 def result_of(future: Any, worker: str = "a worker", timeout: float | None = None) -> Any:
-    reply = future.result(timeout)
+    try:
+        reply = future.result(timeout)
+    except CommClosedError:
+        raise SojournError(SCHEDULER_LOST) from None
     if isinstance(reply, str):
         raise UnfitWorker(
             f"{worker} {reply}; install Sojourn {sojourn.__version__} on every worker"
