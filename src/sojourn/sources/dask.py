@@ -22,7 +22,6 @@ from sojourn.sources.workers import WorkerTraceback
 
 with needs_extra("cluster"):
     import distributed
-    from distributed.comm.core import CommClosedError
 
 _CONNECT_SECONDS = 5
 SCHEDULER_LOST = "the connection to the Dask scheduler is lost"
@@ -139,6 +138,8 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any, **options
     The call travels as bytes, so the scheduler needs no Sojourn, and the worker checks its own
     version before it looks inside.
     """
+    if client.status != "running":
+        raise SojournError(SCHEDULER_LOST)
     version = sojourn.__version__
 
     def call(payload: bytes) -> bytes | str:  # nested, so that it is sent by value
@@ -168,7 +169,9 @@ def run_payload(payload: bytes) -> bytes:
 def result_of(future: Any, worker: str = "a worker", timeout: float | None = None) -> Any:
     try:
         reply = future.result(timeout)
-    except CommClosedError:
+    except LOST:
+        raise
+    except OSError:
         raise SojournError(SCHEDULER_LOST) from None
     if isinstance(reply, str):
         raise UnfitWorker(
