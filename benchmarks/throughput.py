@@ -35,7 +35,9 @@ def with_sojourn(algo: str) -> int:
 
 
 def with_sb3(kind: Any) -> int:
-    optimizer = kind("MlpPolicy", "CartPole-v1", seed=0).learn(DECISIONS).policy.optimizer
+    """DQN makes four updates every 16 decisions, as Sojourn's does, and not one every four."""
+    options = {"train_freq": 16, "gradient_steps": 4} if kind is DQN else {}
+    optimizer = kind("MlpPolicy", "CartPole-v1", **options).learn(DECISIONS).policy.optimizer
     return int(next(iter(optimizer.state.values()))["step"])
 
 

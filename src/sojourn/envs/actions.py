@@ -28,6 +28,8 @@ class ActionCodec:
 
     def decode(self, choices: Array, controls: Array | None = None) -> Nested:
         """A batch of actions as the environment takes them, clipped to their bounds."""
+        if isinstance(self._parts, spaces.Discrete):
+            return (choices + self._starts).ravel().astype(self._parts.dtype, copy=False)
         pending = {False: choices + self._starts}
         if self.controls:
             pending[True] = np.clip(self.centre + self.radius * controls, self.low, self.high)
@@ -60,6 +62,8 @@ class ActionCodec:
         """In each branch, the allowed choice with the highest score."""
         if mask is not None:
             scores = np.where(mask, scores, -np.inf)
+        if len(self.branches) == 1:
+            return np.asarray(scores.argmax(axis=1, keepdims=True))
         choices = np.empty((len(scores), len(self.branches)), np.int64)
         start = 0
         for branch, size in enumerate(self.branches.tolist()):

@@ -15,7 +15,7 @@ from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, map_leaves, put, take
 from sojourn.core.transitions import Transitions
 from sojourn.envs.spaces import Space, choices_of, layout_of
-from sojourn.learn.learner import Count, Fraction, Learner, Positive, Settings
+from sojourn.learn.learner import Count, Fraction, Inbox, Learner, Positive, Settings
 from sojourn.learn.networks import MLP, Encoder, PolicyNetwork, duel
 from sojourn.learn.scaling import ValueScale
 from sojourn.replay.buffer import Replay, Sample
@@ -23,6 +23,9 @@ from sojourn.replay.buffer import Replay, Sample
 _DEFAULT_REPLAY_BYTES = 2_000_000_000
 _LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of
 _LEVEL_RATE = 0.5
+# At small sizes a call costs more than its arithmetic, so work is saved up.
+_LEAST_NEW_DECISIONS = 16
+_MOST_ROWS_AT_ONCE = 1024
 
 
 class DQNSettings(Settings, frozen=True, kw_only=True):
@@ -67,6 +70,14 @@ class QNetwork(PolicyNetwork):
         q: Tensor = duel(self.head.forward(self.features(obs)))
         return q
 
+    def chosen(self, obs: Nested, choices: Tensor) -> Tensor:
+        """`forward` for one action a row. As a weighted sum, its gradient takes half the steps."""
+        outputs = self.head.forward(self.features(obs))
+        weights = torch.full_like(outputs, -1 / (outputs.shape[1] - 1))
+        weights[:, 0] = 1
+        weights.scatter_(1, choices[:, None] + 1, 1 - 1 / (outputs.shape[1] - 1))
+        return (outputs * weights).sum(dim=1)
+
     def outputs(self, obs: Nested) -> Array:
         if (features := self.few_features(obs)) is None:
             return super().outputs(obs)
@@ -93,6 +104,7 @@ class DQN(Learner[DQNSettings, QNetwork]):
         capacity = settings.capacity or min(fitting, 1_000_000)
         self.replay = Replay(capacity, gamma=gamma, alpha=settings.alpha)
         self.replay._rng = self.rng  # one random state to save
+        self._inbox = Inbox()
         self._unscaled: list[Transitions] = []
         self._first_action = choices_of(network.action_space)[1]
         self._exploring_since = (0, 0.0)  # decisions and progress
@@ -130,42 +142,53 @@ class DQN(Learner[DQNSettings, QNetwork]):
 
     def learn(self, batch: Transitions, progress: float) -> list[float]:
         self._progress = progress
-        self.replay.add(batch)
-        self.clock.observe(batch.duration)
-        self._unscaled.append(batch)
-        if len(self.replay) < min(self.settings.learning_starts, self.replay.capacity):
+        if (new := self._inbox.gather(batch, _LEAST_NEW_DECISIONS)) is None:
             return []
-        self._updates_due += len(batch) / self.settings.decisions_per_update
-        count, self._updates_due = divmod(self._updates_due, 1)
-        return [self._update() for _ in range(int(count))]
+        self.replay.add(new)
+        self.clock.observe(new.duration)
+        self._unscaled.append(new)
+        settings = self.settings
+        if len(self.replay) < min(settings.learning_starts, self.replay.capacity):
+            return []
+        self._updates_due += len(new) / settings.decisions_per_update
+        due, self._updates_due = divmod(self._updates_due, 1)
+        losses: list[float] = []
+        while len(losses) < due:
+            target_age = int(self.optimizer.steps) % settings.target_period
+            if target_age == 0:
+                self._refresh_target()
+            losses += self._update(min(int(due) - len(losses), settings.target_period - target_age))
+        return losses
 
-    def _update(self) -> float:
-        settings, network = self.settings, self.network
-        if int(self.optimizer.steps) % settings.target_period == 0:
-            self._refresh_target()
-        sample = self._draw()
-        targets = network.tensors(network.value_scale.outputs(self._targets(sample, self.target)))
-        errors = self._chosen_outputs(sample) - targets
-        # Squared, not Huber: long actions make rare large targets, and their mean is what counts.
-        loss = (network.tensors(sample.weights.astype(np.float32)) * errors.square()).mean()
-        self.optimizer.descend(loss, self.learning_rate(self._progress))
-        if settings.alpha:
-            self.replay.update_priorities(sample.ids, np.abs(errors.numpy(force=True)) + 1e-3)
-        mean_loss: float = loss.item()
-        self.note(loss=mean_loss, epsilon=self.epsilon)
-        return mean_loss
+    def _update(self, most_steps: int) -> list[float]:
+        """A few gradient steps, whose batches are drawn and given their targets together."""
+        network = self.network
+        sample, size = self._draw(most_steps)
+        targets = network.value_scale.outputs(self._targets(sample, self.target))
+        columns = sample.obs, self._choices(sample), targets, sample.weights.astype(np.float32)
+        losses = []
+        for start in range(0, len(targets), size):
+            rows = slice(start, start + size)
+            obs, choices, wanted, weights = network.tensors(take(columns, rows))
+            errors = network.chosen(obs, choices) - wanted
+            # Squared, not Huber: long actions make rare large targets, and their mean counts.
+            loss = errors.square().dot(weights / size)
+            self.optimizer.descend(loss, self.learning_rate(self._progress))
+            if self.settings.alpha:
+                priorities = np.abs(errors.numpy(force=True)) + 1e-3
+                self.replay.update_priorities(sample.ids[rows], priorities)
+            losses.append(loss.item())
+        self.note(loss=sum(losses) / len(losses), epsilon=self.epsilon)
+        return losses
 
-    def _draw(self) -> Sample:
+    def _draw(self, most_batches: int) -> tuple[Sample, int]:
+        """One or more batches end to end, and the size of each."""
         if self.settings.replay == "episode":
             with suppress(InputError):  # until the first episode has ended
-                return self.replay.sample_episode()
-        beta = self.settings.priority_beta
-        return self.replay.sample(self.settings.batch_size, beta + (1 - beta) * self._progress)
-
-    def _chosen_outputs(self, sample: Sample) -> Tensor:
-        network = self.network
-        choices = network.tensors(self._choices(sample)[:, None])
-        return network.forward(network.tensors(sample.obs)).gather(1, choices).squeeze(1)
+                return (episode := self.replay.sample_episode()), len(episode.ids)
+        size, beta = self.settings.batch_size, self.settings.priority_beta
+        batches = max(min(most_batches, _MOST_ROWS_AT_ONCE // size), 1)
+        return self.replay.sample(batches * size, beta + (1 - beta) * self._progress), size
 
     def _targets(self, sample: Sample, judge: QNetwork) -> Array:
         """Double Q-learning's n-step targets: the network picks actions, and `judge` values them.
@@ -208,7 +231,8 @@ class DQN(Learner[DQNSettings, QNetwork]):
             network.scaling.observe(network.tensors(Transitions.concatenate(self._unscaled).obs))
             self._unscaled = []
         sample = self.replay.sample(4 * self.settings.batch_size, beta=1)
-        errors = self._targets(sample, network) - scale.values(self._chosen_outputs(sample))
+        chosen = network.chosen(*network.tensors((sample.obs, self._choices(sample))))
+        errors = self._targets(sample, network) - scale.values(chosen)
         weights = sample.weights / sample.weights.mean()
         scale.shift(
             _LEVEL_RATE * scale.level_error(weights * errors, weights * (1 - sample.discounts))

@@ -135,6 +135,23 @@ class Learner(ABC, Generic[S, N]):
         load_tensors(self._modules, tensors)
 
 
+class Inbox:
+    """Saves up small batches."""
+
+    def __init__(self) -> None:
+        self._batches: list[Transitions] = []
+        self._rows = 0
+
+    def gather(self, batch: Transitions, least: float) -> Transitions | None:
+        """All that has come in, once that is `least` decisions or more."""
+        self._batches.append(batch)
+        self._rows += len(batch)
+        if self._rows < least:
+            return None
+        batches, self._batches, self._rows = self._batches, [], 0
+        return batch if len(batches) == 1 else Transitions.concatenate(batches)
+
+
 class Clock:
     """The time scale of a problem, so that no default need assume that a duration is near 1."""
 

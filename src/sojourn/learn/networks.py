@@ -148,9 +148,13 @@ class PolicyNetwork(nn.Module):
         self, obs: Nested, mask: Array | None, rng: np.random.Generator, epsilon: float
     ) -> tuple[Nested, Array | None]:
         """Actions to learn from, and a memo for each. By default, random with chance `epsilon`."""
+        rows = len(next(leaves(obs)))
+        (exploring,) = (rng.random(rows) < epsilon).nonzero()
+        if len(exploring) == rows:
+            return self.codec.random(rows, mask, rng), None
         scores = self.outputs(obs)
-        exploring = rng.random((len(scores), 1)) < epsilon
-        scores = np.where(exploring, rng.random(scores.shape), scores)
+        if len(exploring):
+            scores[exploring] = rng.random((len(exploring), scores.shape[1]))
         return self.codec.decode(self.codec.best(scores, mask)), None
 
     def outputs(self, obs: Nested) -> Array:

@@ -32,7 +32,7 @@ class FlatAdam(nn.Module):
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         gradient = torch.cat([part.flatten() for part in parts])
-        gradient /= gradient.norm().div_(self._max_norm).clamp_(min=1)
+        gradient /= torch.linalg.vector_norm(gradient).div_(self._max_norm).clamp_(min=1)
         steps = int(self.steps.add_(1))
         momentum = self.momentum.lerp_(gradient, 1 - _BETA1)
         # The 1e-30 keeps idle weights' squares from decaying to denormals, which are very slow.

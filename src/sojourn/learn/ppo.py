@@ -14,7 +14,7 @@ from sojourn.core.returns import gae
 from sojourn.core.transitions import Transitions
 from sojourn.envs.spaces import Space
 from sojourn.learn import distribution
-from sojourn.learn.learner import Count, Fraction, Learner, Positive, Settings, Weight
+from sojourn.learn.learner import Count, Fraction, Inbox, Learner, Positive, Settings, Weight
 from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
 from sojourn.learn.scaling import ValueScale
 
@@ -104,8 +104,7 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         self, network: ActorCritic, settings: PPOSettings, gamma: float, copies: int, seed: int
     ) -> None:
         super().__init__(network, settings, gamma, copies, seed)
-        self._rollout: list[Transitions] = []
-        self._collected = 0
+        self._inbox = Inbox()
         self._is_clueless = True  # until some decision turns out better than another
 
     @property
@@ -113,13 +112,8 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         return self.settings.rollout or max(1024, 32 * self.copies)
 
     def learn(self, batch: Transitions, progress: float) -> list[float]:
-        self._rollout.append(batch)
-        self._collected += len(batch)
-        if self._collected < self.rollout_size * (1 if progress < 1 else 0.5):
-            return []
-        rollout = Transitions.concatenate(self._rollout)
-        self._rollout, self._collected = [], 0
-        return [self._update(self._prepare(rollout), progress)]
+        rollout = self._inbox.gather(batch, self.rollout_size * (1 if progress < 1 else 0.5))
+        return [self._update(self._prepare(rollout), progress)] if rollout else []
 
     def _prepare(self, rollout: Transitions) -> Experience:
         rollout = rollout[np.argsort(rollout.stream, kind="stable")]
