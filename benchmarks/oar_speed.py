@@ -3,11 +3,12 @@
 python -m benchmarks.oar_speed
 """
 
-import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.timing import medians, report
 from sojourn.oar import OARSchema, enrich_rtg
 
 DISCOUNT, EPISODE_ROWS = 0.9, 10
@@ -38,33 +39,28 @@ def by_groupby(frame):
     return np.concatenate(frame["rew1", "pay"].groupby(level="episode").apply(discounted).to_list())
 
 
-def cpu_seconds(function, *arguments, repeats=3, **options):
-    times = []
-    for _ in range(repeats):
-        started = time.process_time()
-        function(*arguments, **options)
-        times.append(time.process_time() - started)
-    return min(times)
-
-
 def main():
     print("CPU nanoseconds a row\n      rows  order     validate  enrich  enrich by time")
     for shuffled in (False, True):
         for rows in (1_000_000, 3_000_000, 10_000_000):
             frame = log_of(rows, shuffled)
-            times = [
-                cpu_seconds(OARSchema.validate, frame),
-                cpu_seconds(enrich_rtg, frame, DISCOUNT),
-                cpu_seconds(enrich_rtg, frame, DISCOUNT, time_unit="1min"),
-            ]
+            jobs = {
+                "validate": partial(OARSchema.validate, frame),
+                "by row": partial(enrich_rtg, frame, DISCOUNT),
+                "by time": partial(enrich_rtg, frame, DISCOUNT, time_unit="1min"),
+            }
+            times = medians(jobs, 3).values()
             cells = "".join(f"{1e9 * seconds / rows:8.0f}" for seconds in times)
             print(f"{rows:10,}  {'shuffled' if shuffled else 'sorted':10}{cells}", flush=True)
 
     frame = log_of(1_000_000, shuffled=False)
     ours = enrich_rtg(frame, DISCOUNT, "zero")["rtg0", "cumulative pay"]
     np.testing.assert_allclose(ours, by_groupby(frame), atol=1e-9)
-    ratio = cpu_seconds(by_groupby, frame) / cpu_seconds(enrich_rtg, frame, DISCOUNT, "zero")
-    print(f"enrich_rtg, validation included, is {ratio:.0f} times as fast as groupby-apply")
+    rivals = {
+        "enrich_rtg": partial(enrich_rtg, frame, DISCOUNT, "zero"),
+        "groupby-apply": partial(by_groupby, frame),
+    }
+    report("1M rows", medians(rivals, 3), "s")
 
 
 if __name__ == "__main__":

@@ -7,20 +7,21 @@ loop: its agents answer themselves, add up their rewards and record nothing.
 """
 
 import random
-import time
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import simpy
 
+from benchmarks.timing import medians, report
 from examples.dispatch import dispatch
 from examples.workshop_simpy import workshop
 from sojourn.sources.collector import Collector
 from sojourn.sources.recipe import Recipe
 from sojourn.training.evaluation import random_actor
+from sojourn.training.plan import DEFAULT_ENVS
 
-DECISIONS = 20_000
-REPEATS = 5
+DECISIONS = 10_000
 
 
 class BareAgent:
@@ -46,33 +47,26 @@ class BareAgent:
         self.rate, self.since = rate, self.sim.now
 
 
-def bare_rate(simulation):
-    BareAgent.decisions, rng, start = 0, np.random.default_rng(0), time.process_time()
-    random.seed(0)
+def run_bare(simulation):
+    BareAgent.decisions, rng = 0, np.random.default_rng(0)
     while BareAgent.decisions < DECISIONS:
         sim = simpy.Environment()
         simulation._build(sim, defaultdict(lambda sim=sim: BareAgent(sim)), rng)
         sim.run(until=simulation._horizon)
-    return BareAgent.decisions / (time.process_time() - start)
 
 
-def collected_rate(simulation, copies):
-    source = Recipe(simulation).open(copies)
-    actor, decisions, start = random_actor(source, 0), 0, time.process_time()
+def collect(simulation):
+    source = Recipe(simulation).open(DEFAULT_ENVS)
+    actor, decisions = random_actor(source, 0), 0
     collector = Collector(source, source.metadata["gamma"], seed=0)
     while decisions < DECISIONS:
         decisions += len(collector.step(actor))
-    return decisions / (time.process_time() - start)
 
 
 def main():
-    print(f"Decisions a CPU second, the best of {REPEATS}")
-    for name, simulation in [("workshop", workshop), ("dispatch", dispatch())]:
-        bare = max(bare_rate(simulation) for _ in range(REPEATS))
-        print(f"{name:10} bare       {bare:9,.0f}")
-        for copies in (16, 64):
-            rate = max(collected_rate(simulation, copies) for _ in range(REPEATS))
-            print(f"{name:10} {copies} copies  {rate:9,.0f}  {rate / bare:.0%}")
+    for name, simulation in [("courier fleet", dispatch()), ("Workshop", workshop)]:
+        rivals = {"Sojourn": partial(collect, simulation), "bare": partial(run_bare, simulation)}
+        report(name, medians(rivals), "us a decision", 1e6 / DECISIONS)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """CPU time of whole processes: `--help`, and first calls with an empty and a full kernel cache."""
 
+import compileall
 import os
 import resource
 import statistics
@@ -8,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import sojourn
 from benchmarks.timing import report
 
 SOJOURN = Path(sys.executable).with_name("sojourn")
@@ -22,6 +24,7 @@ def cpu_seconds(*command: object, **variables: str) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
+compileall.compile_dir(sojourn.__path__[0], quiet=1)  # as pip does, but not for an editable install
 pairs = [
     (cpu_seconds(SOJOURN, "--help"), cpu_seconds(sys.executable, "-c", "import numpy"))
     for _ in range(15)

@@ -26,7 +26,7 @@ def examples(page):
     return [(kind, code) for skip, kind, code in blocks if not skip and kind in ("python", "sh")]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, cli, monkeypatch):
     monkeypatch.setattr("sojourn.training.plan.DEFAULT_DECISIONS", 3000)
     shutil.copytree(ROOT / "examples", "examples")

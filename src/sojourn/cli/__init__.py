@@ -3,6 +3,7 @@
 Commands import what they need when they run, so that `--help` answers at once.
 """
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -58,6 +59,8 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """A user's mistake is one line. Other exceptions, such as their env's, keep the traceback."""
+    if arguments is None:
+        gc.freeze()  # the process is ours, and need never search its imports for garbage
     with warnings.catch_warnings():
         _print_own_warnings_as_lines()
         try:

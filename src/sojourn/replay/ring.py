@@ -112,11 +112,7 @@ def gather(
     """For the window from each start: obs, action, return, discount, next obs, last row and id."""
     count = len(starts)
     returns, discounts = np.empty(count), np.empty(count)
-    last, ahead, ids = (
-        np.empty(count, np.int64),
-        np.empty(count, np.int64),
-        np.empty(count, np.int64),
-    )
+    last, ahead, ids = np.empty_like(starts), np.empty_like(starts), np.empty_like(starts)
     obs = np.empty((count, stored_obs.shape[1]), stored_obs.dtype)
     next_obs = np.empty((count, stored_obs.shape[1]), stored_obs.dtype)
     actions = np.empty((count, stored_actions.shape[1]), stored_actions.dtype)

@@ -1,6 +1,7 @@
 """Between environments that speak one Python value at a time and the columns used elsewhere."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ class ArrivalLog:
 
     def start(self, stream: int, obs: Any, mask: Any = None) -> None:
         """`stream` begins an episode and needs its first decision."""
-        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
+        obs = read_obs(self._structure, obs)
+        mask = None if mask is None else read_mask(mask, self._mask_width)
         self._rows.append((stream, obs, mask, True, 0.0, None, False, False, None))
 
     def arrive(
@@ -43,9 +45,13 @@ class ArrivalLog:
         """The action of `stream` is over. None stands for whatever the environment left unsaid."""
         if events is not None:
             self._events += read_events(len(self._rows), events)
-        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
-        reward = _number("the reward", reward)
-        duration = None if duration is None else _number('info["duration"]', duration)
+        obs = read_obs(self._structure, obs)
+        if mask is not None:
+            mask = read_mask(mask, self._mask_width)
+        if type(reward) is not float:
+            reward = _number("the reward", reward)
+        if duration is not None and type(duration) is not float:
+            duration = _number('info["duration"]', duration)
         if score is not None:
             score = _number('info["score"]', score) if terminated or truncated else None
         self._rows.append(
@@ -73,9 +79,6 @@ class ArrivalLog:
             events=events_array(events),
         )
 
-    def _read_mask(self, mask: Any) -> Array | None:
-        return None if mask is None else read_mask(mask, self._mask_width)
-
 
 def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: Any = ()) -> Nested:
     """A copy of `obs` in the dtypes of its space: environments may reuse their arrays."""
@@ -93,18 +96,18 @@ def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: A
         raise ContractError(f"{name} lacks the key {error}, which its space has") from None
     except (TypeError, ValueError, IndexError, OverflowError) as error:
         raise ContractError(f"{name} does not fit its space: {error}") from None
-    if array.shape != (shape := (*rows, *structure.shape)):
+    if array.shape != (shape := rows + structure.shape):
         raise ContractError(f"{name} has shape {array.shape}, but its space says {shape}")
     return array
 
 
 def read_mask(mask: Any, width: int) -> Array:
     """One flat array of flags. A MultiDiscrete mask may also come as one array for each choice."""
-    is_flat = type(mask) is np.ndarray or (type(mask) is list and all(map(np.isscalar, mask[:1])))
+    is_flat = type(mask) is np.ndarray or (type(mask) is list and mask and isinstance(mask[0], int))
     if not is_flat and isinstance(mask, Sequence | Mapping):
         parts = leaves(dict(mask) if isinstance(mask, Mapping) else tuple(mask))
         mask = np.concatenate([np.zeros(0), *map(np.ravel, parts)])
-    flags = np.array(mask, bool).reshape(-1)
+    flags = np.array(mask, bool).ravel()
     if len(flags) != width:
         raise ContractError(
             f"the action mask has {len(flags)} entries, but the action space has {width} choices"
@@ -117,9 +120,10 @@ def stack(values: Sequence[Nested]) -> Nested:
 
 
 def stack_masks(masks: Sequence[Array | None], width: int) -> Array | None:
-    if all(mask is None for mask in masks):
-        return None
-    return np.array([np.ones(width, bool) if mask is None else mask for mask in masks])
+    given = [mask for mask in masks if mask is not None]
+    if 0 < len(given) < len(masks):
+        given = [np.ones(width, bool) if mask is None else mask for mask in masks]
+    return np.array(given) if given else None
 
 
 def read_events(row: int, events: Iterable[Any]) -> list[tuple[Any, ...]]:
@@ -135,7 +139,7 @@ def read_events(row: int, events: Iterable[Any]) -> list[tuple[Any, ...]]:
 
 def events_array(lines: list[tuple[Any, ...]]) -> Array | None:
     try:
-        return np.array(lines, float) if lines else None
+        return np.fromiter(chain.from_iterable(lines), float).reshape(-1, 4) if lines else None
     except (TypeError, ValueError) as error:
         raise ContractError(f'info["reward_events"] must hold numbers: {error}') from None
 

@@ -3,6 +3,8 @@
 from collections import deque
 from typing import Any
 
+import numpy as np
+
 from sojourn.core.nested import Array, Nested
 from sojourn.sources.rows import unbatch
 
@@ -27,4 +29,7 @@ class StreamPool:
 def actions_by_stream(streams: Array, actions: Nested) -> dict[int, Any]:
     if not len(streams):
         return {}
-    return dict(zip(streams.tolist(), unbatch(actions, len(streams)), strict=True))
+    is_numbers = type(actions) is np.ndarray and actions.ndim == 1
+    # A model compares and indexes far faster with Python's integers than with NumPy's.
+    each = actions.tolist() if is_numbers else unbatch(actions, len(streams))
+    return dict(zip(streams.tolist(), each, strict=True))
