@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import sojourn
 
@@ -18,3 +20,11 @@ assert not {"torch", "pandas", "textual"} & set(sys.modules)
 
 def test_every_public_name_loads_and_has_a_docstring():
     assert all(getattr(sojourn, name).__doc__ for name in sojourn.__all__)
+
+
+def test_text_that_the_locale_lacks_is_spelled_out():
+    Path("log.csv").write_text("who,when,did,got\na,1,Zoë,1\na,2,Bo,2\n", encoding="utf-8")
+    options = ["--episode=who", "--date=when", "--action=did", "--reward=got"]
+    command = [sys.executable, "-m", "sojourn", "validate", "log.csv", *options]
+    shown = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"(Bo, Zo\xeb)" in shown

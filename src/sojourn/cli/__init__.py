@@ -4,6 +4,7 @@ Commands import what they need when they run, so that `--help` answers at once.
 """
 
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -59,8 +60,10 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """A user's mistake is one line. Other exceptions, such as their env's, keep the traceback."""
-    if arguments is None:
-        gc.freeze()  # the process is ours, and need never search its imports for garbage
+    if arguments is None:  # the process is ours
+        gc.freeze()  # spares searching the imports for garbage at exit
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the locale
     with warnings.catch_warnings():
         _print_own_warnings_as_lines()
         try:

@@ -77,7 +77,7 @@ def watch(
     ],
     keys: Keys = None,
 ) -> None:
-    """Watch and steer a run that is training, or browse one that has ended."""
+    """Watch and steer a live run, or browse one that has ended."""
     from sojourn.lab.client import Client
     from sojourn.lab.keys import read_pass
 

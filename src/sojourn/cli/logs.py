@@ -175,7 +175,7 @@ def fit(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Learn a policy from a log, and estimate its worth beside the logged one."""
+    """Learn a policy from a log, and estimate what it would gain."""
     from sojourn.training.fit import fit_source
 
     run = fit_source(log_source(log, options), given_gamma(gamma, half_life), seed, out)
