@@ -19,7 +19,8 @@ from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
 from sojourn.learn.scaling import ValueScale
 
 LAM_PER_AVERAGE_ACTION = 0.95
-STEPS_PER_ROLLOUT = 16  # large rollouts come from cheap envs, where fresh data beats a second pass
+_MOST_EPOCHS = 6
+_LARGE_ROLLOUT = 8192  # these come from cheap envs, where fresh data beats a second pass
 _ROUNDING = 1e-5  # of a reward
 _MAX_LOG_RATIO = 10  # so that a very stale decision cannot overflow the loss
 
@@ -183,8 +184,7 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         settings, rows = self.settings, len(experience.advantages)
         entropy_weight = settings.entropy * self.annealing(progress)
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
-        steps = 2 * STEPS_PER_ROLLOUT if self.network.codec.controls else STEPS_PER_ROLLOUT
-        epochs = settings.epochs or math.ceil(steps / minibatches)
+        epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
         figures = []
         self.network.train()
         for _ in range(epochs):
