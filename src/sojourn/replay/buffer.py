@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from sojourn.training.run import Run
 
 _MAX_CAPACITY = 2**31 - 1
+_CACHE_LINE = 64
 
 
 class Sample(NamedTuple):
@@ -148,7 +149,8 @@ class Replay:
         if not self._added:
             raise InputError("the replay is empty: add transitions before sampling")
         if self._tree is None:
-            return self._sample_at((draws * len(self)).astype(np.int64), None)
+            draws *= len(self)
+            return self._sample_at(draws.astype(np.int64), None)
         if not (total := self._tree.total):
             raise InputError("every priority is 0, so no decision can be drawn")
         rows, weights = self._tree.find(draws * total)
@@ -216,7 +218,7 @@ class Replay:
         obs_bytes, action_bytes = self._obs_layout.nbytes, self._action_layout.nbytes
         self._check_memory(obs_bytes + action_bytes)
         word = np.dtype(np.uint8 if obs_bytes % 4 else np.uint32)  # wider words copy faster
-        self._obs = np.empty((self.capacity, obs_bytes // word.itemsize), word)
+        self._obs = _on_cache_lines(self.capacity, obs_bytes).view(word)
         self._actions = np.empty((self.capacity, action_bytes), np.uint8)
         self._spares = self._obs[:0].copy()
         self._free_slots = np.zeros(0, np.int64)
@@ -245,3 +247,10 @@ class Replay:
             )
         if self.capacity > _MAX_CAPACITY:
             raise InputError(f"capacity can be {_MAX_CAPACITY:,} at most, not {self.capacity:,}")
+
+
+def _on_cache_lines(rows: int, width: int) -> Array:
+    """Empty rows of bytes that start on a cache line, so that reading one touches fewer."""
+    memory = np.empty(rows * width + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + rows * width].reshape(rows, width)
