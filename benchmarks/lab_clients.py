@@ -55,7 +55,7 @@ def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
     class Alternation(Watcher):
         def tick(self, training: Training) -> None:
             if training.seconds >= (len(marks) + 1) * seconds:
-                clocks = time.monotonic(), time.process_time(), serving_cpu()
+                clocks = time.monotonic(), time.thread_time(), serving_cpu()
                 marks.append((training.decisions, *clocks))
                 cue.set() if len(marks) % 2 else cue.clear()
                 if len(marks) == 2 * pairs + 2:
@@ -73,11 +73,12 @@ def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
     # The first spell warms up the live game. Then come: alone, watched, alone, watched.
     spells = [[b - a for a, b in zip(*ends, strict=True)] for ends in pairwise(marks[1:])]
     alone, watched = spells[::2], spells[1::2]
-    for name, clock in [("wall time", 1), ("CPU time", 2)]:
+    # The second figure leaves out the machine's changing speed, and with it any harm to caches.
+    for name, per in [("a decision", 0), ("a CPU second of the training thread", 2)]:
         both = zip(alone, watched, strict=True)
-        costs = [(w[clock] / w[0]) / (a[clock] / a[0]) - 1 for a, w in both]
+        costs = [(w[1] / w[per]) / (a[1] / a[per]) - 1 for a, w in both]
         error = statistics.stdev(costs) / math.sqrt(pairs)
-        print(f"{name} a decision, when watched: {statistics.mean(costs):+.1%} ± {error:.1%}")
+        print(f"wall time {name}, watched: {statistics.mean(costs):+.1%} ± {error:.1%}")
     for name, group in [("alone", alone), ("watched", watched)]:
         decisions, wall, _, serving = map(sum, zip(*group, strict=True))
         rate, share = decisions / wall, serving / wall
