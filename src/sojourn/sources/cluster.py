@@ -98,13 +98,11 @@ class ClusterCollector:
     def close(self) -> None:
         """Let the workers close their environments. One that does not answer is not waited for."""
         posts, self._posts = self._posts, {}
-        if self._client.status != "running":
-            return
-        closing = [
-            dask.submit(self._client, _close_station, post.key, workers=[address])
-            for address, post in posts.items()
-        ]
         with suppress(Exception):
+            closing = [
+                dask.submit(self._client, _close_station, post.key, workers=[address])
+                for address, post in posts.items()
+            ]
             distributed.wait(closing, timeout=2 * _ROLLOUT_SECONDS)
 
     def _call_roll(self, decisions: int) -> None:

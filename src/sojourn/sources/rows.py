@@ -26,8 +26,7 @@ class ArrivalLog:
 
     def start(self, stream: int, obs: Any, mask: Any = None) -> None:
         """`stream` begins an episode and needs its first decision."""
-        obs = read_obs(self._structure, obs)
-        mask = None if mask is None else read_mask(mask, self._mask_width)
+        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
         self._rows.append((stream, obs, mask, True, 0.0, None, False, False, None))
 
     def arrive(
@@ -45,9 +44,7 @@ class ArrivalLog:
         """The action of `stream` is over. None stands for whatever the environment left unsaid."""
         if events is not None:
             self._events += read_events(len(self._rows), events)
-        obs = read_obs(self._structure, obs)
-        if mask is not None:
-            mask = read_mask(mask, self._mask_width)
+        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
         if type(reward) is not float:
             reward = _number("the reward", reward)
         if duration is not None and type(duration) is not float:
@@ -78,6 +75,9 @@ class ArrivalLog:
             score=None if score.count(None) == len(score) else np.array(score, float),
             events=events_array(events),
         )
+
+    def _read_mask(self, mask: Any) -> Array | None:
+        return None if mask is None else read_mask(mask, self._mask_width)
 
 
 def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: Any = ()) -> Nested:
@@ -120,10 +120,9 @@ def stack(values: Sequence[Nested]) -> Nested:
 
 
 def stack_masks(masks: Sequence[Array | None], width: int) -> Array | None:
-    given = [mask for mask in masks if mask is not None]
-    if 0 < len(given) < len(masks):
-        given = [np.ones(width, bool) if mask is None else mask for mask in masks]
-    return np.array(given) if given else None
+    if all(mask is None for mask in masks):
+        return None
+    return np.array([np.ones(width, bool) if mask is None else mask for mask in masks])
 
 
 def read_events(row: int, events: Iterable[Any]) -> list[tuple[Any, ...]]:
