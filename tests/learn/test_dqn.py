@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
+import torch
+from gymnasium.spaces import Box, Discrete
 
 import sojourn
+from sojourn.learn.algorithms import seeded_torch
+from sojourn.learn.dqn import QNetwork
 from sojourn.training.loop import Training, Watcher
 from sojourn.training.plan import Plan
 from tests.learn.test_ppo import first_quick, workshop_value
@@ -36,6 +40,14 @@ def test_reaches_97_percent_on_random_problems_in_any_unit(seed):
 def test_solves_cartpole(seed):
     policy = sojourn.train("CartPole-v1", algo="dqn", seed=seed).policy()
     assert sojourn.evaluate("CartPole-v1", policy).score.mean >= 475
+
+
+@pytest.mark.parametrize("actions", [1, 2, 5])
+def test_the_value_that_is_trained_is_the_one_that_is_acted_on(actions):
+    with seeded_torch(0):
+        network = QNetwork(Box(-9, 9, (3,)), Discrete(actions), [8])
+        obs, choices = torch.randn(20, 3), torch.arange(20) % actions
+    torch.testing.assert_close(network.chosen(obs, choices), network(obs)[range(20), choices])
 
 
 class Tempting(Scripted):

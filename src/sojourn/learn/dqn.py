@@ -71,7 +71,7 @@ class QNetwork(PolicyNetwork):
         return q
 
     def chosen(self, obs: Nested, choices: Tensor) -> Tensor:
-        """`forward` for one action a row. As a weighted sum, its gradient takes half the steps."""
+        """`forward` for one action a row. As a weighted sum, its gradient takes fewer steps."""
         outputs = self.head.forward(self.features(obs))
         weights = torch.full_like(outputs, -1 / (outputs.shape[1] - 1))
         weights[:, 0] = 1
