@@ -1,6 +1,6 @@
 """What five clients cost a training.
 
-python -m benchmarks.lab_clients [ENV] [--pairs 30] [--seconds 3] [--move-delay 0.05]
+python -m benchmarks.lab_clients [ENV] [--pairs 40] [--seconds 3] [--move-delay 0.05]
 
 One training alternates between spells with no client and spells with five, which join afresh
 each time and so fetch the whole history. The clients draw nothing, and share another process.
@@ -89,7 +89,7 @@ def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("env", nargs="?", default="sojourn/Snake-v0")
-    parser.add_argument("--pairs", type=int, default=30)
+    parser.add_argument("--pairs", type=int, default=40)
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--move-delay", type=float, default=DEFAULT_MOVE_DELAY)
     main(**vars(parser.parse_args()))

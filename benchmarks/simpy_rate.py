@@ -49,6 +49,7 @@ class BareAgent:
 
 def run_bare(simulation):
     BareAgent.decisions, rng = 0, np.random.default_rng(0)
+    random.seed(0)
     while BareAgent.decisions < DECISIONS:
         sim = simpy.Environment()
         simulation._build(sim, defaultdict(lambda sim=sim: BareAgent(sim)), rng)

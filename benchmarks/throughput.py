@@ -37,7 +37,8 @@ def with_sojourn(algo: str) -> int:
 def with_sb3(kind: Any) -> int:
     """DQN makes four updates every 16 decisions, as Sojourn's does, and not one every four."""
     options = {"train_freq": 16, "gradient_steps": 4} if kind is DQN else {}
-    optimizer = kind("MlpPolicy", "CartPole-v1", **options).learn(DECISIONS).policy.optimizer
+    model = kind("MlpPolicy", "CartPole-v1", seed=0, **options).learn(DECISIONS)
+    optimizer = model.policy.optimizer
     return int(next(iter(optimizer.state.values()))["step"])
 
 
