@@ -16,9 +16,9 @@ import numpy as np
 from examples import dispatch as city
 from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import take
+from sojourn.evaluation.evaluate import evaluate
 from sojourn.sources.base import Arrivals
 from sojourn.sources.recipe import Recipe
-from sojourn.training.evaluation import evaluate
 from sojourn.training.train import prepare
 
 GAMMA = 0.5 ** (1 / city.HALF_LIFE)

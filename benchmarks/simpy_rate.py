@@ -16,9 +16,9 @@ import simpy
 from benchmarks.timing import medians, report
 from examples.dispatch import dispatch
 from examples.workshop_simpy import workshop
+from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
 from sojourn.sources.recipe import Recipe
-from sojourn.training.evaluation import random_actor
 from sojourn.training.plan import DEFAULT_ENVS
 
 DECISIONS = 10_000

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from sojourn.envs.decision_requester import DecisionRequester
     from sojourn.envs.horizon import Horizon
     from sojourn.envs.options import Option, Options
+    from sojourn.evaluation.evaluate import evaluate
+    from sojourn.logs.fit import fit
     from sojourn.replay.buffer import Replay
-    from sojourn.training.evaluation import evaluate
-    from sojourn.training.fit import fit
-    from sojourn.training.run import Run, open_run
+    from sojourn.runs.run import Run, open_run
     from sojourn.training.train import train
 
 __version__ = "0.1.0"
@@ -49,13 +49,13 @@ _HOMES = {
     "Option": "envs.options",
     "Options": "envs.options",
     "Replay": "replay.buffer",
-    "Run": "training.run",
+    "Run": "runs.run",
     "Transitions": "core.transitions",
-    "evaluate": "training.evaluation",
-    "fit": "training.fit",
+    "evaluate": "evaluation.evaluate",
+    "fit": "logs.fit",
     "gae": "core.returns",
     "n_step_returns": "core.returns",
-    "open_run": "training.run",
+    "open_run": "runs.run",
     "returns_to_go": "core.returns",
     "train": "training.train",
 }

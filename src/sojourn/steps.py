@@ -16,11 +16,12 @@ import numpy as np
 from sojourn.core.discount import discounted_rewards
 from sojourn.core.errors import InputError, fraction, whole_number
 from sojourn.core.nested import take
-from sojourn.envs.actions import ActionCodec
+from sojourn.sources.arrival_log import events_array, read_events
 from sojourn.sources.contract import OutcomeReader
 from sojourn.sources.gymnasium import mask_method, mask_of
 from sojourn.sources.recipe import Recipe
-from sojourn.sources.rows import events_array, read_events, read_mask
+from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.masks import read_mask
 
 __all__ = [
     "FirstLastMerger",

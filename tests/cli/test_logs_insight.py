@@ -15,7 +15,7 @@ def drawn(monkeypatch):
     """The axes of each picture that the command draws."""
     axes = []
     monkeypatch.setattr(
-        "sojourn.training.logs_insight.plot_insight",
+        "sojourn.logs.insight.plot_insight",
         lambda frame, labels, _: axes.append(plot_insight(frame, labels).axes[0]),
     )
     return axes

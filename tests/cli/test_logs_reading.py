@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import sojourn
-from sojourn.oar import files
+from sojourn.logs.tables import files
 from tests.oar.frames import golf
 
 CLEAN = """\

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from sojourn.evaluation.evaluate import play
 from sojourn.sources.recipe import Recipe
-from sojourn.training.evaluation import play
 from tests.support.problems import WORKSHOP, maintenance
 
 

@@ -12,11 +12,11 @@ from gymnasium.vector.utils import batch_space
 import sojourn
 from sojourn import SojournError
 from sojourn.core.nested import leaves, map_leaves, take
-from sojourn.envs.spaces import branches_of, parts_of
 from sojourn.interop.onnx import export_onnx
 from sojourn.learn.algorithms import seeded_torch
 from sojourn.learn.policy import Policy
 from sojourn.learn.ppo import ActorCritic
+from sojourn.spaces.structure import branches_of, parts_of
 
 PATH = Path("policy.onnx")
 VECTOR = Box(1000, 1010, (3,))

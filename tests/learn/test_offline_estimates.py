@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from sojourn.core.discount import discounts
-from sojourn.learn import fitted_q, offline
 from sojourn.learn.algorithms import seeded_torch
-from sojourn.learn.offline_networks import ConservativeNetwork
-from sojourn.learn.offline_sweeps import Rows
+from sojourn.learn.offline import fitted_q, policies
+from sojourn.learn.offline.networks import ConservativeNetwork
+from sojourn.learn.offline.sweeps import Rows
 from sojourn.learn.policy import Policy
-from sojourn.oar.log import Log, start_times
+from sojourn.logs.log import Log, start_times
 from tests.oar.logs import played
 from tests.support.problems import WORKSHOP
 
@@ -28,8 +28,8 @@ def test_intervals_cover_the_exact_values_about_as_often_as_they_claim():
         WORKSHOP.allowed[x.argmax(axis=1)] for x in (rows.obs, rows.next_obs)
     )
     with seeded_torch(0):
-        network = ConservativeNetwork(log.obs.space, log.action.space, offline.HIDDEN)
-    offline.fit_scaling(network, rows)
+        network = ConservativeNetwork(log.obs.space, log.action.space, policies.HIDDEN)
+    policies.fit_scaling(network, rows)
     exact = {
         "new": WORKSHOP.value(WORKSHOP.actions_of(Policy(network))),
         "logged": random_policys_value(WORKSHOP),

@@ -9,11 +9,11 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 from torch import distributions
 
-from sojourn.learn import distribution
 from sojourn.learn.dqn import QNetwork
-from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.nets import distribution
+from sojourn.learn.nets.optimizer import FlatAdam
+from sojourn.learn.nets.scaling import Standardize, ValueScale
 from sojourn.learn.ppo import ActorCritic
-from sojourn.learn.scaling import Standardize, ValueScale
 
 
 def test_flat_adam_is_torchs_adam_with_clipping():

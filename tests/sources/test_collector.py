@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium import spaces
 
+from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.collector import Collector
-from sojourn.sources.rows import ArrivalLog
 
 
 class Timetable:

@@ -11,11 +11,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 
 from sojourn import SojournError, SojournWarning, Transitions
+from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
 from sojourn.sources.gymnasium import EnvPool, VectorSource
 from sojourn.sources.recipe import Recipe
 from sojourn.sources.workers import WorkerTraceback
-from sojourn.training.evaluation import random_actor
 from tests.support.data import assert_same_transitions
 from tests.support.envs import SPACES, AnySpaces, Scripted
 

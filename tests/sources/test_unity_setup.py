@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_a_missing_library_gives_the_command_that_the_manual_and_ci_use(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlagents_envs", None)
-    monkeypatch.delitem(sys.modules, "sojourn.sources.unity_link", raising=False)
+    monkeypatch.delitem(sys.modules, "sojourn.sources.unity.connection", raising=False)
     command = cli("train", "unity:Game").error.partition("; run: ")[2]
     assert command.startswith("pip install")
     for file in ("docs/unity.md", ".ci/unity"):

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 from sojourn import SojournError, Transitions, open_run
 from sojourn.core.nested import leaves, take
 from sojourn.core.text import format_runtime
+from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
 from sojourn.sources.gymnasium import EnvPool
 from sojourn.store.header import Header
 from sojourn.store.retention import parse_keep
 from sojourn.store.writer import RunWriter
-from sojourn.training.evaluation import random_actor
 from tests.support.data import assert_same_bits, assert_same_transitions, chain, interleaved
 from tests.support.envs import SPACES, AnySpaces
 from tests.support.processes import sql

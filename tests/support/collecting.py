@@ -5,9 +5,9 @@ from contextlib import closing
 import numpy as np
 
 from sojourn.core.transitions import Transitions
+from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
 from sojourn.sources.recipe import Recipe
-from sojourn.training.evaluation import random_actor
 
 
 def collect(env, episodes, *, gamma=0.5, copies=1, workers=0, seed=0):

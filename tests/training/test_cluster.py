@@ -185,7 +185,7 @@ def test_a_worker_without_this_sojourn_is_named(cluster, cli, source, message):
 
 
 def test_an_unreachable_scheduler_is_named(cli, monkeypatch):
-    monkeypatch.setattr("sojourn.sources.dask._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("sojourn.sources.cluster.dask._CONNECT_SECONDS", 0.3)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unanswered.getsockname()[1]}"

@@ -18,7 +18,7 @@ from sojourn.cli.output import describe_gamma, print_fields, print_json
 from sojourn.core.text import printable
 
 if TYPE_CHECKING:
-    from sojourn.training.checking import Findings
+    from sojourn.evaluation.check import Findings
 
 _TIMINGS = {
     "start": "paid at the start of each action",
@@ -39,8 +39,8 @@ def check(
     json: Json = False,
 ) -> None:
     """Step an env and report its clock and contract breaches."""
+    from sojourn.evaluation.check import check_env
     from sojourn.sources.recipe import Recipe
-    from sojourn.training.checking import check_env
 
     recipe = Recipe(env, parse_pairs(env_args), horizon, decision_period)
     findings = check_env(recipe, decisions, seed, gamma, half_life)

@@ -16,7 +16,7 @@ from sojourn.cli.options import (
 from sojourn.cli.output import print_json
 
 if TYPE_CHECKING:
-    from sojourn.training.evaluation import Evaluation
+    from sojourn.evaluation.evaluate import Evaluation
 
 
 def evaluate(
@@ -37,8 +37,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure a run's policy on fresh episodes, beside a random one."""
-    from sojourn.training import evaluation
-    from sojourn.training.run import open_run, recipe_of
+    from sojourn.evaluation import evaluate as evaluation
+    from sojourn.runs.run import open_run, recipe_of
 
     run = open_run(run_path)
     recipe = recipe_of(
@@ -54,7 +54,7 @@ def evaluate(
 
 
 def _as_data(result: "Evaluation") -> dict[str, Any]:
-    from sojourn.training.evaluation import MEASURES
+    from sojourn.evaluation.evaluate import MEASURES
 
     data = {"episodes": result.episodes, "gamma": result.gamma}
     measures = {name: getattr(result, name)._asdict() for name in MEASURES}

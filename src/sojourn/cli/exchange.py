@@ -22,11 +22,11 @@ def export(
     encoder: EncoderName = None,
 ) -> None:
     """Write a run in another format."""
-    from sojourn.training.run import open_run
+    from sojourn.runs.run import open_run
 
     run = open_run(run_path)
     if to in ("parquet", "csv"):
-        from sojourn.training.logs import export_table
+        from sojourn.logs.source import export_table
 
         path = Path(out) if out else run.path.with_suffix(f".{to}")
         print(f"Wrote {export_table(run, to, path):,} rows to {printable(path)}")
@@ -61,14 +61,14 @@ def import_(
 ) -> None:
     """Make a run file from data recorded elsewhere."""
     from sojourn.interop.snake_lab import import_snake_lab
+    from sojourn.runs.run import open_run
     from sojourn.store.snake_lab import is_database
-    from sojourn.training.run import open_run
 
     path, gamma = Path(source), given_gamma(gamma, half_life)
     if not path.exists() and (options or path.suffix or not re.search(r"-v\d+$", source)):
         raise InputError(f"there is no file, folder or local Minari dataset called {source}")
     if path.is_file() and not is_database(path):
-        from sojourn.training.logs import import_log
+        from sojourn.logs.source import import_log
 
         log = import_log(log_source(path, options), out, gamma)
         print_fields({"run": out, "gamma": describe_gamma(log.gamma)} | describe_log(log))

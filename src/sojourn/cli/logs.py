@@ -16,8 +16,8 @@ from sojourn.core.errors import InputError
 from sojourn.core.text import printable
 
 if TYPE_CHECKING:
-    from sojourn.oar.log import Log
-    from sojourn.training.logs import LogSource
+    from sojourn.logs.log import Log
+    from sojourn.logs.source import LogSource
 
 
 def _columns(help: str) -> Any:
@@ -97,9 +97,9 @@ reads_log = _with_options(_ROLES | _CLOCK | _READING | _DATES | _MORE_OBS)
 
 
 def log_source(path: Path, options: dict[str, Any]) -> "LogSource":
-    from sojourn.oar.files import Reading
-    from sojourn.oar.flat import Roles
-    from sojourn.training.logs import LogSource
+    from sojourn.logs.flat import Roles
+    from sojourn.logs.source import LogSource
+    from sojourn.logs.tables.files import Reading
 
     roles = {name: tuple(options.get(name, ())) for name in _ROLES}
     if (more := tuple(options.get("more_obs", ()))) and not roles["obs"]:
@@ -121,7 +121,7 @@ def given_gamma(gamma: float | None, half_life: float | None) -> float | None:
 @reads_log
 def validate(log: LogPath, json: Json = False, **options: Any) -> None:
     """Check a log of past decisions, and list all its problems."""
-    from sojourn.oar.log import Log
+    from sojourn.logs.log import Log
 
     source = log_source(log, options)
     frame, problems = source.check()
@@ -158,7 +158,7 @@ def insight(
     **options: Any,
 ) -> None:
     """Draw the mean return-to-go of a log over two of its columns."""
-    from sojourn.training.logs_insight import draw_insight
+    from sojourn.logs.insight import draw_insight
 
     out = out or log.with_name(f"{log.stem}-insight.png")
     draw_insight(log_source(log, options), (x, y), bins, given_gamma(gamma, half_life), out)
@@ -176,7 +176,7 @@ def fit(
     **options: Any,
 ) -> None:
     """Learn a policy from a log, and estimate what it would gain."""
-    from sojourn.training.fit import fit_source
+    from sojourn.logs.fit import fit_source
 
     run = fit_source(log_source(log, options), given_gamma(gamma, half_life), seed, out)
     if json:
@@ -201,9 +201,9 @@ def recommend(
     **options: Any,
 ) -> None:
     """Add the recommended action to each row of a table."""
-    from sojourn.oar.files import Reading, for_terminal, refuse_to_write, write_table
-    from sojourn.training.recommend import recommend_for_file
-    from sojourn.training.run import open_run
+    from sojourn.logs.recommend import recommend_for_file
+    from sojourn.logs.tables.files import Reading, for_terminal, refuse_to_write, write_table
+    from sojourn.runs.run import open_run
 
     if out:
         refuse_to_write(out)

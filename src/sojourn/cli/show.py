@@ -8,12 +8,12 @@ from sojourn.cli.output import describe_gamma, print_fields, print_json
 from sojourn.core.text import format_runtime, format_size, printable
 
 if TYPE_CHECKING:
-    from sojourn.training.run import Run
+    from sojourn.runs.run import Run
 
 
 def show(run_path: RunPath, json: Json = False) -> None:
     """Summarise a run, finished or not."""
-    from sojourn.training.run import open_run
+    from sojourn.runs.run import open_run
 
     run = open_run(run_path)
     if json:
@@ -33,8 +33,8 @@ def plot(
     ] = "score",
 ) -> None:
     """Compare the learning curves of runs."""
-    from sojourn.training.curves import plot_curves
-    from sojourn.training.run import open_run
+    from sojourn.runs.curves import plot_curves
+    from sojourn.runs.run import open_run
 
     plot_curves([open_run(path) for path in run_paths], out, x, y)
     print(f"Wrote {printable(out)}")

@@ -47,10 +47,10 @@ def sweep(
     json: Json = False,
 ) -> None:
     """Train over a grid of settings and seeds, and compare."""
+    from sojourn.runs.curves import plot_groups
+    from sojourn.runs.run import open_run
     from sojourn.training import sweep as sweeps
-    from sojourn.training.curves import plot_groups
     from sojourn.training.plan import file_stem
-    from sojourn.training.run import open_run
 
     given = {"decisions": decisions, "seconds": seconds, "env_args": parse_pairs(env_args) or None}
     folder = out or Path("runs", f"sweep-{file_stem(env)}")
@@ -64,7 +64,7 @@ def sweep(
     with ExitStack() as stack:
         finishing = sweeps.run_here(remaining)
         if cluster and remaining:
-            from sojourn.sources.dask import connect
+            from sojourn.sources.cluster.dask import connect
 
             client = stack.enter_context(
                 connect(cluster, ca_file=tls_ca_file, cert=tls_cert, key=tls_key)

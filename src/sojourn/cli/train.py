@@ -96,7 +96,7 @@ def train(
     defaults: dict[str, Any] = {"progress": not json, "serve": True}
     with ExitStack() as stack:
         if tls_ca_file or tls_cert or tls_key:
-            from sojourn.sources.dask import connect
+            from sojourn.sources.cluster.dask import connect
 
             secured = connect(
                 arguments.get("cluster"), ca_file=tls_ca_file, cert=tls_cert, key=tls_key

@@ -9,9 +9,9 @@ from gymnasium import spaces
 
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import Array, map_leaves
-from sojourn.envs.actions import ActionCodec
-from sojourn.envs.spaces import parts_of
 from sojourn.envs.spans import Info, SpanWrapper, Step
+from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.structure import parts_of
 
 
 class ActionHold(SpanWrapper):

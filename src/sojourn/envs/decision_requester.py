@@ -8,8 +8,8 @@ import numpy as np
 
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import map_leaves
-from sojourn.envs.spaces import Space, parts_of
 from sojourn.envs.spans import Info, SpanWrapper, Step
+from sojourn.spaces.structure import Space, parts_of
 
 
 class DecisionRequester(SpanWrapper):

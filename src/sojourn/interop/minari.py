@@ -18,8 +18,9 @@ from sojourn.core.discount import choose_gamma, log_of
 from sojourn.core.errors import InputError, needs_extra
 from sojourn.core.nested import Array, Nested, concatenate, map_leaves, take
 from sojourn.core.transitions import Transitions
-from sojourn.envs.spaces import Space, build_space, layout_of
-from sojourn.sources.rows import read_obs
+from sojourn.spaces.description import build_space
+from sojourn.spaces.structure import Space, layout_of
+from sojourn.spaces.values import read_obs
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import whole_or_nothing

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from sojourn.core.errors import InputError, SojournError, needs_extra
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
-from sojourn.envs.actions import ActionCodec
-from sojourn.envs.spaces import Space, parts_of
-from sojourn.learn.networks import PolicyNetwork
+from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.structure import Space, parts_of
 
 OPSET = 17
 _TRIAL_ROWS = 32

@@ -16,10 +16,10 @@ from sojourn.core.errors import InputError, needs_extra
 from sojourn.core.nested import Array, Nested, map_leaves
 from sojourn.core.returns import gae
 from sojourn.core.transitions import Transitions
-from sojourn.envs.spaces import Space, layout_of
 from sojourn.learn.learner import Clock
 from sojourn.replay.buffer import Replay
 from sojourn.sources.contract import OutcomeReader
+from sojourn.spaces.structure import Space, layout_of
 
 with needs_extra("sb3"):
     from stable_baselines3.common import buffers, type_aliases

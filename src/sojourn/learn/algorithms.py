@@ -9,7 +9,7 @@ import torch
 from sojourn.core.errors import InputError, unknown_name
 from sojourn.learn.dqn import DQN
 from sojourn.learn.learner import Learner
-from sojourn.learn.networks import PolicyNetwork
+from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.ppo import PPO
 
 LEARNERS: dict[str, type[Learner[Any, Any]]] = {"ppo": PPO, "dqn": DQN}

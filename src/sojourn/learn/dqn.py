@@ -14,11 +14,11 @@ from torch import Tensor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, map_leaves, put, take
 from sojourn.core.transitions import Transitions
-from sojourn.envs.spaces import Space, choices_of, layout_of
 from sojourn.learn.learner import Count, Fraction, Inbox, Learner, Positive, Settings
-from sojourn.learn.networks import MLP, Encoder, PolicyNetwork, duel
-from sojourn.learn.scaling import ValueScale
+from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork, duel
+from sojourn.learn.nets.scaling import ValueScale
 from sojourn.replay.buffer import Replay, Sample
+from sojourn.spaces.structure import Space, choices_of, layout_of
 
 _DEFAULT_REPLAY_BYTES = 2_000_000_000
 _LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of

@@ -17,8 +17,8 @@ from torch import nn
 from sojourn.core.errors import InputError, unknown_name
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
-from sojourn.learn.networks import PolicyNetwork
-from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.nets.optimizer import FlatAdam
 
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
 Positive: TypeAlias = Annotated[float, Meta(gt=0, le=1e9)]

@@ -6,12 +6,13 @@ import numpy as np
 
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
-from sojourn.envs.spaces import Space, layout_of
 from sojourn.learn.algorithms import learner_type, seeded_torch
 from sojourn.learn.learner import Settings, load_tensors, read_checkpoint
-from sojourn.learn.networks import Encoder, PolicyNetwork
-from sojourn.learn.offline_networks import NETWORKS
-from sojourn.sources.rows import read_mask, read_obs
+from sojourn.learn.nets.networks import Encoder, PolicyNetwork
+from sojourn.learn.offline.networks import NETWORKS
+from sojourn.spaces.masks import read_mask
+from sojourn.spaces.structure import Space, layout_of
+from sojourn.spaces.values import read_obs
 
 
 class Policy:

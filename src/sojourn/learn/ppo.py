@@ -12,11 +12,11 @@ from sojourn.core.discount import discounts, log_of
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
 from sojourn.core.returns import gae
 from sojourn.core.transitions import Transitions
-from sojourn.envs.spaces import Space
-from sojourn.learn import distribution
 from sojourn.learn.learner import Count, Fraction, Inbox, Learner, Positive, Settings, Weight
-from sojourn.learn.networks import MLP, Encoder, PolicyNetwork
-from sojourn.learn.scaling import ValueScale
+from sojourn.learn.nets import distribution
+from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork
+from sojourn.learn.nets.scaling import ValueScale
+from sojourn.spaces.structure import Space
 
 LAM_PER_AVERAGE_ACTION = 0.95
 _MOST_EPOCHS = 6

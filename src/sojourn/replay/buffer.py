@@ -18,7 +18,7 @@ from sojourn.replay import ring
 from sojourn.replay.priorities import SumTree
 
 if TYPE_CHECKING:
-    from sojourn.training.run import Run
+    from sojourn.runs.run import Run
 
 _MAX_CAPACITY = 2**31 - 1
 _CACHE_LINE = 64

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sojourn.core.nested import Array, Nested, concatenate
-from sojourn.envs.spaces import Space
+from sojourn.spaces.structure import Space
 
 
 @dataclass(slots=True)

@@ -10,9 +10,9 @@ from sojourn.core.discount import RewardTiming, discounted_rewards
 from sojourn.core.errors import ContractError, unknown_name
 from sojourn.core.nested import Array, grown, leaves
 from sojourn.core.transitions import count_streams
-from sojourn.envs.spaces import Space, branches_of, choices_of, parts_of
+from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
-from sojourn.sources.rows import ArrivalLog
+from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
 
 MAX_INSTANT_DECISIONS = 10_000
 

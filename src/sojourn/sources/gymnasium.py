@@ -11,17 +11,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from sojourn.core.errors import ContractError, warn
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, put, take
-from sojourn.envs.spaces import branches_of, layout_of
+from sojourn.sources.arrival_log import ArrivalLog, events_array, read_events
 from sojourn.sources.base import Arrivals
-from sojourn.sources.rows import (
-    ArrivalLog,
-    events_array,
-    read_events,
-    read_mask,
-    read_obs,
-    stack_masks,
-    unbatch,
-)
+from sojourn.spaces.masks import read_mask, stack_masks
+from sojourn.spaces.structure import branches_of, layout_of
+from sojourn.spaces.values import read_obs, unbatch
 
 
 class EnvPool:

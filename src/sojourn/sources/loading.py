@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
 
 from sojourn.core.errors import InputError, unknown_name
-from sojourn.sources.unity import UnityScene
+from sojourn.sources.unity.source import UnityScene
 
 
 def load_object(reference: str) -> Any:

@@ -10,11 +10,11 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from sojourn.core.errors import ContractError, InputError
 from sojourn.core.nested import Array, Nested
-from sojourn.envs.spaces import Space
 from sojourn.envs.spans import Span
+from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
-from sojourn.sources.rows import ArrivalLog
 from sojourn.sources.streams import StreamPool, actions_by_stream
+from sojourn.spaces.structure import Space
 
 
 class PettingZooSource:

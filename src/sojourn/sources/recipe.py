@@ -18,7 +18,7 @@ from sojourn.envs.horizon import Horizon
 from sojourn.sources.base import Source
 from sojourn.sources.gymnasium import EnvPool, VectorSource
 from sojourn.sources.loading import find_env
-from sojourn.sources.unity import UnityScene, UnitySource
+from sojourn.sources.unity.source import UnityScene, UnitySource
 from sojourn.sources.workers import WorkerPool
 
 
@@ -100,7 +100,7 @@ class Recipe:
         if isinstance(first, UnityScene):
             return UnitySource(first, self.decision_period)
         if _is_simulation(first):
-            from sojourn.sources.simpy import SimulationSource
+            from sojourn.sources.simpy.simulation import SimulationSource
 
             return SimulationSource(first, copies)
         if _is_instance(first, "pettingzoo", "AECEnv", "ParallelEnv"):
@@ -157,7 +157,7 @@ def _is_instance(value: object, module: str, *classes: str) -> bool:
 
 
 def _is_simulation(value: object) -> bool:
-    return _is_instance(value, "sojourn.sources.simpy", "Simulation")
+    return _is_instance(value, "sojourn.sources.simpy.simulation", "Simulation")
 
 
 def _creator(entry_point: Any) -> Any:

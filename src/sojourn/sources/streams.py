@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.nested import Array, Nested
-from sojourn.sources.rows import unbatch
+from sojourn.spaces.values import unbatch
 
 
 class StreamPool:

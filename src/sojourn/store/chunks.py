@@ -9,7 +9,7 @@ import numpy as np
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array
 from sojourn.core.transitions import Transitions
-from sojourn.envs.spaces import Space, branches_of, layout_of
+from sojourn.spaces.structure import Space, branches_of, layout_of
 
 # Each row of the `frames` view loads its chunk's BLOBs anew, so chunks must stay modest.
 _MAX_DECISIONS = 512

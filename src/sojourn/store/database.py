@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from sojourn.core.errors import RunFileError
-from sojourn.envs.spaces import layout_of
+from sojourn.spaces.structure import layout_of
 from sojourn.store.header import Header, write_header
 
 APPLICATION_ID = int.from_bytes(b"SJRN")

@@ -9,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from sojourn.envs.spaces import Space, build_space, describe_space
+from sojourn.spaces.description import build_space, describe_space
+from sojourn.spaces.structure import Space
 
 
 class Header(msgspec.Struct, kw_only=True, dict=True):

@@ -19,13 +19,13 @@ from sojourn.core.transitions import Transitions
 from sojourn.learn.algorithms import seeded_torch, suit_threads_to
 from sojourn.learn.explorer import Explorer
 from sojourn.learn.learner import Learner
+from sojourn.runs.run import Run
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter
 from sojourn.training.plan import Plan
-from sojourn.training.run import Run
 
 CHECKPOINT_SECONDS = 30
 TICK_SECONDS = 0.1
@@ -144,7 +144,7 @@ class Training:
         seed = _derived_seed(plan.seed, self.decisions)  # a resumed run must not replay its start
         if client is None:
             return partial(Collector(source, gamma, seed).step, learner.act)
-        from sojourn.sources.cluster import ClusterCollector
+        from sojourn.sources.cluster.collector import ClusterCollector
 
         def on_lost(streams: list[int]) -> None:
             self.writer.interrupt(streams)

@@ -15,7 +15,7 @@ from sojourn.core.discount import choose_gamma, log_of
 from sojourn.core.errors import InputError, positive_number, unknown_name, whole_number
 from sojourn.learn.algorithms import find_device, learner_type
 from sojourn.learn.learner import Settings
-from sojourn.learn.networks import Encoder
+from sojourn.learn.nets.networks import Encoder
 from sojourn.sources.base import Source
 from sojourn.sources.loading import load_object
 from sojourn.sources.recipe import Recipe
@@ -116,7 +116,7 @@ class Plan:
         """The Dask client to collect through, or None."""
         if self.cluster is None:
             return nullcontext()
-        from sojourn.sources.dask import connect
+        from sojourn.sources.cluster.dask import connect
 
         return connect(self.cluster)
 

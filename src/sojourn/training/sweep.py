@@ -12,11 +12,11 @@ from urllib.parse import quote
 
 from sojourn.core.errors import InputError, SojournError, whole_number
 from sojourn.core.estimate import Estimate, estimate_mean
+from sojourn.runs.run import Run
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter
 from sojourn.training.loop import Training
 from sojourn.training.plan import Plan
-from sojourn.training.run import Run
 from sojourn.training.train import train
 
 MAX_RUNS = 10_000
@@ -77,7 +77,7 @@ def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
     """Each run trains whole on one worker, and its file comes back; no folder need be shared."""
     import distributed
 
-    from sojourn.sources import dask
+    from sojourn.sources.cluster import dask
 
     pending = {}
     for job in jobs:

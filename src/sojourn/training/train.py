@@ -5,11 +5,11 @@ import signal
 import sys
 from typing import Any
 
-from sojourn.learn.networks import Encoder
+from sojourn.learn.nets.networks import Encoder
+from sojourn.runs.run import Run
 from sojourn.training.display import TensorBoardLog, progress_display
 from sojourn.training.loop import Training, Watcher
 from sojourn.training.plan import Plan
-from sojourn.training.run import Run
 from sojourn.training.signals import stop_on_signals
 
 

@@ -1,0 +1,1 @@
+"""The parts that the learners' networks are made of."""

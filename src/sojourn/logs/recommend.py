@@ -1,0 +1,89 @@
+"""The action that a run's policy takes for each row of a table."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sojourn.core.errors import InputError, warn
+from sojourn.core.nested import Nested, concatenate, leaves, take
+from sojourn.logs.flat import flattened
+from sojourn.logs.log import codings_of, mask_in
+from sojourn.logs.tables.files import Reading, Sheet, numbered
+from sojourn.logs.tables.table import Table
+from sojourn.oar.rules import in_one_line
+from sojourn.oar.signals import MASK_PREFIX
+from sojourn.runs.run import Run
+
+_BATCH = 32_768
+
+
+def recommend_for_frame(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"table must be a DataFrame, not a {type(frame).__name__}")
+    table = Table(Sheet(_flat(frame)), Reading())
+    return pd.DataFrame(_actions(run, table, None, lambda row: f"row {row}"), frame.index)
+
+
+def recommend_for_file(run: Run, path: Path, reading: Reading, encoder: str | None) -> Sheet:
+    """The file's table as it was, with a column `recommended <key>` for each action column."""
+    keys = codings_of(run._reader.header())[0].columns
+    table = Table.read(path, reading, [*keys, *(f"obs0.{key}" for key in keys)])
+    table.frame = frame = _flat(table.frame)
+    if frame.empty:
+        raise InputError(f"{path} has no rows below its header")
+    actions = _actions(run, table, encoder, lambda row: f"row {frame.index[row]}")
+    added = {f"recommended {key}": values for key, values in actions.items()}
+    for name in filter(table.find, added):
+        raise InputError(f"{path} already has a column {name!r}; rename or remove it")
+    return Sheet(frame.assign(**added), table.separator)
+
+
+def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+    return numbered(flattened(frame)) if frame.columns.nlevels == 2 else frame.rename(columns=str)
+
+
+def _actions(
+    run: Run, table: Table, encoder: str | None, name_row: Callable[[int], str]
+) -> dict[str, Any]:
+    network = run.policy(encoder=encoder)._network
+    obs, action = codings_of(run._reader.header())
+
+    def header(key: str) -> str | None:
+        return table.find(f"obs0.{key}") or table.find(key)
+
+    if missing := [key for key in obs.columns if not header(key)]:
+        raise InputError(
+            f"the policy needs the columns {', '.join(map(repr, missing[:20]))}, and the table "
+            f"has only {', '.join(table.frame.columns[:30])}"
+        )
+    values = {}
+    for key, labels in obs.columns.items():
+        is_text = bool(labels and isinstance(labels[0], str))
+        values[key] = (table.text if is_text else table.amounts)(str(header(key)))
+    width = int(network.codec.branches.sum())
+    flags = {key: header(key) for key in (f"{MASK_PREFIX}{i}]" for i in range(width))}
+    mask = mask_in({key: table.flags(name) for key, name in flags.items() if name}, width)
+    if table.problems:
+        raise InputError(in_one_line(table.problems))
+
+    states = obs.to_arrays(values, len(table.frame), name_row)
+    _warn_of_the_unseen(run, list(obs.columns), states)
+    batches = (slice(start, start + _BATCH) for start in range(0, len(table.frame) or 1, _BATCH))
+    chosen = [network.greedy(take(states, rows), take(mask, rows)) for rows in batches]
+    return action.to_columns(concatenate(chosen))
+
+
+def _warn_of_the_unseen(run: Run, keys: list[str], states: Nested) -> None:
+    """A fitted policy is a guess wherever its log has never been."""
+    ranges = run._reader.header().notes.get("ranges", [])
+    columns = (c for leaf in leaves(states) if len(leaf) for c in leaf.reshape(len(leaf), -1).T)
+    for key, (low, high), column in zip(keys, ranges, columns, strict=False):
+        margin = 0.05 * (high - low)
+        if count := np.count_nonzero((column < low - margin) | (column > high + margin)):
+            warn(
+                f"{key!r} is outside the log's range of {low:.6g} to {high:.6g} in {count:,} of "
+                f"{len(column):,} rows; the log says little about them"
+            )

@@ -1,0 +1,94 @@
+"""Learning curves of several runs in one picture."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from sojourn.core.errors import InputError, unknown_name
+from sojourn.core.estimate import estimate_mean
+from sojourn.core.nested import Array
+from sojourn.core.text import printable
+from sojourn.runs.run import Run
+
+X_LABELS = {"decisions": "decisions", "seconds": "seconds of training", "episodes": "episodes"}
+Y_LABELS = {
+    "score": "score",
+    "reward": "plain return",
+    "discounted_return": "discounted return",
+    "reward_rate": "reward per unit of time",
+}
+_POINTS = 1000
+
+
+def plot_curves(runs: Sequence[Run], out: Path, x: str, y: str) -> None:
+    """Each run's moving mean, with a band over the middle half of its episodes."""
+    for option, name, known in [("--x", x, X_LABELS), ("--y", y, Y_LABELS)]:
+        if name not in known:
+            raise unknown_name(option, name, known)
+    names = [run.path.stem for run in runs]
+    if len(set(names)) < len(names):
+        names = [str(run.path) for run in runs]
+
+    curves = {name: _curve(run, x, y) for name, run in zip(names, runs, strict=True)}
+    _draw(curves, runs, x, f"{Y_LABELS[y]}: moving mean and middle half", out)
+
+
+def plot_groups(groups: dict[str, list[Run]], out: Path) -> None:
+    """For each group of runs, the mean of their moving mean scores, with its 95% interval."""
+    curves = {}
+    for label, runs in groups.items():
+        each = [_curve(run, "decisions", "score") for run in runs]
+        along = np.linspace(max(c[0, 0] for c in each), min(c[0, -1] for c in each), 200)
+        scores = np.array([np.interp(along, curve[0], curve[1]) for curve in each])
+        curves[label] = np.vstack([along, np.transpose([estimate_mean(s) for s in scores.T])])
+    _draw(
+        curves,
+        next(iter(groups.values())),
+        "decisions",
+        "score: mean over seeds, 95% interval",
+        out,
+    )
+
+
+def _draw(curves: dict[str, Array], runs: Sequence[Run], x: str, y_label: str, out: Path) -> None:
+    with rc_context({"text.parse_math": False}):  # a $ in a file's name is not a formula
+        figure = Figure(figsize=(8, 4.5), dpi=130, layout="constrained")
+        axes = figure.subplots()
+        lines = []
+        for along, mean, low, high in curves.values():
+            (line,) = axes.plot(along, mean, linewidth=1.8, marker="o" if len(mean) == 1 else "")
+            axes.fill_between(along, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+            lines.append(line)
+        axes.legend(lines, list(map(printable, curves)), frameon=False)
+        axes.set(xlabel=X_LABELS[x], ylabel=y_label)
+        axes.set_title(", ".join(dict.fromkeys(printable(run.env) for run in runs)), loc="left")
+        axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        save_figure(figure, out)
+
+
+def save_figure(figure: Figure, out: Path) -> None:
+    kinds = figure.canvas.get_supported_filetypes()
+    if out.suffix.lower().removeprefix(".") not in kinds:
+        raise InputError(f"{out} must end in the kind of picture to write: .png, .svg or .pdf")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(out)
+
+
+def _curve(run: Run, x: str, y: str) -> Array:
+    episodes = run.episodes()
+    episodes = episodes.assign(
+        reward_rate=episodes["reward"] / episodes["duration"],
+        decisions=episodes["decisions"].cumsum(),
+        episodes=episodes.index,
+    )[~episodes["interrupted"]]
+    if episodes.empty:
+        raise InputError(f"{run.path} has no finished episode to plot")
+    window = episodes[y].rolling(max(len(episodes) // 25, 5), min_periods=1)
+    curve = np.array([episodes[x], window.mean(), window.quantile(0.25), window.quantile(0.75)])
+    return curve[:, np.unique(np.linspace(0, len(episodes) - 1, _POINTS).astype(int))]

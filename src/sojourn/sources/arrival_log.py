@@ -1,0 +1,107 @@
+"""Between environments that speak one Python value at a time and the columns used elsewhere."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import ContractError
+from sojourn.core.nested import Array, Leaf
+from sojourn.sources.base import Arrivals
+from sojourn.spaces.masks import read_mask, stack_masks
+from sojourn.spaces.structure import Space, branches_of, layout_of
+from sojourn.spaces.values import read_obs, stack
+
+
+class ArrivalLog:
+    """Takes down arrivals one by one, and hands them over as columns."""
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        self._structure = layout_of(observation_space).structure
+        self._mask_width = int(branches_of(action_space).sum())
+        self._rows: list[tuple[Any, ...]] = []
+        self._events: list[tuple[Any, ...]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def start(self, stream: int, obs: Any, mask: Any = None) -> None:
+        """`stream` begins an episode and needs its first decision."""
+        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
+        self._rows.append((stream, obs, mask, True, 0.0, None, False, False, None))
+
+    def arrive(
+        self,
+        stream: int,
+        obs: Any,
+        mask: Any,
+        reward: Any,
+        duration: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        events: Any = None,
+        score: Any = None,
+    ) -> None:
+        """The action of `stream` is over. None stands for whatever the environment left unsaid."""
+        if events is not None:
+            self._events += read_events(len(self._rows), events)
+        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
+        if type(reward) is not float:
+            reward = _number("the reward", reward)
+        if duration is not None and type(duration) is not float:
+            duration = _number('info["duration"]', duration)
+        if score is not None:
+            score = _number('info["score"]', score) if terminated or truncated else None
+        self._rows.append(
+            (stream, obs, mask, False, reward, duration, bool(terminated), bool(truncated), score)
+        )
+
+    def flush(self) -> Arrivals:
+        """The arrivals since the last flush. There must be at least one."""
+        rows, events = self._rows, self._events
+        self._rows, self._events = [], []
+        stream, obs, masks, first, reward, duration, terminated, truncated, score = zip(
+            *rows, strict=True
+        )
+        return Arrivals(
+            stream=np.array(stream),
+            obs=np.array(obs) if type(self._structure) is Leaf else stack(obs),
+            first=np.array(first),
+            reward=np.array(reward),
+            duration=np.array([1.0 if value is None else value for value in duration]),
+            timed=np.array([value is not None for value in duration]),
+            terminated=np.array(terminated),
+            truncated=np.array(truncated),
+            mask=stack_masks(masks, self._mask_width),
+            score=None if score.count(None) == len(score) else np.array(score, float),
+            events=events_array(events),
+        )
+
+    def _read_mask(self, mask: Any) -> Array | None:
+        return None if mask is None else read_mask(mask, self._mask_width)
+
+
+def read_events(row: int, events: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """The lines for one row of `Arrivals.events`. An empty list still claims its row."""
+    try:
+        lines = [(row, start, end, amount) for start, end, amount in events]
+    except (TypeError, ValueError):
+        raise ContractError(
+            f'info["reward_events"] must be a list of (start, end, amount), not {events!r}'
+        ) from None
+    return lines or [(row, 0.0, 0.0, 0.0)]
+
+
+def events_array(lines: list[tuple[Any, ...]]) -> Array | None:
+    try:
+        return np.fromiter(chain.from_iterable(lines), float).reshape(-1, 4) if lines else None
+    except (TypeError, ValueError) as error:
+        raise ContractError(f'info["reward_events"] must hold numbers: {error}') from None
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(value.item() if type(value) is np.ndarray else value)
+    except (TypeError, ValueError):
+        raise ContractError(f"{name} must be one number, not {value!r}") from None

@@ -1,0 +1,1 @@
+"""Collecting on the workers of a Dask cluster."""

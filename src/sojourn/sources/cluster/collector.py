@@ -1,0 +1,191 @@
+"""Collecting on a Dask cluster: each worker runs its own collector, a rollout at a time."""
+
+import itertools
+import pickle
+import queue
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from sojourn.core.errors import SojournError, needs_extra, warn
+from sojourn.core.nested import Array, Nested
+from sojourn.core.transitions import Transitions
+from sojourn.sources.cluster import dask
+from sojourn.sources.collector import Collector
+from sojourn.sources.recipe import Recipe
+
+with needs_extra("cluster"):
+    import distributed
+
+# A worker reports at least this often, so that its episodes reach the run file in good time.
+_ROLLOUT_SECONDS = 1.0
+_ROLL_CALL_SECONDS = 0.5
+_PATIENCE_SECONDS = 5
+
+
+class RemoteActor(Protocol):
+    """An actor that is sent to each worker once, and then brought up to date for each rollout."""
+
+    def __call__(self, obs: Nested, mask: Array | None) -> tuple[Nested, Array | None]: ...
+
+    def snapshot(self) -> object: ...
+
+    def restore(self, snapshot: Any, seed: int) -> None: ...
+
+
+@dataclass
+class _Post:
+    """The learner's view of one worker."""
+
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    future: Any = None
+    streams: dict[int, int] = field(default_factory=dict)  # the worker's numbers to the run's
+
+
+class ClusterCollector:
+    """Keeps one rollout under way on every worker, and hands over whichever is ready first.
+
+    So no worker waits for another, and a slow or frozen one holds up only itself. The streams of
+    a lost worker go to `on_lost`, and their numbers are never used again.
+    """
+
+    def __init__(
+        self,
+        client: Any,
+        recipe: Recipe,
+        copies: int,
+        gamma: float,
+        seed: int,
+        actor: RemoteActor,
+        on_lost: Callable[[list[int]], None],
+    ) -> None:
+        self._client, self._actor, self._on_lost = client, actor, on_lost
+        self._setup = dask.pack((dask.portable(recipe), copies, gamma, actor))
+        self._seeds = np.random.default_rng(seed)
+        self._posts: dict[str, _Post] = {}
+        self._unfit: set[str] = set()
+        self._ready: queue.SimpleQueue[tuple[str, _Post]] = queue.SimpleQueue()
+        self._stream_numbers = itertools.count()
+        self._has_collected = self._said_waiting = False
+        self._next_roll_call, self._last_staffed = 0.0, time.monotonic()
+
+    def step(self, decisions: int) -> Transitions | None:
+        """One worker's rollout, or None if none is ready. The workers share `decisions`."""
+        if time.monotonic() >= self._next_roll_call:
+            self._call_roll(decisions)
+        try:
+            address, post = self._ready.get(timeout=0.1)
+        except queue.Empty:
+            return None
+        if self._posts.get(address) is not post:
+            return None
+        if (batch := self._receive(address, post)) is None:
+            self._lose(address)
+            return None
+        self._has_collected = True
+        self._send(address, post, decisions, setup=None)
+        local, rows = np.unique(batch.stream, return_inverse=True)
+        for stream in set(local.tolist()) - post.streams.keys():
+            post.streams[stream] = next(self._stream_numbers)
+        batch.stream = np.array([post.streams[stream] for stream in local.tolist()], np.int64)[rows]
+        return batch
+
+    def close(self) -> None:
+        """Let the workers close their environments. One that does not answer is not waited for."""
+        posts, self._posts = self._posts, {}
+        with suppress(Exception):
+            closing = [
+                dask.submit(self._client, _close_station, post.key, workers=[address])
+                for address, post in posts.items()
+            ]
+            distributed.wait(closing, timeout=2 * _ROLLOUT_SECONDS)
+
+    def _call_roll(self, decisions: int) -> None:
+        present = self._present_workers()
+        for address in self._posts.keys() - present:
+            self._lose(address)
+        joined = {
+            address: _Post() for address in sorted(present - self._posts.keys() - self._unfit)
+        }
+        self._posts |= joined
+        for address, post in joined.items():
+            self._send(address, post, decisions, self._setup)
+        now = time.monotonic()
+        self._next_roll_call = now + _ROLL_CALL_SECONDS
+        if self._posts:
+            self._last_staffed, self._said_waiting = now, False
+        elif now > self._last_staffed + _PATIENCE_SECONDS and not self._said_waiting:
+            self._said_waiting = True
+            warn("the cluster has no workers; training waits until one joins")
+
+    def _present_workers(self) -> set[str]:
+        with suppress(OSError):
+            if self._client.status == "running":
+                return set(self._client.nthreads())
+        raise SojournError(dask.SCHEDULER_LOST)
+
+    def _send(self, address: str, post: _Post, decisions: int, setup: bytes | None) -> None:
+        share, seed = -(-decisions // len(self._posts)), int(self._seeds.integers(2**30))
+        arguments = post.key, setup, self._actor.snapshot(), share, seed
+        post.future = dask.submit(self._client, _roll_out, *arguments, workers=[address])
+        post.future.add_done_callback(lambda _: self._ready.put((address, post)))
+
+    def _receive(self, address: str, post: _Post) -> Transitions | None:
+        try:
+            # A result can be lost with its worker, and Dask would then wait for that to return.
+            batch: Transitions | None = dask.result_of(post.future, f"the worker at {address}", 10)
+        except dask.UnfitWorker as error:
+            if not self._has_collected:
+                raise
+            self._unfit.add(address)
+            warn(f"{error}. Training goes on without it")
+            return None
+        except dask.LOST:
+            return None
+        return batch
+
+    def _lose(self, address: str) -> None:
+        post = self._posts.pop(address)
+        post.future.release()
+        if post.streams:
+            self._on_lost(list(post.streams.values()))
+            warn(f"the worker at {address} is lost; its unfinished episodes count as truncated")
+
+
+# The rest runs on the workers, whose environments outlive each task.
+
+
+class _Station:
+    def __init__(self, setup: bytes, seed: int) -> None:
+        recipe, copies, gamma, self.actor = pickle.loads(setup)
+        self.source = recipe.open(copies)
+        self.collector = Collector(self.source, gamma, seed)
+
+
+_stations: dict[str, _Station] = {}
+
+
+def _roll_out(
+    key: str, setup: bytes | None, snapshot: object, decisions: int, seed: int
+) -> Transitions | None:
+    if setup is not None:
+        _stations[key] = _Station(setup, seed)
+    if (station := _stations.get(key)) is None:
+        return None  # the worker was restarted under its old address
+    station.actor.restore(snapshot, seed)
+    batches: list[Transitions] = []
+    deadline = time.monotonic() + _ROLLOUT_SECONDS
+    while not batches or (decisions > 0 and time.monotonic() < deadline):
+        batches.append(station.collector.step(station.actor))
+        decisions -= len(batches[-1])
+    return Transitions.concatenate(batches)
+
+
+def _close_station(key: str) -> None:
+    if station := _stations.pop(key, None):
+        station.source.close()

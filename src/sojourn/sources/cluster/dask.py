@@ -1,0 +1,182 @@
+"""Reaching a Dask cluster, and running Sojourn's functions on its workers."""
+
+import logging
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+import sojourn
+from sojourn.core.errors import InputError, SojournError, needs_extra
+from sojourn.sources.recipe import Recipe
+from sojourn.sources.workers import WorkerTraceback
+
+with needs_extra("cluster"):
+    import distributed
+
+_CONNECT_SECONDS = 5
+SCHEDULER_LOST = "the connection to the Dask scheduler is lost"
+
+# What reading a future raises when its worker or its result is gone.
+LOST = (distributed.KilledWorker, CancelledError, TimeoutError)
+
+
+class UnfitWorker(SojournError):
+    """A worker lacks Sojourn, or has another version."""
+
+
+@contextmanager
+def connect(cluster: Any, **tls: Path | None) -> Iterator[Any]:
+    """A client for an address or "local:N". The caller's own client is used, and left open."""
+    if isinstance(cluster, distributed.Client):
+        yield cluster
+        return
+    if not isinstance(cluster, str):
+        raise InputError(f'cluster must be an address, "local:N" or a Dask Client, not {cluster!r}')
+    with ExitStack() as stack:
+        target: Any = cluster
+        if cluster.partition(":")[0] == "local":
+            target = stack.enter_context(_local_cluster(cluster.partition(":")[2]))
+        try:
+            client = distributed.Client(
+                target, timeout=_CONNECT_SECONDS, set_as_default=False, security=_security(**tls)
+            )
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            reason = error.__cause__ or error
+            raise SojournError(f"cannot reach a Dask scheduler at {cluster}: {reason}") from None
+        yield stack.enter_context(client)
+
+
+def _security(
+    ca_file: Path | None = None, cert: Path | None = None, key: Path | None = None
+) -> Any:
+    """None leaves it to Dask's own configuration."""
+    files = {"tls_ca_file": ca_file, "tls_client_cert": cert, "tls_client_key": key}
+    given = {name: str(path) for name, path in files.items() if path}
+    return distributed.Security(require_encryption=True, **given) if given else None
+
+
+def _local_cluster(count: str) -> Any:
+    if not count.isdecimal() or not int(count):
+        raise InputError(
+            f"a local cluster needs its number of workers, as in local:4, not {count!r}"
+        )
+    # With any host left unsaid, Dask listens on every interface or looks for a route outwards.
+    return distributed.LocalCluster(
+        n_workers=int(count),
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def portable(recipe: Recipe) -> Recipe:
+    """`recipe` with the thing itself in place of its name, which workers may not know."""
+    target = recipe._target
+    if isinstance(target, EnvSpec) and isinstance(target.entry_point, str):
+        creator: Any = load_env_creator(target.entry_point)
+        target = replace(target, entry_point=creator)
+    return replace(recipe, env=target)
+
+
+def pack(value: object) -> bytes:
+    """A pickle that carries the user's own modules by value, since workers do not have them."""
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [module for module in _users_modules() if module.__name__ not in already]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(
+            f"the environment cannot be sent to the workers ({error}); "
+            "name a function that builds it, and open files or connections in there"
+        ) from None
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _users_modules() -> list[ModuleType]:
+    """The loaded modules beside the user's env file or script, or in the working folder."""
+    files = {
+        module: Path(file).resolve()
+        for name, module in list(sys.modules.items())
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+        and module.__name__ == name
+    }
+    named = [f for m, f in files.items() if m.__name__.startswith(("_sojourn_file_", "__main__"))]
+    homes = {Path.cwd().resolve(), *(file.parent for file in named)}
+    installed = {Path(p).resolve() for p in (sys.prefix, sys.base_prefix, *sojourn.__path__)}
+    return [
+        module
+        for module, file in files.items()
+        if file.suffix == ".py"
+        and "site-packages" not in file.parts
+        and homes & (folders := set(file.parents))
+        and not installed & folders
+    ]
+
+
+def submit(client: Any, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Run one of Sojourn's functions on a worker. `result_of` reads the future.
+
+    The call travels as bytes, so the scheduler needs no Sojourn, and the worker checks its own
+    version before it looks inside.
+    """
+    if client.status != "running":
+        raise SojournError(SCHEDULER_LOST)
+    version = sojourn.__version__
+
+    def call(payload: bytes) -> bytes | str:  # nested, so that it is sent by value
+        try:
+            from sojourn import __version__ as found
+        except ImportError as error:
+            return f"cannot import Sojourn ({error})"
+        if found != version:
+            return f"has Sojourn {found}"
+        from sojourn.sources.cluster.dask import run_payload
+
+        return run_payload(payload)
+
+    return client.submit(call, pickle.dumps((function, arguments)), pure=False, **options)
+
+
+def run_payload(payload: bytes) -> bytes:
+    try:
+        function, arguments = pickle.loads(payload)
+        return pickle.dumps(function(*arguments))
+    except SojournError as error:
+        return pickle.dumps(error)
+    except Exception:
+        return pickle.dumps(WorkerTraceback(f"on a Dask worker:\n{traceback.format_exc()}"))
+
+
+def result_of(future: Any, worker: str = "a worker", timeout: float | None = None) -> Any:
+    try:
+        reply = future.result(timeout)
+    except LOST:
+        raise
+    except OSError:
+        raise SojournError(SCHEDULER_LOST) from None
+    if isinstance(reply, str):
+        raise UnfitWorker(
+            f"{worker} {reply}; install Sojourn {sojourn.__version__} on every worker"
+        )
+    if isinstance(result := pickle.loads(reply), Exception):
+        raise result
+    return result

@@ -1,0 +1,6 @@
+"""SimPy models as environments."""
+
+from sojourn.sources.simpy.agents import Agent
+from sojourn.sources.simpy.simulation import Simulation
+
+__all__ = ["Agent", "Simulation"]

@@ -1,0 +1,225 @@
+"""Agents inside one run of a SimPy model, and the loop that pauses it when they ask."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import simpy
+from simpy.core import EmptySchedule
+
+from sojourn.core.errors import ContractError
+from sojourn.sources.arrival_log import ArrivalLog
+from sojourn.sources.streams import StreamPool
+
+Build: TypeAlias = Callable[[simpy.Environment, Any, np.random.Generator], object]
+
+
+class _Decision(simpy.Event):
+    def deliver(self, action: Any) -> None:
+        """Resume those who wait, ahead of the event queue: nothing may outdate what they saw."""
+        self._ok, self._value = True, action
+        callbacks, self.callbacks = self.callbacks, None  # type: ignore[assignment]
+        for callback in callbacks:
+            callback(self)
+
+
+class Agent:
+    """One decision-maker in a simulation. Its action lasts until it next decides, or ends."""
+
+    def __init__(self, name: Hashable, run: "Replication") -> None:
+        self._name, self._run, self._sim = name, run, run.sim
+        self._stream: int | None = None
+        self._acting = False  # it has an action under way that will be recorded
+        self._question: _Decision | None = None
+        self._asker: simpy.Process | None = None
+        self._ends_once_answered = False
+        self._obs: Any = None
+        self._since = self._rate_since = self._sim.now
+        self._rate = self._earned = self._score = self._uncredited = 0.0
+        self._events: list[tuple[float, float, float]] = []
+
+    def decide(self, obs: Any, mask: Any = None) -> simpy.Event:
+        """Ask the policy: `action = yield agent.decide(obs, mask)`. It takes no simulated time.
+
+        `mask` is true for the allowed actions.
+        """
+        sim, run = self._sim, self._run
+        now, process = sim.now, sim.active_process
+        if self._question or (process is not self._asker and self._has_just_asked()):
+            raise ContractError(
+                f"agent {self._name!r} asked for two decisions at once, at time {now:g}; let one "
+                "process yield each decision in turn, or give each process an agent of its own"
+            )
+        self._question, self._asker, self._obs = _Decision(sim), process, obs
+        try:
+            if self._acting:
+                self._close_action(mask, truncated=now >= run.horizon)
+            if not self._acting:
+                if now >= run.horizon and not run.acting:
+                    question, self._question = self._question, None
+                    return question  # the run is over, so there is nobody left to answer for
+                self._start(mask)
+        except ContractError as error:
+            raise ContractError(f"agent {self._name!r} at time {now:g}: {error}") from None
+        self._since = self._rate_since = now
+        run.asking.append(self)
+        run.paused = True
+        return self._question
+
+    def reward(self, amount: float) -> None:
+        """Pay `amount` now. A cost is negative."""
+        amount, offset = self._finite("reward", amount), self._sim.now - self._since
+        self._earned += amount
+        self._events.append((offset, offset, amount))
+
+    def set_reward_rate(self, rate: float) -> None:
+        """From now on pay `rate` per unit of time, across decisions, until it is set again."""
+        rate = self._finite("reward rate", rate)
+        self._accrue()
+        self._rate = rate
+
+    def end(self) -> None:
+        """Terminate this agent's episode. If it decides again, that starts another."""
+        if self._question:
+            self._ends_once_answered = True
+            return
+        if self._acting:
+            self._close_action(None, terminated=True)
+        self._release_stream()
+        self._asker, self._events = None, []
+        self._rate = self._earned = 0.0
+
+    def _has_just_asked(self) -> bool:
+        return self._asker is not None and self._asker.is_alive and self._since == self._sim.now
+
+    def _start(self, mask: Any) -> None:
+        """Open an episode. Past the horizon it is never closed, and so never recorded."""
+        run = self._run
+        if self._stream is None:
+            self._stream = run.streams.take()
+        run.log.start(self._stream, self._obs, mask)
+        self._accrue()
+        self._score = self._uncredited = self._earned
+        self._earned, self._events = 0.0, []
+        if self._sim.now < run.horizon:
+            self._acting = True
+            run.acting += 1
+
+    def _close_action(self, mask: Any, terminated: bool = False, truncated: bool = False) -> None:
+        assert self._stream is not None
+        self._accrue()
+        self._score += self._earned
+        self._run.log.arrive(
+            self._stream,
+            self._obs,
+            mask,
+            self._earned,
+            self._sim.now - self._since,
+            terminated,
+            truncated,
+            self._events,
+            self._score if self._uncredited else None,
+        )
+        self._earned, self._events = 0.0, []
+        if terminated or truncated:
+            self._acting = False
+            self._run.acting -= 1
+            self._run.paused = True
+
+    def _accrue(self) -> None:
+        start, now = self._rate_since, self._sim.now
+        if self._rate and now > start:
+            amount = self._rate * (now - start)
+            self._earned += amount
+            self._events.append((start - self._since, now - self._since, amount))
+        self._rate_since = now
+
+    def _release_stream(self) -> None:
+        if self._stream is not None:
+            self._run.streams.give_back(self._stream)
+            self._stream = None
+
+    def _finite(self, what: str, value: Any) -> float:
+        try:
+            if math.isfinite(value):
+                return float(value)
+        except TypeError:
+            pass
+        raise ContractError(
+            f"agent {self._name!r} at time {self._sim.now:g}: "
+            f"the {what} must be a finite number, not {value!r}"
+        )
+
+
+class _Agents(dict[Hashable, Agent]):
+    """An agent comes into being when it is first named."""
+
+    def __init__(self, run: "Replication") -> None:
+        self._run = run
+
+    def __missing__(self, name: Hashable) -> Agent:
+        return self.setdefault(name, Agent(name, self._run))
+
+
+class Replication:
+    """One run of a model, from time 0 until the last recorded action is over."""
+
+    def __init__(
+        self,
+        build: Build,
+        horizon: float,
+        rng: np.random.Generator,
+        log: ArrivalLog,
+        streams: StreamPool,
+        on_cut: Callable[[Hashable], None],
+    ) -> None:
+        self.horizon, self.log, self.streams, self._on_cut = horizon, log, streams, on_cut
+        self.sim = simpy.Environment()
+        self.agents = _Agents(self)
+        self.asking: list[Agent] = []  # in the order of their rows in the log
+        self.acting = 0
+        self.paused = self.over = False
+        build(self.sim, self.agents, rng)
+
+    def answer(self, actions: Mapping[Any, Any]) -> None:
+        """Give each agent that asked the action for its stream, in the order of asking."""
+        asking, self.asking = self.asking, []
+        for agent, action in [(agent, actions[agent._stream]) for agent in asking]:
+            question, agent._question = agent._question, None
+            assert question
+            if agent._ends_once_answered:
+                agent._ends_once_answered = False
+                agent.end()
+            question.deliver(action)
+
+    def advance(self) -> None:
+        """Run until an agent asks or ends, or the run is over."""
+        sim = self.sim
+        # Time past the horizon serves only to finish actions, and has a limit of its own.
+        limit = 2 * self.horizon if self.acting else self.horizon
+        self.paused = bool(self.asking)
+        try:
+            while not self.paused and sim.now < limit:
+                sim.step()
+        except EmptySchedule:
+            if self.acting:
+                raise ContractError(
+                    f"the simulation ran out of events at time {sim.now:g}, while the action of "
+                    f"agent {self._unfinished()[0]._name!r} was under way; keep its process going, "
+                    "or call agent.end() when its work is done"
+                ) from None
+        if not self.paused:
+            self._finish()
+
+    def _unfinished(self) -> list[Agent]:
+        return [agent for agent in self.agents.values() if agent._acting]
+
+    def _finish(self) -> None:
+        if unfinished := self._unfinished():
+            self._on_cut(unfinished[0]._name)
+        for agent in unfinished:
+            agent._close_action(None, truncated=True)
+        for agent in self.agents.values():
+            agent._release_stream()
+        self.over = True

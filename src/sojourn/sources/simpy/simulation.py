@@ -1,0 +1,196 @@
+"""SimPy models as sources: any number of agents, each deciding on its own clock."""
+
+import copy
+import inspect
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from sojourn.core.discount import choose_gamma
+from sojourn.core.errors import ContractError, InputError, positive_number, warn
+from sojourn.core.nested import Array, Nested, take
+from sojourn.sources.arrival_log import ArrivalLog
+from sojourn.sources.base import Arrivals
+from sojourn.sources.simpy.agents import Build, Replication
+from sojourn.sources.streams import StreamPool, actions_by_stream
+from sojourn.spaces.structure import Space, parts_of
+
+_MAX_RUNS_WITHOUT_DECISION = 100
+
+
+class Simulation:
+    """A SimPy model that `train` and `evaluate` take as an environment.
+
+    Args:
+        build: `build(sim, agents, rng)` starts the model's processes on a new `simpy.Environment`.
+            `agents[name]` is an `Agent`, made when it is first named; all share one policy. Draw
+            every random number from `rng`, a NumPy generator, and runs will repeat.
+        observation_space, action_space: those of one agent.
+        horizon: each agent's episode is truncated at its first decision at or after this time.
+            An action that is running then goes on to its end, and is recorded whole.
+        gamma, half_life: the problem's own discount per unit of time, in either form.
+    """
+
+    def __init__(
+        self,
+        build: Build,
+        observation_space: Space,
+        action_space: Space,
+        horizon: float,
+        *,
+        gamma: float | None = None,
+        half_life: float | None = None,
+    ) -> None:
+        if not callable(build):
+            raise InputError(f"build must be a function of (sim, agents, rng), not {build!r}")
+        if inspect.isgeneratorfunction(build):
+            raise InputError(
+                "build must not yield: move that part to a function of its own, "
+                "and start it from build with sim.process(...)"
+            )
+        for name, space in [
+            ("observation_space", observation_space),
+            ("action_space", action_space),
+        ]:
+            if not isinstance(space, gymnasium.Space):
+                raise InputError(f"{name} must be a Gymnasium space, not {space!r}")
+            parts_of(space)
+        self._build, self._horizon = build, positive_number("horizon", horizon)
+        self.observation_space, self.action_space = observation_space, action_space
+        self._metadata = (
+            {} if gamma is half_life is None else {"gamma": choose_gamma(gamma, half_life)}
+        )
+
+    def as_env(self) -> gymnasium.Env[Any, Any]:
+        """The model as a plain Gymnasium env. It must have one agent."""
+        return _SimulationEnv(self)
+
+    def _with_horizon(self, horizon: float) -> "Simulation":
+        changed = copy.copy(self)
+        changed._horizon = positive_number("horizon", horizon)
+        return changed
+
+
+class _Replicator:
+    """Starts run after run of a model, all writing to one log."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._has_warned = False
+        self.clear()
+
+    def clear(self) -> None:
+        self.log = ArrivalLog(self._simulation.observation_space, self._simulation.action_space)
+        self._streams = StreamPool()
+
+    def start(self, rng: np.random.Generator) -> Replication:
+        """A new run, brought to its first decision."""
+        build, horizon = self._simulation._build, self._simulation._horizon
+        for _ in range(_MAX_RUNS_WITHOUT_DECISION):
+            run = Replication(build, horizon, rng, self.log, self._streams, self._warn_of_cut)
+            while not (run.asking or run.over):
+                run.advance()
+            if run.asking:
+                return run
+        ending = "reached its horizon" if run.sim.now >= horizon else "ran out of events"
+        raise ContractError(
+            f"the simulation {ending} before any agent asked for a decision, "
+            f"{_MAX_RUNS_WITHOUT_DECISION} times in a row; build must start a process, with "
+            "sim.process(...), that yields agent.decide(obs)"
+        )
+
+    def _warn_of_cut(self, name: Hashable) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"agent {name!r} had neither decided nor ended by twice the horizon, so its action "
+                "was cut there; call agent.end() when its work is done, or lengthen the horizon"
+            )
+
+
+class SimulationSource:
+    """Copies of a model. Each step takes every copy to its next decision."""
+
+    def __init__(self, simulation: Simulation, copies: int) -> None:
+        self.observation_space = simulation.observation_space
+        self.action_space = simulation.action_space
+        self.metadata: Mapping[str, Any] = simulation._metadata
+        self.copies = copies
+        self._replicator = _Replicator(simulation)
+        self._rngs: list[np.random.Generator] = []
+        self._runs: list[Replication] = []
+
+    def reset(self, seed: int) -> Arrivals:
+        self._replicator.clear()
+        self._rngs = [np.random.default_rng(seed + index) for index in range(self.copies)]
+        self._runs = [self._start(index) for index in range(self.copies)]
+        return self._replicator.log.flush()
+
+    def step(self, streams: Array, actions: Nested) -> Arrivals:
+        answers = actions_by_stream(streams, actions)
+        for index, run in enumerate(self._runs):
+            run.answer(answers)
+            while not (run.asking or run.over):
+                run.advance()
+            if run.over:
+                self._runs[index] = self._start(index)
+        return self._replicator.log.flush()
+
+    def close(self) -> None:
+        self._runs = []
+
+    def _start(self, index: int) -> Replication:
+        # A generator for each run, so that what a policy did in one cannot change the next.
+        return self._replicator.start(self._rngs[index].spawn(1)[0])
+
+
+class _SimulationEnv(gymnasium.Env[Any, Any]):
+    def __init__(self, simulation: Simulation) -> None:
+        self.observation_space = simulation.observation_space
+        self.action_space = simulation.action_space
+        self.metadata = {"render_modes": [], **simulation._metadata}
+        self._replicator = _Replicator(simulation)
+        self._run: Replication | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._replicator.clear()
+        self._run = self._replicator.start(self.np_random.spawn(1)[0])
+        arrivals = self._arrivals(self._run)
+        return take(arrivals.obs, 0), _mask_info(arrivals)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if (run := self._run) is None:
+            raise InputError("call reset() before step(), and again when an episode has ended")
+        run.answer({0: action})
+        while not len(run.log):
+            run.advance()
+        arrivals = self._arrivals(run)
+        terminated, truncated = bool(arrivals.terminated[0]), bool(arrivals.truncated[0])
+        if terminated or truncated:
+            self._run = None
+        assert arrivals.events is not None
+        events = [tuple(line[1:]) for line in arrivals.events.tolist() if line[3]]
+        info = {"duration": float(arrivals.duration[0]), "reward_events": events}
+        if arrivals.score is not None:
+            info["score"] = float(arrivals.score[0])
+        reward = float(arrivals.reward[0])
+        return take(arrivals.obs, 0), reward, terminated, truncated, info | _mask_info(arrivals)
+
+    @staticmethod
+    def _arrivals(run: Replication) -> Arrivals:
+        if len(run.agents) > 1:
+            first, second, *_ = run.agents
+            raise InputError(
+                f"a Gymnasium env has one agent, but this simulation has {first!r} and {second!r}; "
+                "give the Simulation itself to train or evaluate"
+            )
+        return run.log.flush()
+
+
+def _mask_info(arrivals: Arrivals) -> dict[str, Any]:
+    return {} if arrivals.mask is None else {"action_mask": arrivals.mask[0]}

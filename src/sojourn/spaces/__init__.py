@@ -1,0 +1,1 @@
+"""What Sojourn knows about observation and action spaces, and about masks."""

@@ -1,0 +1,72 @@
+"""Any supported action, seen as some discrete choices and some continuous controls."""
+
+import numpy as np
+from gymnasium import spaces
+
+from sojourn.core.nested import Array, Nested, leaves, map_leaves
+from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
+
+
+class ActionCodec:
+    """Turns choices, which count from 0, and controls, which span -1 to 1, into actions and back.
+
+    A control whose Box has an infinite bound is not scaled.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._parts = parts_of(space)
+        self.branches = branches_of(space)
+        self._starts = np.concatenate([choices_of(part)[1] for part in leaves(self._parts)])
+        boxes = [part for part in leaves(self._parts) if isinstance(part, spaces.Box)]
+        self.low = np.concatenate([np.zeros(0), *(box.low.ravel() for box in boxes)])
+        self.high = np.concatenate([np.zeros(0), *(box.high.ravel() for box in boxes)])
+        # Some environments write "unbounded" as the largest float32.
+        bounded = (abs(self.low) < 1e30) & (abs(self.high) < 1e30) & (self.low < self.high)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        self.controls = len(self.low)
+
+    def decode(self, choices: Array, controls: Array | None = None) -> Nested:
+        """A batch of actions as the environment takes them, clipped to their bounds."""
+        if isinstance(self._parts, spaces.Discrete):
+            return (choices + self._starts).ravel().astype(self._parts.dtype, copy=False)
+        pending = {False: choices + self._starts}
+        if self.controls:
+            pending[True] = np.clip(self.centre + self.radius * controls, self.low, self.high)
+
+        def next_part(part: Space) -> Nested:
+            is_box, shape = isinstance(part, spaces.Box), part.shape or ()
+            size = int(np.prod(shape)) if shape else 1
+            values, pending[is_box] = pending[is_box][:, :size], pending[is_box][:, size:]
+            if is_box and np.dtype(part.dtype).kind != "f":
+                values = values.round()
+            return values.astype(part.dtype).reshape(len(choices), *shape)
+
+        return map_leaves(next_part, self._parts)
+
+    def encode(self, actions: Nested) -> tuple[Array, Array]:
+        """The choices and the controls in a batch of actions."""
+        rows = len(next(leaves(actions)))
+        columns: dict[bool, list[Array]] = {kind: [np.zeros((rows, 0))] for kind in (False, True)}
+        for part, values in zip(leaves(self._parts), leaves(actions), strict=True):
+            columns[isinstance(part, spaces.Box)].append(values.reshape(rows, -1))
+        choices, controls = (np.concatenate(columns[kind], axis=1) for kind in (False, True))
+        return choices.astype(np.int64) - self._starts, (controls - self.centre) / self.radius
+
+    def random(self, rows: int, mask: Array | None, rng: np.random.Generator) -> Nested:
+        """Actions drawn evenly from those allowed."""
+        draws = rng.random((rows, int(self.branches.sum())))
+        return self.decode(self.best(draws, mask), rng.uniform(-1, 1, (rows, self.controls)))
+
+    def best(self, scores: Array, mask: Array | None) -> Array:
+        """In each branch, the allowed choice with the highest score."""
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf)
+        if len(self.branches) == 1:
+            return np.asarray(scores.argmax(axis=1, keepdims=True))
+        choices = np.empty((len(scores), len(self.branches)), np.int64)
+        start = 0
+        for branch, size in enumerate(self.branches.tolist()):
+            choices[:, branch] = scores[:, start : start + size].argmax(axis=1)
+            start += size
+        return choices

@@ -1,0 +1,39 @@
+"""Between single observations or actions, as environments give and take them, and batches."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import ContractError
+from sojourn.core.nested import Leaf, Nested, map_leaves, take
+
+
+def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: Any = ()) -> Nested:
+    """A copy of `obs` in the dtypes of its space: environments may reuse their arrays."""
+    try:
+        if type(structure) is Leaf:
+            array = np.array(obs, structure.dtype)
+        elif isinstance(structure, dict):
+            return {k: read_obs(v, obs[k], f"{name}[{k!r}]", rows) for k, v in structure.items()}
+        else:
+            parts = enumerate(zip(structure, obs, strict=True))
+            return tuple(read_obs(v, part, f"{name}[{i}]", rows) for i, (v, part) in parts)
+    except ContractError:
+        raise
+    except KeyError as error:
+        raise ContractError(f"{name} lacks the key {error}, which its space has") from None
+    except (TypeError, ValueError, IndexError, OverflowError) as error:
+        raise ContractError(f"{name} does not fit its space: {error}") from None
+    if array.shape != (shape := rows + structure.shape):
+        raise ContractError(f"{name} has shape {array.shape}, but its space says {shape}")
+    return array
+
+
+def stack(values: Sequence[Nested]) -> Nested:
+    return map_leaves(lambda *parts: np.array(parts), *values)
+
+
+def unbatch(batch: Nested, rows: int) -> Iterable[Any]:
+    """Each row in turn, as a single environment takes or gives it."""
+    return batch if type(batch) is np.ndarray else (take(batch, row) for row in range(rows))

@@ -1,0 +1,72 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+import sojourn
+from sojourn import SojournError
+from tests.support.envs import Scripted
+
+
+def test_the_three_measures():
+    steps = (
+        {"reward": 4, "duration": 2},
+        {"reward": 8, "duration": 1, "truncated": True, "score": 5},
+    )
+    make = partial(Scripted, *steps, gamma=0.5)
+    result = sojourn.evaluate(make, lambda obs, mask: 0, episodes=11)
+    measures = result.discounted_return, result.plain_return, result.reward_rate, result.score
+    assert measures == ((6, 6, 6), (12, 12, 12), (4, 4, 4), (5, 5, 5))
+    assert sojourn.evaluate(make, lambda obs, mask: 0, gamma=1).discounted_return.mean == 12
+
+
+def test_the_random_baseline_obeys_masks_and_seeds_repeat():
+    class Pays(Scripted):
+        def step(self, action):
+            assert self.index % 2 == 0 or action == 1
+            obs, _, *rest = super().step(action)
+            return obs, float(action), *rest
+
+    make = partial(Pays, {"action_mask": [False, True]}, {"terminated": True})
+    result, again = (sojourn.evaluate(make, lambda obs, mask: 1, episodes=400) for _ in range(2))
+    assert (result.plain_return.mean, result) == (2, again)
+    assert result.random.plain_return.mean == pytest.approx(1.5, abs=0.1)
+
+
+def test_short_episodes_are_not_favoured():
+    lengths = iter([50, 1, 1, 1])
+
+    def make():
+        return Scripted(*[{}] * (next(lengths) - 1), {"terminated": True})
+
+    assert sojourn.evaluate(make, lambda obs, mask: 0, episodes=4).plain_return.mean == 53 / 4
+
+
+def test_an_endless_run_of_instant_actions_cannot_hang_it():
+    env = sojourn.Horizon(Scripted({"duration": 0}), 10)
+    with pytest.raises(SojournError, match="10,000 actions in a row had zero duration"):
+        sojourn.evaluate(env, lambda obs, mask: 0)
+
+
+def test_an_episode_without_end_cannot_hang_it(monkeypatch):
+    monkeypatch.setattr("sojourn.evaluation.evaluate.MAX_EPISODE_DECISIONS", 50)
+    with pytest.raises(SojournError, match="--horizon"):
+        sojourn.evaluate(Scripted({}), lambda obs, mask: 0)
+
+
+def test_policies_that_do_not_fit_are_named():
+    run = sojourn.train("CartPole-v1", decisions=9)
+    with pytest.raises(SojournError, match="the policy's observation_space is"):
+        sojourn.evaluate("Acrobot-v1", run.policy())
+    with pytest.raises(SojournError, match="policy must be callable"):
+        sojourn.evaluate("CartPole-v1", run)
+    with pytest.raises(SojournError, match=r"the policy's action has shape \(2,\)"):
+        sojourn.evaluate("CartPole-v1", lambda obs, mask: [0, 1])
+    for obs, mask, message in [
+        (np.zeros(3), None, r"shape \(3,\), but its space says \(4,\)"),
+        (np.full(4, np.nan), None, "NaN"),
+        (np.zeros(4), [0, 0], "all false"),
+    ]:
+        with pytest.raises(SojournError, match=message):
+            run.policy()(obs, mask)
+    assert [run.policy()(np.zeros(4), mask) for mask in ([1, 0], [0, 1])] == [0, 1]
