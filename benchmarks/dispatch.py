@@ -18,7 +18,7 @@ from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import take
 from sojourn.evaluation.evaluate import evaluate
 from sojourn.sources.base import Arrivals
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from sojourn.training.train import prepare
 
 GAMMA = 0.5 ** (1 / city.HALF_LIFE)
@@ -60,7 +60,7 @@ class Untimed:
 
 
 @dataclass(frozen=True)
-class UntimedRecipe(Recipe):
+class UntimedRecipe(EnvFactory):
     survival: float = 1.0
 
     def open(self, copies, workers=0):
@@ -70,13 +70,13 @@ class UntimedRecipe(Recipe):
 def learners(blind_gamma):
     """For each, its gamma and how it sees the simulation."""
     return {
-        "PPO": (GAMMA, Recipe(city.dispatch)),
+        "PPO": (GAMMA, EnvFactory(city.dispatch)),
         "PPO, duration-blind": (blind_gamma, UntimedRecipe(city.dispatch)),
         "PPO, random endings": (1.0, UntimedRecipe(city.dispatch, survival=GAMMA)),
     }
 
 
-def trained_policy(gamma, recipe, decisions, seed):
+def trained_policy(gamma, factory, decisions, seed):
     with tempfile.TemporaryDirectory() as folder:
         training = prepare(
             city.dispatch,
@@ -88,7 +88,7 @@ def trained_policy(gamma, recipe, decisions, seed):
             keep="none",
             progress=False,
         )
-        training.plan.recipe = recipe
+        training.plan.factory = factory
         return training.run().policy()
 
 
@@ -115,8 +115,8 @@ def main():
         lead = "" if name == "PPO" else estimate_mean(scores["PPO"] - scores[name])
         print(f"{name:26}{estimate_mean(scores[name])!s:>16}{lead!s:>16}", flush=True)
 
-    for name, (gamma, recipe) in learners(arguments.blind_gamma).items():
-        report(name, (trained_policy(gamma, recipe, arguments.decisions, seed) for seed in seeds))
+    for name, (gamma, factory) in learners(arguments.blind_gamma).items():
+        report(name, (trained_policy(gamma, factory, arguments.decisions, seed) for seed in seeds))
     for name, policy in RULES.items():
         report(name, [policy] * len(seeds))
 

@@ -62,7 +62,7 @@ def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
                     training.stop()
 
     server = LabServer()
-    server.steering.move_delay = move_delay
+    server.controller.move_delay = move_delay
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run.db")
         watchers = spawner.Process(target=watch_on_cue, args=(run, cue, frames), daemon=True)

@@ -18,7 +18,7 @@ from examples.dispatch import dispatch
 from examples.workshop_simpy import workshop
 from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from sojourn.training.plan import DEFAULT_ENVS
 
 DECISIONS = 10_000
@@ -57,7 +57,7 @@ def run_bare(simulation):
 
 
 def collect(simulation):
-    source = Recipe(simulation).open(DEFAULT_ENVS)
+    source = EnvFactory(simulation).open(DEFAULT_ENVS)
     actor, decisions = random_actor(source, 0), 0
     collector = Collector(source, source.metadata["gamma"], seed=0)
     while decisions < DECISIONS:

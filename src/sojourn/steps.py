@@ -18,8 +18,8 @@ from sojourn.core.errors import InputError, fraction, whole_number
 from sojourn.core.nested import take
 from sojourn.sources.arrival_log import events_array, read_events
 from sojourn.sources.contract import OutcomeReader
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.gymnasium import mask_method, mask_of
-from sojourn.sources.recipe import Recipe
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.masks import read_mask
 
@@ -96,7 +96,7 @@ class GymStepper:
         if not listed:
             raise InputError("envs is empty: give at least one id or environment")
         self._agent, self._seed, self._reseed = agent, seed, reseed
-        each = [self._steps_of(Recipe(env).make(), env_id) for env_id, env in enumerate(listed)]
+        each = [self._steps_of(EnvFactory(env).make(), env_id) for env_id, env in enumerate(listed)]
         self._steps: Iterator[SimpleStep | TimedStep] = map(next, itertools.cycle(each))
 
     def __iter__(self) -> Iterator[SimpleStep | TimedStep]:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import sojourn
 from sojourn import DecisionRequester, SojournError
 from sojourn.envs.workshop import Workshop
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from tests.support.ticks import Script, discounted_return, first_episode
 
 TICK = st.tuples(st.floats(-10, 10), st.sampled_from([True, True, False]), st.floats(0, 3))
@@ -191,7 +191,7 @@ def test_gymnasium_accepts_it_and_can_rebuild_it():
 
 
 def test_the_horizon_counts_ticks():
-    env = Recipe(lambda: Script([1] * 99), horizon=10, decision_period=4).make()
+    env = EnvFactory(lambda: Script([1] * 99), horizon=10, decision_period=4).make()
     assert first_episode(env, [1] * 3).duration.tolist() == [4, 4, 4]
 
 

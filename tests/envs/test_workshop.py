@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from sojourn.evaluation.evaluate import play
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from tests.support.problems import WORKSHOP, maintenance
 
 
@@ -37,7 +37,7 @@ def test_simulated_returns_agree_with_the_exact_value(actions):
     def actor(obs, mask):
         return np.take(actions, obs.argmax(axis=1)), None
 
-    source = Recipe("sojourn/Workshop-v0").open(64)
+    source = EnvFactory("sojourn/Workshop-v0").open(64)
     returns = play(source, actor, 1500, WORKSHOP.gamma, seed=0)["discounted_return"]
     assert returns.mean() == pytest.approx(WORKSHOP.value(actions), abs=1)  # over 3 standard errors
 

@@ -93,8 +93,8 @@ class Peer:
 
 
 class Bench(ExitStack):
-    def router(self, address=ANY_PORT, gate=None, **options):
-        return self.enter_context(Router(address, gate, **options).in_background())
+    def router(self, address=ANY_PORT, router_keys=None, **options):
+        return self.enter_context(Router(address, router_keys, **options).in_background())
 
     def peer(self, address, sender="SimClient", **options):
         socket = self.enter_context(self.enter_context(zmq.Context()).socket(zmq.DEALER))
@@ -114,9 +114,9 @@ class Bench(ExitStack):
         server, dawdle = LabServer(router), Dawdle()
         training = Training(Plan(env, **defaults | arguments), [server, dawdle])
         training.ended = self.enter_context(ThreadPoolExecutor(1)).submit(training.run)
-        self.callback(setattr, server.steering, "quitting", True)
-        until(lambda: server.ticket or training.ended.done())
-        assert server.ticket, training.ended.exception()
+        self.callback(setattr, server.controller, "quitting", True)
+        until(lambda: server.endpoint or training.ended.done())
+        assert server.endpoint, training.ended.exception()
         return training
 
     def live_client(self, target):

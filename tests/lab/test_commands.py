@@ -56,8 +56,8 @@ def test_the_lab_stays_open_while_stopped_and_after_a_failure(bench, monkeypatch
     thread.start()
     bench.callback(ours.close)
     assert ours.poll(PATIENCE)
-    ticket = ours.recv()
-    client = bench.client(ticket.address, ticket.keys)
+    endpoint = ours.recv()
+    client = bench.client(endpoint.address, endpoint.keys)
     until(lambda: client.is_live and client.status.decisions, client)
 
     client.command("stop")
@@ -84,7 +84,7 @@ def test_the_lab_stays_open_while_stopped_and_after_a_failure(bench, monkeypatch
 @pytest.mark.slow
 def test_the_labs_process_saves_when_the_screen_closes_and_passes_on_a_mistake(bench):
     with host(WORKSHOP, {}) as hosted:
-        client = bench.client(hosted.ticket.address, hosted.ticket.keys)
+        client = bench.client(hosted.endpoint.address, hosted.endpoint.keys)
         until(lambda: client.frames and client.history.records, client)
     assert hosted.runs == list(Path("runs").iterdir())
     assert rows(hosted.runs[0], "SELECT kind FROM events") == [("start",), ("stop",)]

@@ -12,8 +12,8 @@ import zmq
 from zmq.auth import load_certificate
 
 from sojourn.core.errors import InputError
-from sojourn.lab.keys import Pass, checked_address, read_gate, read_pass
-from sojourn.lab.ticket import Ticket, find_ticket, post_ticket
+from sojourn.lab.endpoint import Endpoint, find_endpoint, publish_endpoint
+from sojourn.lab.keys import ClientKeys, checked_address, read_client_keys, read_router_keys
 from tests.lab.bench import until
 
 RUN = Path("run.db")
@@ -57,10 +57,10 @@ def test_each_command_refuses_before_it_makes_a_socket(cli, command, monkeypatch
 
 
 def test_only_keys_on_the_allow_list_get_in(bench, keys):
-    router = bench.router(gate=read_gate(Path("hub")))
+    router = bench.router(router_keys=read_router_keys(Path("hub")))
     Path("hub/allowed/damaged.key").write_text("nonsense")
-    assert not is_refused(bench.client(router.address, read_pass("friend")))
-    stranger = bench.client(router.address, read_pass("stranger"))
+    assert not is_refused(bench.client(router.address, read_client_keys("friend")))
+    stranger = bench.client(router.address, read_client_keys("stranger"))
     assert is_refused(stranger)
     assert "allow list" in stranger.trouble
     assert is_refused(bench.client(router.address))
@@ -68,8 +68,8 @@ def test_only_keys_on_the_allow_list_get_in(bench, keys):
 
 
 def test_a_refused_client_gets_in_by_itself_once_its_key_is_listed(bench, keys):
-    router, now = bench.router(gate=read_gate(Path("hub"))), [0]
-    client = bench.client(router.address, read_pass("stranger"), clock=lambda: now[0])
+    router, now = bench.router(router_keys=read_router_keys(Path("hub"))), [0]
+    client = bench.client(router.address, read_client_keys("stranger"), clock=lambda: now[0])
     assert is_refused(client)
     shutil.copy("stranger/client.key", "hub/allowed/stranger.key")
     now[0] = 16
@@ -77,41 +77,43 @@ def test_a_refused_client_gets_in_by_itself_once_its_key_is_listed(bench, keys):
 
 
 def test_a_client_refuses_a_router_with_another_key(bench, keys):
-    router = bench.router(gate=read_gate(Path("hub")))
-    other = msgspec.structs.replace(read_pass("friend"), router=zmq.curve_keypair()[0].decode())
+    router = bench.router(router_keys=read_router_keys(Path("hub")))
+    other = msgspec.structs.replace(
+        read_client_keys("friend"), router=zmq.curve_keypair()[0].decode()
+    )
     assert is_refused(bench.client(router.address, other))
 
 
 def test_a_training_joins_with_the_keys_that_the_variable_names(bench, keys, monkeypatch):
-    router = bench.router(gate=read_gate(Path("hub")))
+    router = bench.router(router_keys=read_router_keys(Path("hub")))
     monkeypatch.setenv("SOJOURN_KEYS", "friend")
     bench.train(router=router.address)
     assert bench.live_client(RUN).status.state == "running"
 
 
-def test_a_private_router_admits_only_the_holder_of_the_ticket(bench):
+def test_a_private_router_admits_only_the_reader_of_the_endpoint_file(bench):
     bench.train()
-    ticket = until(lambda: find_ticket(RUN))
-    assert ticket.address.startswith("tcp://127.0.0.1:")
+    endpoint = until(lambda: find_endpoint(RUN))
+    assert endpoint.address.startswith("tcp://127.0.0.1:")
     assert Path("run.db-lab").stat().st_mode & 0o777 == 0o600
-    assert is_refused(bench.client(ticket.address))
-    guessed = Pass(ticket.keys.router, *(key.decode() for key in zmq.curve_keypair()))
-    assert is_refused(bench.client(ticket.address, guessed))
-    assert not is_refused(bench.client(ticket.address, ticket.keys))
+    assert is_refused(bench.client(endpoint.address))
+    guessed = ClientKeys(endpoint.keys.router, *(key.decode() for key in zmq.curve_keypair()))
+    assert is_refused(bench.client(endpoint.address, guessed))
+    assert not is_refused(bench.client(endpoint.address, endpoint.keys))
 
 
-def test_a_ticket_counts_only_if_it_is_private_and_its_writer_lives():
-    ticket = Ticket("tcp://127.0.0.1:1", None, os.getpid())
-    post_ticket(RUN, ticket)
-    assert find_ticket(RUN) == ticket
+def test_an_endpoint_counts_only_if_it_is_private_and_its_writer_lives():
+    endpoint = Endpoint("tcp://127.0.0.1:1", None, os.getpid())
+    publish_endpoint(RUN, endpoint)
+    assert find_endpoint(RUN) == endpoint
     Path("run.db-lab").chmod(0o644)
-    assert find_ticket(RUN) is None
+    assert find_endpoint(RUN) is None
     with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
         pass
-    post_ticket(RUN, Ticket(ticket.address, None, ended.pid))
-    assert find_ticket(RUN) is None
+    publish_endpoint(RUN, Endpoint(endpoint.address, None, ended.pid))
+    assert find_endpoint(RUN) is None
     Path("run.db-lab").write_bytes(b"\xff{")
-    assert find_ticket(RUN) is None
+    assert find_endpoint(RUN) is None
 
 
 def test_keys_are_zeromq_certificates_and_secrets_are_private(cli, keys):

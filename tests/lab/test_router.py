@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sojourn.core.errors import InputError
 from sojourn.lab import protocol
-from sojourn.lab.link import Link
+from sojourn.lab.connection import RouterConnection
 from sojourn.lab.router import Router
 from tests.lab.bench import ANY_PORT, until
 
@@ -76,11 +76,13 @@ def test_a_client_is_dropped_after_15_seconds_of_silence_and_a_heartbeat_brings_
 def test_a_link_sends_a_heartbeat_every_5_seconds(bench):
     socket = bench.enter_context(bench.enter_context(zmq.Context()).socket(zmq.ROUTER))
     port, clock = socket.bind_to_random_port("tcp://127.0.0.1"), Clock()
-    link = bench.enter_context(closing(Link(f"tcp://127.0.0.1:{port}", None, "SimClient", clock)))
-    until(lambda: link.receive() or (link.is_connected and socket.poll(0)))
+    connection = bench.enter_context(
+        closing(RouterConnection(f"tcp://127.0.0.1:{port}", None, "SimClient", clock))
+    )
+    until(lambda: connection.receive() or (connection.is_connected and socket.poll(0)))
     for clock.now in (4.9, 5.0, 9.9, 10.0):
-        link.receive()
-        link.send(f"at {clock.now}")
+        connection.receive()
+        connection.send(f"at {clock.now}")
     heard = []
     while "at 10.0" not in heard:
         heard.append(json.loads(socket.recv_multipart()[1])["elem"])

@@ -192,7 +192,7 @@ def test_early_late_and_lossy_clients_all_get_every_row_once(bench, monkeypatch)
     training = bench.train()
     early, lossy = bench.live_client(RUN), bench.live_client(RUN)
     until(lambda: early.history.cursor.scores > 60, early)
-    lossy._link.receive()  # and thrown away
+    lossy._connection.receive()  # and thrown away
     late = bench.live_client(RUN)
     until(lambda: late.history.cursor.scores > 120, early, late, lossy)
     pause_and_settle(training, early, late, lossy)
@@ -241,18 +241,18 @@ def test_a_client_of_a_file_follows_it_from_live_to_ended_to_resumed(bench):
 def test_being_watched_does_not_change_what_is_learned(bench):
     arguments = {"decisions": 400, "envs": 2, "hidden": [8], "rollout": 16}
     arguments |= {"epochs": 1, "minibatches": 1}
-    gate = threading.Event()
+    under_way = threading.Event()
 
     class Gated(Errands):
         def step(self, action):
-            if self.render_mode is None and not gate.is_set():
-                gate.wait(0.05)  # slowly, until the live game is under way
+            if self.render_mode is None and not under_way.is_set():
+                under_way.wait(0.05)  # slowly, until the live game is under way
             return super().step(action)
 
     training = bench.train(Gated, **arguments)
     client = bench.live_client(RUN)
     until(lambda: any(frame.steps for frame in client.frames), client)
-    gate.set()
+    under_way.set()
     until(training.ended.done, client)
     sojourn.train(Errands, out="alone.db", **arguments)
     weights = "SELECT tensors FROM checkpoints WHERE name = 'latest'"

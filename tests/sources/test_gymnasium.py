@@ -13,8 +13,8 @@ from gymnasium.wrappers import TransformObservation
 from sojourn import SojournError, SojournWarning, Transitions
 from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.gymnasium import EnvPool, VectorSource
-from sojourn.sources.recipe import Recipe
 from sojourn.sources.workers import WorkerTraceback
 from tests.support.data import assert_same_transitions
 from tests.support.envs import SPACES, AnySpaces, Scripted
@@ -128,9 +128,9 @@ def test_nested_observations_survive_autoreset(mode):
 
 
 def test_a_native_vector_env_obeys_the_single_envs_physics():
-    recipe = Recipe("CartPole-v1")
-    assert recipe.is_native_vector
-    batch, single = collect(recipe.open(4), 40), gymnasium.make("CartPole-v1").unwrapped
+    factory = EnvFactory("CartPole-v1")
+    assert factory.is_native_vector
+    batch, single = collect(factory.open(4), 40), gymnasium.make("CartPole-v1").unwrapped
     assert batch.terminated.sum() > 4
     for obs, next_obs, terminated in zip(batch.obs, batch.next_obs, batch.terminated, strict=True):
         single.reset()
@@ -143,7 +143,9 @@ def test_workers_give_what_one_process_gives():
     def by_wear(obs, mask):
         return np.where(obs.argmax(axis=1) < 4, 1, 2), None
 
-    alone, spread = (collect(Recipe("sojourn/Workshop-v0").open(5, n), 50, by_wear) for n in (0, 2))
+    alone, spread = (
+        collect(EnvFactory("sojourn/Workshop-v0").open(5, n), 50, by_wear) for n in (0, 2)
+    )
     assert_same_transitions(alone, spread, but=["stream"])
     assert len(set(zip(alone.stream, spread.stream, strict=True))) == len(set(spread.stream)) == 5
 
@@ -161,9 +163,9 @@ class Dies(Workshop):
         os._exit(7)
 """)
     with pytest.raises(WorkerTraceback, match=r"(?s)faulty.py.*1 / 0.*ZeroDivisionError"):
-        collect(Recipe("faulty.py:Raises").open(1, workers=1), 1)
+        collect(EnvFactory("faulty.py:Raises").open(1, workers=1), 1)
     with pytest.raises(SojournError, match="a worker process died, with exit code 7"):
-        collect(Recipe("faulty.py:Dies").open(1, workers=1), 1)
+        collect(EnvFactory("faulty.py:Dies").open(1, workers=1), 1)
 
 
 BREACHES = [

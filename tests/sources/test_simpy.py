@@ -18,7 +18,7 @@ import sojourn
 from examples import dispatch
 from examples.workshop_simpy import workshop
 from sojourn import SojournError, SojournWarning
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.simpy import Simulation
 from tests.support.collecting import collect
 from tests.support.problems import WORKSHOP
@@ -272,11 +272,11 @@ def test_workers_share_out_the_copies():
 
 
 def test_the_horizon_can_be_overridden_but_no_period_applies():
-    assert len(collect(Recipe(model(every(1)), horizon=3), 1)) == 3
+    assert len(collect(EnvFactory(model(every(1)), horizon=3), 1)) == 3
     with pytest.raises(SojournError, match="decision_period applies to a single Gymnasium env"):
-        Recipe(workshop, decision_period=2).open(1)
+        EnvFactory(workshop, decision_period=2).open(1)
     with pytest.raises(SojournError, match="is built already"):
-        Recipe(workshop, {"machines": 2}).open(1)
+        EnvFactory(workshop, {"machines": 2}).open(1)
 
 
 def test_the_optimal_policy_is_worth_its_exact_value():
@@ -342,7 +342,8 @@ def test_ppo_beats_the_standard_dispatch_rules():
 
 def test_other_simulators_load_only_when_used():
     code = (
-        "import sys; from sojourn.sources.recipe import Recipe; Recipe('CartPole-v1').open(1); "
+        "import sys; from sojourn.sources.factory import EnvFactory; "
+        "EnvFactory('CartPole-v1').open(1); "
         "print(*sys.modules.keys() & {'simpy', 'pettingzoo', 'mlagents_envs', 'grpc'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -7,13 +7,13 @@ import numpy as np
 from sojourn.core.transitions import Transitions
 from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 
 
 def collect(env, episodes, *, gamma=0.5, copies=1, workers=0, seed=0):
     """The decisions of a random actor, until `episodes` have ended."""
-    recipe = env if isinstance(env, Recipe) else Recipe(env)
-    with closing(recipe.open(copies, workers)) as source:
+    factory = env if isinstance(env, EnvFactory) else EnvFactory(env)
+    with closing(factory.open(copies, workers)) as source:
         collector, actor = Collector(source, gamma, seed), random_actor(source, seed)
         batches = []
         while episodes > 0:

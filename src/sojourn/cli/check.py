@@ -40,17 +40,17 @@ def check(
 ) -> None:
     """Step an env and report its clock and contract breaches."""
     from sojourn.evaluation.check import check_env
-    from sojourn.sources.recipe import Recipe
+    from sojourn.sources.factory import EnvFactory
 
-    recipe = Recipe(env, parse_pairs(env_args), horizon, decision_period)
-    findings = check_env(recipe, decisions, seed, gamma, half_life)
+    factory = EnvFactory(env, parse_pairs(env_args), horizon, decision_period)
+    findings = check_env(factory, decisions, seed, gamma, half_life)
     if json:
         spaces = {
             name: str(getattr(findings, name)) for name in ("observation_space", "action_space")
         }
         print_json(vars(findings) | spaces | {"durations": _duration_figures(findings)})
     else:
-        print_fields({"env": recipe.name} | _describe(findings))
+        print_fields({"env": factory.name} | _describe(findings))
         print()
         for label, lines in [("warning", findings.advice), ("breach", findings.breaches)]:
             for line in lines:

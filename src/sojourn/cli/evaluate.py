@@ -38,15 +38,15 @@ def evaluate(
 ) -> None:
     """Measure a run's policy on fresh episodes, beside a random one."""
     from sojourn.evaluation import evaluate as evaluation
-    from sojourn.runs.run import open_run, recipe_of
+    from sojourn.runs.run import factory_of, open_run
 
     run = open_run(run_path)
-    recipe = recipe_of(
+    factory = factory_of(
         run, env, env_args=parse_pairs(env_args), horizon=horizon, decision_period=decision_period
     )
     policy = run.policy("best" if best else "latest", encoder=encoder)
     gamma = run.gamma if gamma is None else gamma
-    result = evaluation.evaluate(recipe, policy, episodes=episodes, gamma=gamma, seed=seed)
+    result = evaluation.evaluate(factory, policy, episodes=episodes, gamma=gamma, seed=seed)
     if json:
         print_json(_as_data(result))
     else:

@@ -66,7 +66,7 @@ def lab(
 
     print(f"Starting {printable(env)} ...", file=sys.stderr)
     with host(env, arguments) as hosted:
-        _show(Client(hosted.ticket.address, hosted.ticket.keys))
+        _show(Client(hosted.endpoint.address, hosted.endpoint.keys))
     for run in hosted.runs:
         print(f"Saved {printable(shlex.quote(str(run)))}")
 
@@ -79,10 +79,12 @@ def watch(
 ) -> None:
     """Watch and steer a live run, or browse one that has ended."""
     from sojourn.lab.client import Client
-    from sojourn.lab.keys import read_pass
+    from sojourn.lab.keys import read_client_keys
 
     is_address = "://" in target
-    _show(Client(target, read_pass(keys)) if is_address else Client(Path(target).expanduser()))
+    _show(
+        Client(target, read_client_keys(keys)) if is_address else Client(Path(target).expanduser())
+    )
 
 
 def router(
@@ -92,12 +94,12 @@ def router(
     keys: Keys = None,
 ) -> None:
     """Run a router alone, for `train --router` and `watch` to join."""
-    from sojourn.lab.keys import read_gate
+    from sojourn.lab.keys import read_router_keys
     from sojourn.lab.router import Router
     from sojourn.training.signals import stop_on_signals
 
-    gate = read_gate(keys) if keys else None
-    with Router(bind, gate) as hub, stop_on_signals(hub.stop):
+    router_keys = read_router_keys(keys) if keys else None
+    with Router(bind, router_keys) as hub, stop_on_signals(hub.stop):
         who = f"the keys in {keys / 'allowed'}" if keys else "anyone on this machine"
         print(printable(f"Listening on {hub.address} for {who}. Ctrl-C ends it."), flush=True)
         hub.run()

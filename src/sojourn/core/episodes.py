@@ -21,7 +21,7 @@ EPISODE = np.dtype(
 )
 
 
-class Tally:
+class EpisodeTotals:
     """Sums decisions into episodes, for any interleaving of streams."""
 
     def __init__(self, gamma: float) -> None:

@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import Array, map_leaves
-from sojourn.envs.spans import Info, SpanWrapper, Step
+from sojourn.envs.multi_step import Info, MultiStepWrapper, Step
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import parts_of
 
 
-class ActionHold(SpanWrapper):
+class ActionHold(MultiStepWrapper):
     """The agent picks an action and one of `ticks`, the number of steps to hold it for.
 
     A Discrete space stays Discrete: choice `a * len(ticks) + h` holds the a-th action for

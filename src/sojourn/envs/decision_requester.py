@@ -8,11 +8,11 @@ import numpy as np
 
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import map_leaves
-from sojourn.envs.spans import Info, SpanWrapper, Step
+from sojourn.envs.multi_step import Info, MultiStepWrapper, Step
 from sojourn.spaces.structure import Space, parts_of
 
 
-class DecisionRequester(SpanWrapper):
+class DecisionRequester(MultiStepWrapper):
     """Step `env` every tick and ask for a decision on some, as Unity ML-Agents does.
 
     A decision is due when `tick % period == offset` and the condition holds; ticks count from 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import Array
-from sojourn.envs.spans import Info, SpanWrapper, Step
+from sojourn.envs.multi_step import Info, MultiStepWrapper, Step
 
 
 class Option(NamedTuple):
@@ -25,7 +25,7 @@ class Option(NamedTuple):
     available: Callable[[Any, Info], bool] | None = None
 
 
-class Options(SpanWrapper):
+class Options(MultiStepWrapper):
     """The agent picks one of `options`, which runs until it stops or the episode ends.
 
     An option runs for at least one tick. One that runs for `max_ticks` is an error.

@@ -12,7 +12,7 @@ from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import Array, leaves, take
 from sojourn.sources.base import Arrivals, Source
 from sojourn.sources.contract import Contract, reward_timing_of
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space, parts_of
 
@@ -36,11 +36,11 @@ class Findings:
 
 
 def check_env(
-    recipe: Recipe, decisions: int, seed: int, gamma: float | None, half_life: float | None
+    factory: EnvFactory, decisions: int, seed: int, gamma: float | None, half_life: float | None
 ) -> Findings:
     decisions, seed = whole_number("decisions", decisions), whole_number("seed", seed, minimum=0)
     given = None if gamma is half_life is None else choose_gamma(gamma, half_life)
-    with closing(recipe.open(1)) as source:
+    with closing(factory.open(1)) as source:
         findings = Findings(source.observation_space, source.action_space)
         _read_metadata(findings, source, given)
         if steps := _step_at_random(findings, source, decisions, seed):

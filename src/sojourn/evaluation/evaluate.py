@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.discount import choose_gamma
-from sojourn.core.episodes import Tally
+from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.estimate import Estimate, estimate_mean, estimate_ratio
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Actor, Collector
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import layout_of
 from sojourn.spaces.values import read_obs, stack
@@ -79,8 +79,8 @@ def evaluate(
     if not callable(policy):
         raise InputError(f"policy must be callable as policy(obs, mask), not {policy!r}")
     episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
-    recipe = env if isinstance(env, Recipe) else Recipe(env)
-    with closing(recipe.open(min(episodes, _COPIES))) as source:
+    factory = env if isinstance(env, EnvFactory) else EnvFactory(env)
+    with closing(factory.open(min(episodes, _COPIES))) as source:
         gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
         result, baseline = (
             _summarise(play(source, actor, episodes, gamma, seed), gamma)
@@ -91,17 +91,17 @@ def evaluate(
 
 def play(source: Source, actor: Actor, episodes: int, gamma: float, seed: int) -> Array:
     """The totals of the first `episodes` to start. The first to end would favour short ones."""
-    collector, tally = Collector(source, gamma, seed * 1009), Tally(gamma)
+    collector, totals = Collector(source, gamma, seed * 1009), EpisodeTotals(gamma)
     counted: set[int] = set()
     finished: list[Array] = []
     while len(finished) < episodes:
         starting = collector.arrivals.stream[collector.arrivals.first]
         counted.update(starting[: episodes - len(finished) - len(counted)].tolist())
-        for episode in tally.add(collector.step(actor)):
+        for episode in totals.add(collector.step(actor)):
             if episode["stream"] in counted:
                 counted.remove(episode["stream"])
                 finished.append(episode)
-        if tally.longest_unfinished() > MAX_EPISODE_DECISIONS:
+        if totals.longest_unfinished() > MAX_EPISODE_DECISIONS:
             raise InputError(
                 f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions; "
                 "give it a time limit with --horizon or sojourn.Horizon"

@@ -7,8 +7,8 @@ import msgspec
 
 from sojourn.core.errors import InputError
 from sojourn.core.text import format_runtime
-from sojourn.lab.archive import Archive
 from sojourn.lab.protocol import Changes, Cursor, Frame, Message, Page, Status
+from sojourn.lab.run_view import RunView
 from sojourn.store.history import LOSSES, RECORDS, SCORES
 
 Outgoing: TypeAlias = Iterator[tuple[str, object]]
@@ -30,9 +30,9 @@ SETTINGS = {
 _MEMORIES = {"shuffle": "uniform", "random_game": "episode"}
 
 
-def answer(request: str, archive: Archive, end: Cursor) -> Outgoing:
+def answer(request: str, view: RunView, end: Cursor) -> Outgoing:
     reply, series = REQUESTS[request]
-    rows = list(map(_with_whole_score, archive.thinned(series, end)))
+    rows = list(map(_with_whole_score, view.thinned(series, end)))
     if request == "get_cur_highscore":
         yield "cur_highscore", rows[-1][1] if rows else 0
     yield reply, rows

@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from sojourn.core.errors import InputError, SojournError
-from sojourn.lab.archive import Archive
-from sojourn.lab.keys import Pass
-from sojourn.lab.link import Link
+from sojourn.lab.connection import RouterConnection
+from sojourn.lab.endpoint import Endpoint, find_endpoint
+from sojourn.lab.frame_queue import FrameQueue
+from sojourn.lab.keys import ClientKeys
 from sojourn.lab.protocol import (
     Changes,
     Command,
@@ -23,8 +24,7 @@ from sojourn.lab.protocol import (
     Roster,
     Status,
 )
-from sojourn.lab.reel import Reel
-from sojourn.lab.ticket import Ticket, find_ticket
+from sojourn.lab.run_view import RunView
 
 _RETRY_SECONDS = 2.0
 _STALE_SECONDS = 5.0
@@ -74,7 +74,7 @@ class Client:
     def __init__(
         self,
         target: str | Path,
-        keys: Pass | None = None,
+        keys: ClientKeys | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.status: Status | None = None
@@ -83,40 +83,42 @@ class Client:
         self.frames: deque[Frame] = deque(maxlen=1000)
         self.episodes: deque[Episode] = deque(maxlen=10)
         self.notices: deque[str] = deque(maxlen=5)
-        self._clock, self._reel = clock, Reel()
-        self._archive = Archive(target) if isinstance(target, Path) else None
-        self._link = None if isinstance(target, Path) else Link(target, keys, "SimClient", clock)
-        self._ticket: Ticket | None = None
+        self._clock, self._frame_queue = clock, FrameQueue()
+        self._view = RunView(target) if isinstance(target, Path) else None
+        self._connection = (
+            None if isinstance(target, Path) else RouterConnection(target, keys, "SimClient", clock)
+        )
+        self._endpoint: Endpoint | None = None
         self._fault = ""
         self._status_at = self._asked_at = self._looked_at = -float("inf")
 
     @property
     def is_live(self) -> bool:
-        return self._link is not None and self.trouble is None
+        return self._connection is not None and self.trouble is None
 
     @property
     def is_browsing(self) -> bool:
-        return self._link is None
+        return self._connection is None
 
     @property
     def trouble(self) -> str | None:
         """Why the run cannot be reached, if it should be and cannot."""
-        if (link := self._link) is None:
+        if (connection := self._connection) is None:
             return None
-        if not link.is_connected:
-            return link.refusal or f"waiting for {link.address}"
+        if not connection.is_connected:
+            return connection.refusal or f"waiting for {connection.address}"
         if self.roster and not self.roster.serving:
             return "waiting for a run to join the router"
         return "waiting for the run" if self._clock() > self._status_at + _STALE_SECONDS else None
 
     def poll(self, seconds: float = 0) -> None:
-        for message in self._link.receive(seconds) if self._link else ():
+        for message in self._connection.receive(seconds) if self._connection else ():
             with suppress(InputError):
                 self._take(message)
-        self.frames.extend(self._reel.due(self._clock()))
+        self.frames.extend(self._frame_queue.due(self._clock()))
         try:
-            if self._archive and not self.is_live:
-                self._look_at_file(self._archive)
+            if self._view and not self.is_live:
+                self._look_at_file(self._view)
             self._catch_up()
         except SojournError as error:
             self._asked_at = self._clock()
@@ -132,21 +134,21 @@ class Client:
 
     def ask_for_episode(self, number: int) -> None:
         """Number 0 stands for the latest."""
-        if self._link or not self._archive:
+        if self._connection or not self._view:
             self._order("get_episode", number)
             return
         try:
-            self.episodes.append(self._archive.episode(number))
+            self.episodes.append(self._view.episode(number))
         except SojournError as error:
             self.notices.append(str(error))
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
-        self._link = self._ticket = self.roster = None
+        if self._connection:
+            self._connection.close()
+        self._connection = self._endpoint = self.roster = None
 
     def _order(self, elem: str, data: object) -> None:
-        if not (self._link and self._link.send(elem, data)):
+        if not (self._connection and self._connection.send(elem, data)):
             self.notices.append(self.trouble or "this run is not being served")
 
     def _take(self, message: Message) -> None:
@@ -158,7 +160,7 @@ class Client:
                 if self.history.add(message.read(Page)):
                     self._asked_at = -float("inf")
             case "frames":
-                self._reel.load(message.read(list[Frame]), self._clock())
+                self._frame_queue.load(message.read(list[Frame]), self._clock())
             case "episode":
                 self.episodes.append(message.read(Episode))
             case "roster":
@@ -175,25 +177,27 @@ class Client:
         """Ask for what was missed, whether by coming late, being slow or being cut off."""
         status, cursor, now = self.status, self.history.cursor, self._clock()
         if status and _is_ahead(status.cursor, cursor) and now > self._asked_at + _RETRY_SECONDS:
-            if self._link and self.is_live and self._link.send("get_history", cursor):
+            if self._connection and self.is_live and self._connection.send("get_history", cursor):
                 self._asked_at = now
-            elif self._archive and self.is_browsing:
-                self.history.add(self._archive.page(cursor, status.cursor))
+            elif self._view and self.is_browsing:
+                self.history.add(self._view.page(cursor, status.cursor))
 
-    def _look_at_file(self, archive: Archive) -> None:
+    def _look_at_file(self, view: RunView) -> None:
         if self._clock() < self._looked_at + _FILE_SECONDS:
             return
         self._looked_at = self._clock()
-        ticket = find_ticket(archive.path)
-        if ticket is None and self._link and self.history.run not in ("", archive.run):
+        endpoint = find_endpoint(view.path)
+        if endpoint is None and self._connection and self.history.run not in ("", view.run):
             return  # a reset led on to another file, and no message may say which to open
-        if ticket != self._ticket:
+        if endpoint != self._endpoint:
             self.close()
-            if ticket:
-                self._link = Link(ticket.address, ticket.keys, "SimClient", self._clock)
-                self._ticket = ticket
+            if endpoint:
+                self._connection = RouterConnection(
+                    endpoint.address, endpoint.keys, "SimClient", self._clock
+                )
+                self._endpoint = endpoint
         if self.is_browsing:
-            self._set_status(archive.status())
+            self._set_status(view.status())
 
 
 def _is_ahead(cursor: Cursor, other: Cursor) -> bool:

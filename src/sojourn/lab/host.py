@@ -18,7 +18,7 @@ from typing import Any
 
 from sojourn.core.errors import SojournError, SojournWarning
 from sojourn.core.text import printable
-from sojourn.lab.ticket import Ticket
+from sojourn.lab.endpoint import Endpoint
 
 _SECONDS_TO_SAVE = 60
 _LINES_OF_OUTPUT = 40
@@ -26,7 +26,7 @@ _LINES_OF_OUTPUT = 40
 
 @dataclass
 class Hosted:
-    ticket: Ticket
+    endpoint: Endpoint
     runs: list[Path] = field(default_factory=list)  # known once the host has ended
 
 
@@ -43,7 +43,7 @@ def host(env: str, arguments: dict[str, Any]) -> Iterator[Hosted]:
         theirs.close()
         hosted = None
         try:
-            hosted = Hosted(_await_ticket(ours))
+            hosted = Hosted(_await_endpoint(ours))
             yield hosted
         finally:
             with suppress(OSError, EOFError):
@@ -56,9 +56,9 @@ def host(env: str, arguments: dict[str, Any]) -> Iterator[Hosted]:
                 print(printable(line), file=sys.stderr)
 
 
-def _await_ticket(pipe: Connection) -> Ticket:
+def _await_endpoint(pipe: Connection) -> Endpoint:
     try:
-        answer: Ticket | str = pipe.recv()
+        answer: Endpoint | str = pipe.recv()
     except (EOFError, OSError):
         answer = "training could not start; its output is above"
     if isinstance(answer, str):
@@ -94,29 +94,29 @@ def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> l
 
         def start(self, training: Training) -> None:
             super().start(training)
-            if self.ticket is None:
+            if self.endpoint is None:
                 raise SojournError("the lab cannot listen on a loopback port")
             if not runs:
-                pipe.send(self.ticket)
+                pipe.send(self.endpoint)
             runs[training.plan.path] = None
 
         def finish(self, training: Training) -> None:
-            self.steering.end()
+            self.controller.end()
 
     server = StandingServer()
-    steering = server.steering
+    controller = server.controller
 
     def quit_on_cue() -> None:
         with suppress(EOFError, OSError):
             pipe.recv()
-        steering.quitting = True
+        controller.quitting = True
 
     def announce(text: object, *_: object) -> None:
         print(text, file=sys.stderr, flush=True)
-        steering.outbox.append(("notice", printable(text)[:1000]))
+        controller.outbox.append(("notice", printable(text)[:1000]))
 
     threading.Thread(target=quit_on_cue, daemon=True).start()
-    signal.signal(signal.SIGTERM, lambda *_: setattr(steering, "quitting", True))
+    signal.signal(signal.SIGTERM, lambda *_: setattr(controller, "quitting", True))
     warnings.simplefilter("always", SojournWarning)
     warnings.showwarning = announce  # type: ignore[assignment]
     arguments.setdefault("decisions", math.inf)
@@ -131,7 +131,7 @@ def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> l
                 if not isinstance(error, SojournError):
                     traceback.print_exc()
                 announce(f"training stopped: {error}")
-            plan = steering.await_plan()
+            plan = controller.await_plan()
     finally:
         server.close()
     return [path for path in runs if path.exists()]

@@ -17,7 +17,7 @@ from sojourn.core.errors import InputError, unknown_name
 KEYS_VARIABLE = "SOJOURN_KEYS"
 
 
-class Pass(msgspec.Struct, frozen=True):
+class ClientKeys(msgspec.Struct, frozen=True):
     """What a client or a server needs to get into a router. All three are Z85 text."""
 
     router: str
@@ -25,7 +25,7 @@ class Pass(msgspec.Struct, frozen=True):
     secret: str
 
 
-class Gate(NamedTuple):
+class RouterKeys(NamedTuple):
     """A router's side of CURVE."""
 
     secret: bytes
@@ -57,22 +57,22 @@ def _is_loopback(host: str) -> bool:
         return False  # a name could resolve to anything
 
 
-def one_off_keys() -> tuple[Gate, Pass]:
-    """A gate that opens to one pass only."""
+def one_off_keys() -> tuple[RouterKeys, ClientKeys]:
+    """Keys for a router that admits one client key only, and that key."""
     (router_public, router_secret), (public, secret) = zmq.curve_keypair(), zmq.curve_keypair()
-    keys = Pass(router_public.decode(), public.decode(), secret.decode())
-    return Gate(router_secret, public.__eq__), keys
+    keys = ClientKeys(router_public.decode(), public.decode(), secret.decode())
+    return RouterKeys(router_secret, public.__eq__), keys
 
 
-def read_pass(folder: str | Path | None) -> Pass | None:
+def read_client_keys(folder: str | Path | None) -> ClientKeys | None:
     if not folder:
         return None
     public, secret = _read_pair(Path(folder), "client")
     router = _read_key(Path(folder, "router.key"), "copy it from the router's keys")[0]
-    return Pass(router.decode(), public.decode(), secret.decode())
+    return ClientKeys(router.decode(), public.decode(), secret.decode())
 
 
-def read_gate(folder: Path) -> Gate:
+def read_router_keys(folder: Path) -> RouterKeys:
     """The allow list is read at each handshake, so that it can change while the router runs."""
     secret, allowed = _read_pair(folder, "router")[1], folder / "allowed"
     if not allowed.is_dir():
@@ -85,7 +85,7 @@ def read_gate(folder: Path) -> Gate:
                     return True
         return False
 
-    return Gate(secret, admits)
+    return RouterKeys(secret, admits)
 
 
 def create_keys(role: str, folder: Path) -> Path:

@@ -13,7 +13,7 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from sojourn.core.errors import InputError
 from sojourn.lab import protocol
-from sojourn.lab.keys import Gate, checked_address
+from sojourn.lab.keys import RouterKeys, checked_address
 from sojourn.lab.protocol import Hello, Message, Roster, Sender
 
 _QUEUED_PER_PEER = 256
@@ -30,9 +30,12 @@ class Router:
     """Passes messages on, and never waits for anyone: what a peer has no room for is dropped."""
 
     def __init__(
-        self, address: str, gate: Gate | None = None, clock: Callable[[], float] = time.monotonic
+        self,
+        address: str,
+        router_keys: RouterKeys | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        address = checked_address(address, has_keys=gate is not None)
+        address = checked_address(address, has_keys=router_keys is not None)
         self._clock = clock
         self._clients: dict[bytes, _Peer] = {}
         self._server: tuple[bytes, _Peer] | None = None
@@ -40,18 +43,18 @@ class Router:
         self._stopping = False
         with ExitStack() as cleanup:
             context = cleanup.enter_context(zmq.Context())
-            if gate:
+            if router_keys:
                 authenticator = ThreadAuthenticator(context)
                 authenticator.start()
                 cleanup.callback(authenticator.stop)  # last, for without it all would be admitted
-                authenticator.configure_curve_callback(_DOMAIN, gate)
+                authenticator.configure_curve_callback(_DOMAIN, router_keys)
             self._socket = socket = cleanup.enter_context(context.socket(zmq.ROUTER))
             socket.linger, socket.ipv6 = 100, "[" in address
             socket.sndhwm = socket.rcvhwm = _QUEUED_PER_PEER
             socket.maxmsgsize = protocol.MAX_FRAME_BYTES
             socket.router_mandatory = socket.router_handover = True
-            if gate:
-                socket.curve_server, socket.curve_secretkey = True, gate.secret
+            if router_keys:
+                socket.curve_server, socket.curve_secretkey = True, router_keys.secret
                 socket.zap_domain = _DOMAIN.encode()
             try:
                 socket.bind(address)
@@ -95,7 +98,7 @@ class Router:
                 self._route(identity, frames)
             except InputError as error:
                 self._send(identity, protocol.encode("SimServer", "error", str(error)))
-        self._take_roll()
+        self._update_roster()
         return has_message
 
     def __enter__(self) -> Self:
@@ -157,7 +160,7 @@ class Router:
             peer.is_classic = False
         self._tell_roster(identity, peer)
 
-    def _take_roll(self) -> None:
+    def _update_roster(self) -> None:
         """Drop the silent, and tell everyone if the company has changed."""
         deadline = self._clock() - protocol.SILENCE_SECONDS
         for identity, peer in self._peers():

@@ -6,11 +6,11 @@ import threading
 from contextlib import ExitStack
 
 from sojourn.core.errors import InputError, warn
-from sojourn.lab.desk import Desk
-from sojourn.lab.keys import KEYS_VARIABLE, checked_address, one_off_keys, read_pass
+from sojourn.lab.controller import Controller
+from sojourn.lab.endpoint import Endpoint
+from sojourn.lab.keys import KEYS_VARIABLE, checked_address, one_off_keys, read_client_keys
+from sojourn.lab.responder import Responder
 from sojourn.lab.router import Router
-from sojourn.lab.steering import Steering
-from sojourn.lab.ticket import Ticket
 from sojourn.training.loop import Training, Watcher
 
 _SECONDS_TO_CLOSE = 5
@@ -23,15 +23,15 @@ class LabServer(Watcher):
     """
 
     def __init__(self, router: str | None = None) -> None:
-        self.steering = Steering()
-        self.ticket: Ticket | None = None
-        self._keys = read_pass(os.environ.get(KEYS_VARIABLE)) if router else None
+        self.controller = Controller()
+        self.endpoint: Endpoint | None = None
+        self._keys = read_client_keys(os.environ.get(KEYS_VARIABLE)) if router else None
         self._router = router and checked_address(router, has_keys=self._keys is not None)
         self._cleanup = ExitStack()
 
     def start(self, training: Training) -> None:
-        self.steering.begin(training)
-        if self.ticket is None:
+        self.controller.begin(training)
+        if self.endpoint is None:
             try:
                 self._open()
             except InputError as error:
@@ -39,28 +39,28 @@ class LabServer(Watcher):
                 warn(f"the run is not served: {error}")
 
     def tick(self, training: Training) -> None:
-        self.steering.tick()
+        self.controller.tick()
 
     def finish(self, training: Training) -> None:
-        self.steering.end()
+        self.controller.end()
         if training.next_plan is None:
             self.close()
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        self.ticket = None
+        self.endpoint = None
         self._cleanup.close()
 
     def _open(self) -> None:
         atexit.register(self.close)  # for a reset whose new run fails to start
         address, keys = self._router, self._keys
         if not address:
-            gate, keys = one_off_keys()
-            router = Router("tcp://127.0.0.1:0", gate)
+            router_keys, keys = one_off_keys()
+            router = Router("tcp://127.0.0.1:0", router_keys)
             address = self._cleanup.enter_context(router.in_background()).address
-        desk = Desk(self.steering, address, keys)
-        thread = threading.Thread(target=desk.run, name="lab server", daemon=True)
+        responder = Responder(self.controller, address, keys)
+        thread = threading.Thread(target=responder.run, name="lab server", daemon=True)
         thread.start()
         self._cleanup.callback(thread.join, _SECONDS_TO_CLOSE)
-        self._cleanup.callback(setattr, desk, "closing", True)
-        self.ticket = desk.ticket
+        self._cleanup.callback(setattr, responder, "closing", True)
+        self.endpoint = responder.endpoint

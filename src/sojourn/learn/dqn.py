@@ -14,7 +14,7 @@ from torch import Tensor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, map_leaves, put, take
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import Count, Fraction, Inbox, Learner, Positive, Settings
+from sojourn.learn.learner import BatchAccumulator, Count, Fraction, Learner, Positive, Settings
 from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork, duel
 from sojourn.learn.nets.scaling import ValueScale
 from sojourn.replay.buffer import Replay, Sample
@@ -104,7 +104,7 @@ class DQN(Learner[DQNSettings, QNetwork]):
         capacity = settings.capacity or min(fitting, 1_000_000)
         self.replay = Replay(capacity, gamma=gamma, alpha=settings.alpha)
         self.replay._rng = self.rng  # one random state to save
-        self._inbox = Inbox()
+        self._accumulator = BatchAccumulator()
         self._unscaled: list[Transitions] = []
         self._first_action = choices_of(network.action_space)[1]
         self._exploring_since = (0, 0.0)  # decisions and progress
@@ -142,7 +142,7 @@ class DQN(Learner[DQNSettings, QNetwork]):
 
     def learn(self, batch: Transitions, progress: float) -> list[float]:
         self._progress = progress
-        if (new := self._inbox.gather(batch, _LEAST_NEW_DECISIONS)) is None:
+        if (new := self._accumulator.gather(batch, _LEAST_NEW_DECISIONS)) is None:
             return []
         self.replay.add(new)
         self.clock.observe(new.duration)

@@ -135,7 +135,7 @@ class Learner(ABC, Generic[S, N]):
         load_tensors(self._modules, tensors)
 
 
-class Inbox:
+class BatchAccumulator:
     """Saves up small batches."""
 
     def __init__(self) -> None:

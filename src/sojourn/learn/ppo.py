@@ -12,7 +12,15 @@ from sojourn.core.discount import discounts, log_of
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
 from sojourn.core.returns import gae
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import Count, Fraction, Inbox, Learner, Positive, Settings, Weight
+from sojourn.learn.learner import (
+    BatchAccumulator,
+    Count,
+    Fraction,
+    Learner,
+    Positive,
+    Settings,
+    Weight,
+)
 from sojourn.learn.nets import distribution
 from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork
 from sojourn.learn.nets.scaling import ValueScale
@@ -105,15 +113,15 @@ class PPO(Learner[PPOSettings, ActorCritic]):
         self, network: ActorCritic, settings: PPOSettings, gamma: float, copies: int, seed: int
     ) -> None:
         super().__init__(network, settings, gamma, copies, seed)
-        self._inbox = Inbox()
-        self._is_clueless = True  # until some decision turns out better than another
+        self._accumulator = BatchAccumulator()
+        self._advantages_are_noise = True  # until some decision turns out better than another
 
     @property
     def rollout_size(self) -> int:
         return self.settings.rollout or max(1024, 32 * self.copies)
 
     def learn(self, batch: Transitions, progress: float) -> list[float]:
-        rollout = self._inbox.gather(batch, self.rollout_size * (1 if progress < 1 else 0.5))
+        rollout = self._accumulator.gather(batch, self.rollout_size * (1 if progress < 1 else 0.5))
         return [self._update(self._prepare(rollout), progress)] if rollout else []
 
     def _prepare(self, rollout: Transitions) -> Experience:
@@ -126,8 +134,8 @@ class PPO(Learner[PPOSettings, ActorCritic]):
 
         advantages, returns = self._advantages(rollout)
         network.value_scale.refit(returns, network.critic.last, rate=0.3)
-        self._is_clueless &= advantages.std() <= _ROUNDING * np.abs(rollout.reward).mean()
-        if self._is_clueless:
+        self._advantages_are_noise &= advantages.std() <= _ROUNDING * np.abs(rollout.reward).mean()
+        if self._advantages_are_noise:
             advantages = self._gains_in_novelty(rollout)
         advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
         clip, is_good = self.settings.clip, advantages > 0

@@ -22,7 +22,7 @@ from sojourn.logs.fit_report import (
 )
 from sojourn.logs.log import Log, start_times
 from sojourn.logs.source import LogSource
-from sojourn.oar.timeline import TimeUnit
+from sojourn.oar.dates import TimeUnit
 from sojourn.runs.run import Run
 from sojourn.store.writer import refuse_existing, whole_or_nothing
 from sojourn.training.plan import _unused_path

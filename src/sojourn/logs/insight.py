@@ -10,7 +10,7 @@ from sojourn.core.errors import InputError, unknown_name
 from sojourn.logs.log import default_gamma
 from sojourn.logs.source import LogSource
 from sojourn.oar import bin_with_quantiles, enrich_rtg, plot_insight
-from sojourn.oar.timeline import Timeline, TimeUnit, parse_time_unit
+from sojourn.oar.dates import EpisodeDates, TimeUnit, parse_time_unit
 
 
 def draw_insight(
@@ -48,9 +48,9 @@ def draw_insight(
 def _with_returns(
     frame: pd.DataFrame, gamma: float | None, time_unit: TimeUnit | None
 ) -> pd.DataFrame:
-    timeline = Timeline(frame)
-    unit = parse_time_unit(timeline.natural_unit() if time_unit is None else time_unit)
-    gamma = default_gamma(frame, unit, timeline.durations(unit)) if gamma is None else gamma
+    dates = EpisodeDates(frame)
+    unit = parse_time_unit(dates.natural_unit() if time_unit is None else time_unit)
+    gamma = default_gamma(frame, unit, dates.durations(unit)) if gamma is None else gamma
     return enrich_rtg(frame, gamma, "scale" if gamma < 1 else "zero", time_unit=unit)
 
 

@@ -15,6 +15,7 @@ from sojourn.core.nested import Array, Nested, map_leaves, take
 from sojourn.core.transitions import Transitions
 from sojourn.logs.coding import Coding
 from sojourn.logs.tables.files import MAX_COLUMNS
+from sojourn.oar.dates import EpisodeDates, TimeUnit, episode_levels, parse_time_unit, unit_name
 from sojourn.oar.rtg import lost_share
 from sojourn.oar.rules import row_namer
 from sojourn.oar.schemas import OARSchema
@@ -27,7 +28,6 @@ from sojourn.oar.signals import (
     floats,
     terminations,
 )
-from sojourn.oar.timeline import Timeline, TimeUnit, episode_levels, parse_time_unit, unit_name
 from sojourn.spaces.description import build_space, describe_space
 from sojourn.spaces.structure import branches_of
 from sojourn.store.header import Header
@@ -88,9 +88,9 @@ class Log:
         OARSchema.validate(frame, inplace=True)
         if frame.empty:
             raise InputError("the log has no rows")
-        timeline, attrs = Timeline(frame), _attrs_of(frame)
-        unit = parse_time_unit(timeline.natural_unit() if time_unit is None else time_unit)
-        durations = timeline.durations(unit)
+        dates, attrs = EpisodeDates(frame), _attrs_of(frame)
+        unit = parse_time_unit(dates.natural_unit() if time_unit is None else time_unit)
+        durations = dates.durations(unit)
         gamma = default_gamma(frame, unit, durations) if gamma is None else gamma
 
         before, after = _observed(frame, "obs0"), _observed(frame, "obs1")
@@ -109,10 +109,10 @@ class Log:
             flags = sum(key.startswith(MASK_PREFIX) for key in columns_of(frame, "obs0"))
             action = Coding.of_actions(actions, flags)
 
-        order, last = timeline.order, timeline.last
+        order, last = dates.order, dates.last
         terminated = terminations(frame)[order]
         states = take(obs.to_arrays(before, len(frame), row_namer(frame)), order)
-        next_states, stated = _next_states(frame, obs, states, timeline)
+        next_states, stated = _next_states(frame, obs, states, dates)
         rewards = columns_of(frame, "rew1")
         reward = np.sum([floats(column) for column in rewards.values()], axis=0)[order]
         discounted = discounted_rewards(gamma, reward, durations, timing or "start")
@@ -271,20 +271,20 @@ def _observed(frame: pd.DataFrame, signal: str) -> dict[str, pd.Series]:
 
 
 def _next_states(
-    frame: pd.DataFrame, obs: Coding, states: Nested, timeline: Timeline
+    frame: pd.DataFrame, obs: Coding, states: Nested, dates: EpisodeDates
 ) -> tuple[Nested, Array]:
     """`obs1` where it is complete, else the next row's `obs0`; and which rows have the former.
 
     A last row with neither keeps its own observation.
     """
-    following = take(states, np.arange(len(frame)) + ~timeline.last)
+    following = take(states, np.arange(len(frame)) + ~dates.last)
     after = _observed(frame, "obs1")
     if not after.keys() >= obs.columns.keys():
         return following, np.zeros(len(frame), bool)
     stated = np.ones(len(frame), bool)
     for key in obs.columns:
-        stated &= after[key].notna().to_numpy()[timeline.order]
-    positions, name = timeline.order[stated], row_namer(frame)
+        stated &= after[key].notna().to_numpy()[dates.order]
+    positions, name = dates.order[stated], row_namer(frame)
     values = {key: after[key].iloc[positions] for key in obs.columns}
     given = obs.to_arrays(values, len(positions), lambda i: name(positions[i]))
     map_leaves(lambda leaf, part: leaf.__setitem__(stated, part), following, given)

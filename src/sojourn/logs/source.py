@@ -12,8 +12,8 @@ from sojourn.core.errors import InputError, unknown_name, warn
 from sojourn.logs.flat import Checked, Roles, checked, flattened, read_log
 from sojourn.logs.log import Log
 from sojourn.logs.tables.files import Reading, refuse_to_write, write_table
+from sojourn.oar.dates import TimeUnit
 from sojourn.oar.rules import in_one_line
-from sojourn.oar.timeline import TimeUnit
 from sojourn.runs.run import Run
 from sojourn.store.snake_lab import is_database
 from sojourn.store.writer import refuse_existing, whole_or_nothing

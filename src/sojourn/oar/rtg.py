@@ -9,9 +9,9 @@ from sojourn.core.discount import log_of
 from sojourn.core.errors import InputError, fraction, positive_number, unknown_name
 from sojourn.core.nested import Array
 from sojourn.core.returns import returns_to_go
+from sojourn.oar.dates import EpisodeDates, TimeUnit
 from sojourn.oar.schemas import OARSchema
 from sojourn.oar.signals import columns_of, floats, terminations
-from sojourn.oar.timeline import Timeline, TimeUnit
 
 _MODES = ("scale", "zero", "mean")
 
@@ -48,10 +48,10 @@ def enrich_rtg(
             enriched["rtg0", f"cumulative {key}"] = np.zeros(0)
         return enriched
 
-    timeline = Timeline(df)
-    terminated = terminations(df)[timeline.order]
-    truncated = timeline.last & ~terminated
-    durations = None if time_unit is None else timeline.durations(time_unit)
+    dates = EpisodeDates(df)
+    terminated = terminations(df)[dates.order]
+    truncated = dates.last & ~terminated
+    durations = None if time_unit is None else dates.durations(time_unit)
     estimating = mode != "zero" and truncated.any()
     if estimating and discount == 1:
         raise InputError(
@@ -72,13 +72,13 @@ def enrich_rtg(
         # Where no time is left there is no rate to scale by, and the sum stands.
         seen[(seen == 0) | (summed(terminated.astype(float), 1) > 0)] = 1
     for key, column in rewards.items():
-        amounts, ahead = floats(column)[timeline.order], None
+        amounts, ahead = floats(column)[dates.order], None
         if estimating and mode == "mean":
             ahead = np.full(
                 len(df), amounts.mean() / (lost_share(discount, spans).mean() or np.inf)
             )
         returns = summed(amounts, discount, ahead) / seen
-        enriched["rtg0", f"cumulative {key}"] = timeline.unsorted(returns)
+        enriched["rtg0", f"cumulative {key}"] = dates.unsorted(returns)
     return enriched
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from sojourn.core.nested import Array
+from sojourn.oar.dates import EpisodeDates, episode_levels
 from sojourn.oar.signals import DURATION, LEVELS, REWARD_AT_END, SIGNALS, floats, terminations
-from sojourn.oar.timeline import Timeline, episode_levels
 
 REQUIRED = ("act0", "rew1")
 _SHOWN = 20  # rows named for each kind of problem
@@ -137,9 +137,9 @@ def _wrong_durations(column: pd.Series, dates: pd.Index) -> tuple[Array, str]:
 
 
 def _after_termination(frame: pd.DataFrame, terminated: Array) -> Array:
-    timeline = Timeline(frame)
-    ends = terminated[timeline.order]
-    if not (ends & ~timeline.last).any():
+    dates = EpisodeDates(frame)
+    ends = terminated[dates.order]
+    if not (ends & ~dates.last).any():
         return np.zeros(len(frame), bool)
     before = ends.cumsum() - ends
-    return timeline.unsorted(before > np.maximum.accumulate(np.where(timeline.first, before, 0)))
+    return dates.unsorted(before > np.maximum.accumulate(np.where(dates.first, before, 0)))

@@ -11,8 +11,8 @@ import gymnasium
 
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.transitions import Transitions
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.loading import load_object
-from sojourn.sources.recipe import Recipe
 from sojourn.spaces.structure import Space
 from sojourn.store.reader import EPISODE_COLUMNS, RunReader
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sojourn.learn.nets.networks import Encoder
     from sojourn.learn.policy import Policy
     from sojourn.logs.fit_report import FitReport
-    from sojourn.oar.timeline import TimeUnit
+    from sojourn.oar.dates import TimeUnit
 
 
 class Run:
@@ -155,7 +155,9 @@ def open_run(path: str | os.PathLike[str]) -> Run:
     return Run(path)
 
 
-def recipe_of(run: Run, env: str | None, *, env_args: dict[str, Any], **options: Any) -> Recipe:
+def factory_of(
+    run: Run, env: str | None, *, env_args: dict[str, Any], **options: Any
+) -> EnvFactory:
     """The run's environment as it was built for training, but for what is given here.
 
     A name from a file is only ever looked up among the ids that are registered already.
@@ -169,7 +171,7 @@ def recipe_of(run: Run, env: str | None, *, env_args: dict[str, Any], **options:
     options = {
         name: stored.get(name) if given is None else given for name, given in options.items()
     }
-    return Recipe(env or run.env, (stored.get("env_args") or {}) | env_args, **options)
+    return EnvFactory(env or run.env, (stored.get("env_args") or {}) | env_args, **options)
 
 
 def _in_batches_of(size: int, batches: Iterator[Transitions]) -> Iterator[Transitions]:

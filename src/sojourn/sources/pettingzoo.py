@@ -10,7 +10,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from sojourn.core.errors import ContractError, InputError
 from sojourn.core.nested import Array, Nested
-from sojourn.envs.spans import Span
+from sojourn.envs.multi_step import MergedSteps
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
 from sojourn.sources.streams import StreamPool, actions_by_stream
@@ -78,7 +78,7 @@ class PettingZooSource:
 
 @dataclass(slots=True)
 class _Player:
-    span: Span  # all since its last decision
+    merged: MergedSteps  # all since its last decision
     stream: int | None = None  # None until its first
     uncredited: float = 0.0
     score: float = 0.0
@@ -120,7 +120,7 @@ class _Game(ABC):
     def _player(self, agent: Hashable) -> _Player:
         if agent not in self._players:
             self._source.check_spaces(self._env, agent)
-            self._players[agent] = _Player(Span(self._source.metadata))
+            self._players[agent] = _Player(MergedSteps(self._source.metadata))
         return self._players[agent]
 
     def _arrive(
@@ -128,18 +128,18 @@ class _Game(ABC):
     ) -> None:
         """It is the turn of `agent`: to decide, or to learn that its episode is over."""
         player, source, ended = self._player(agent), self._source, terminated or truncated
-        span, player.span = player.span, Span(source.metadata)
-        player.score += span.reward
+        merged, player.merged = player.merged, MergedSteps(source.metadata)
+        player.score += merged.reward
         in_obs = isinstance(obs, Mapping) and "action_mask" in obs
         mask = obs["action_mask"] if in_obs else info.get("action_mask")
         if player.stream is not None:
             score = info.get("score", player.score if player.uncredited else None)
-            outcome = span.reward, span.duration, terminated, truncated, span.events, score
+            outcome = merged.reward, merged.duration, terminated, truncated, merged.events, score
             source.log.arrive(player.stream, obs, mask, *outcome)
             if ended:
                 source.streams.give_back(player.stream)
         elif not ended:
-            player.stream, player.uncredited = source.streams.take(), span.reward
+            player.stream, player.uncredited = source.streams.take(), merged.reward
             source.log.start(player.stream, obs, mask)
         if ended:
             del self._players[agent]
@@ -161,7 +161,7 @@ class _TurnGame(_Game):
         duration = infos.get(mover, {}).get("duration", 1)
         for agent in self._env.agents:
             events = infos.get(agent, {}).get("reward_events")
-            self._player(agent).span.add(self._env.rewards.get(agent, 0), duration, events)
+            self._player(agent).merged.add(self._env.rewards.get(agent, 0), duration, events)
         self._next_turn()
 
     def _next_turn(self) -> None:
@@ -199,7 +199,7 @@ class _ParallelGame(_Game):
         duration = next(stated, 1)
         for agent in dict.fromkeys(playing + list(self._env.agents)):
             info = infos.get(agent, {})
-            self._player(agent).span.add(
+            self._player(agent).merged.add(
                 rewards.get(agent, 0), info.get("duration", duration), info.get("reward_events")
             )
             terminated, truncated = terminations.get(agent, False), truncations.get(agent, False)

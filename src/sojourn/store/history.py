@@ -21,7 +21,7 @@ class Series(NamedTuple):
                 WHERE id > ? AND id <= ? AND (? - id) % ? = 0 AND {self.is_shown} ORDER BY id))"""
 
 
-class Span(NamedTuple):
+class RowRange(NamedTuple):
     """The rows numbered above `after`, up to `until`: that one and each `every`th before it."""
 
     series: Series
@@ -38,9 +38,9 @@ RECORDS = Series("highscore_events", "epoch + 0, json(quote(score)), runtime", "
 SERIES = (SCORES, LOSSES, RECORDS)
 
 
-def rows_in(reader: RunReader, *spans: Span) -> list[list[Any]]:
-    values = [n for span in spans for n in (span.after, span.until, span.until, span.every)]
-    (texts,) = reader.query(f"SELECT {', '.join(span.series.as_json for span in spans)}", *values)
+def rows_in(reader: RunReader, *ranges: RowRange) -> list[list[Any]]:
+    values = [n for rows in ranges for n in (rows.after, rows.until, rows.until, rows.every)]
+    (texts,) = reader.query(f"SELECT {', '.join(rows.series.as_json for rows in ranges)}", *values)
     return [msgspec.json.decode(text, type=list[tuple[Any, ...]]) for text in texts]
 
 

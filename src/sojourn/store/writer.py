@@ -18,7 +18,7 @@ from sojourn.core.nested import leaves
 from sojourn.core.transitions import Transitions
 from sojourn.store import database
 from sojourn.store.header import Header, read_header, to_json, write_header
-from sojourn.store.ledger import Ledger
+from sojourn.store.recorder import Recorder
 
 COMMIT_SECONDS = 0.75
 _MAX_PENDING_BYTES = 16_000_000
@@ -73,7 +73,7 @@ class RunWriter:
             database.migrate(self._connection)
             self.header = read_header(self._connection)
             with database.transaction(self._connection):
-                self._ledger = Ledger(self._connection, self.header, keep)
+                self._recorder = Recorder(self._connection, self.header, keep)
             self._cleanup = cleanup.pop_all()
         self._timer = threading.Thread(target=self._commit_on_timer, name="run file", daemon=True)
         self._timer.start()
@@ -81,7 +81,7 @@ class RunWriter:
     @property
     def has_dropped(self) -> bool:
         """Whether old decisions have had to go."""
-        return self._ledger.retention.has_dropped
+        return self._recorder.retention.has_dropped
 
     def add(self, batch: Transitions, seconds: float = 0.0) -> None:
         """Record decisions completed `seconds` into training. They must not change after."""
@@ -146,7 +146,9 @@ class RunWriter:
                 with database.explained(self.path), database.transaction(self._connection):
                     self._write(pending)
             except BaseException as error:
-                self._failure = error  # the ledger is now ahead of the file, so nothing may follow
+                self._failure = (
+                    error  # the recorder is now ahead of the file, so nothing may follow
+                )
                 raise
 
     def close(self) -> None:
@@ -173,14 +175,14 @@ class RunWriter:
             self._pending.statements.append((sql, values))
 
     def _write(self, pending: _Pending) -> None:
-        self._ledger.append_summaries(pending.summaries)
+        self._recorder.append_summaries(pending.summaries)
         if pending.batches:
             seconds = np.repeat(pending.seconds, [len(batch) for batch in pending.batches])
-            self._ledger.append(Transitions.concatenate(pending.batches), seconds, pending.losses)
+            self._recorder.append(Transitions.concatenate(pending.batches), seconds, pending.losses)
             pending.header.setdefault("seconds", pending.seconds[-1])
         else:
-            self._ledger.defer_losses(loss for _, loss in pending.losses)
-        self._ledger.interrupt(pending.interrupted)
+            self._recorder.defer_losses(loss for _, loss in pending.losses)
+        self._recorder.interrupt(pending.interrupted)
         for sql, values in pending.statements:
             self._connection.execute(sql, values)
         write_header(self._connection, **pending.header)

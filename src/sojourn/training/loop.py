@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from sojourn.core.discount import look_ahead_warning
-from sojourn.core.episodes import Tally
+from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.errors import RunFileError, SojournError, warn
 from sojourn.core.nested import Array
 from sojourn.core.transitions import Transitions
@@ -151,7 +151,7 @@ class Training:
             self.record_event("worker lost", {"streams": streams})
 
         cluster = ClusterCollector(
-            client, plan.recipe, plan.envs, gamma, seed, Explorer(learner), on_lost
+            client, plan.factory, plan.envs, gamma, seed, Explorer(learner), on_lost
         )
         stack.callback(cluster.close)
         return lambda: cluster.step(learner.rollout_size)
@@ -182,7 +182,7 @@ class Training:
         self.record_event("resume" if self.plan.resumed else "start", details)
         outcome = "error"
         try:
-            self._loop(collect, Tally(header.gamma))
+            self._loop(collect, EpisodeTotals(header.gamma))
             outcome = "finish" if self.progress >= 1 else "stop"
         except BaseException as error:
             if self.decisions and not isinstance(error, RunFileError):
@@ -194,7 +194,7 @@ class Training:
         self._report()
         self._judge_look_ahead()
 
-    def _loop(self, collect: Collect, tally: Tally) -> None:
+    def _loop(self, collect: Collect, totals: EpisodeTotals) -> None:
         self._clock_zero = time.monotonic() - self.seconds
         next_tick = next_checkpoint = self.seconds
         next_report = self.decisions + DECISIONS_BETWEEN_REPORTS
@@ -205,7 +205,7 @@ class Training:
             batch = collect()
             self.seconds = time.monotonic() - self._clock_zero
             if batch:
-                self._record(batch, tally)
+                self._record(batch, totals)
                 if self._learn(batch) and self.decisions >= next_report:
                     self._report()
                     # Further apart as the run grows, so that the table of metrics stays small.
@@ -215,10 +215,10 @@ class Training:
                 self._tick()
                 next_tick = self.seconds + TICK_SECONDS
 
-    def _record(self, batch: Transitions, tally: Tally) -> None:
+    def _record(self, batch: Transitions, totals: EpisodeTotals) -> None:
         self.writer.add(batch, self.seconds)
         self.decisions += len(batch)
-        if len(finished := tally.add(batch)):
+        if len(finished := totals.add(batch)):
             self.episodes += len(finished)
             self.recent_scores.extend(finished["score"].tolist())
         if self._first_durations is not None:

@@ -17,8 +17,8 @@ from sojourn.learn.algorithms import find_device, learner_type
 from sojourn.learn.learner import Settings
 from sojourn.learn.nets.networks import Encoder
 from sojourn.sources.base import Source
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.loading import load_object
-from sojourn.sources.recipe import Recipe
 from sojourn.store.header import Header, to_json
 from sojourn.store.reader import RunReader
 from sojourn.store.retention import DEFAULT_KEEP, parse_keep
@@ -85,18 +85,18 @@ class Plan:
             raise InputError(f"env_args must be a table of names and values, not {env_args!r}")
         if resume and out is None:
             raise InputError("resume needs the run file to go on with: give --out")
-        self.path = _unused_path(Recipe(env).name) if out is None else Path(out).expanduser()
+        self.path = _unused_path(EnvFactory(env).name) if out is None else Path(out).expanduser()
         self.resumed = self._header_to_resume() if resume else None
         if not resume:
             refuse_existing(self.path)
         stored = self.resumed.env_options if self.resumed else {}
-        self.recipe = Recipe(
+        self.factory = EnvFactory(
             env,
             stored.get("env_args", {}) | (env_args or {}),
             stored.get("horizon") if horizon is None else horizon,
             stored.get("decision_period") if decision_period is None else decision_period,
         )
-        self.env_name = self.recipe.name
+        self.env_name = self.factory.name
         earlier = self.resumed.notes if self.resumed else {}
 
         self.settings = self._settings(settings)
@@ -122,12 +122,12 @@ class Plan:
 
     def open_source(self) -> Source:
         """With a cluster, one copy here serves only to tell the spaces and the metadata."""
-        return self.recipe.open(self.envs if self.cluster is None else 1, self.workers)
+        return self.factory.open(self.envs if self.cluster is None else 1, self.workers)
 
     def would_make(self, header: Header) -> bool:
         """Whether this plan, but for its budget, is the one that made the run with `header`."""
         same_gamma = self._gamma == (header.gamma if header.notes.get("gamma_given") else None)
-        ours = (self.env_name, self.recipe.options, self.envs, self.settings)
+        ours = (self.env_name, self.factory.options, self.envs, self.settings)
         theirs = (header.env, header.env_options, header.notes.get("envs"), header.settings)
         return same_gamma and to_json(ours) == to_json(theirs)
 
@@ -143,7 +143,7 @@ class Plan:
             source.observation_space,
             source.action_space,
             env=self.env_name,
-            env_options=self.recipe.options,
+            env_options=self.factory.options,
             gamma=self.gamma_for(source),
             algo=self.algo,
             settings=msgspec.to_builtins(self.settings),
@@ -169,7 +169,7 @@ class Plan:
     def _default_envs(self) -> int:
         """More copies make cheaper steps but fewer updates, which only a long run can afford."""
         copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
-        if self.recipe.is_native_vector:
+        if self.factory.is_native_vector:
             budget = self.budget
             is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20
             copies = 256 if is_long and self.algo == "ppo" else 32

@@ -87,8 +87,8 @@ def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
                 job.path, None, plan.keep_bytes
             ).close()  # folds in what a kill left beside it
             begun = job.path.read_bytes()
-        env = dask.portable(plan.recipe).env
-        task = dask.pack((env, plan.recipe.name, job.arguments | {"encoder": plan.encoder}))
+        env = dask.portable(plan.factory).env
+        task = dask.pack((env, plan.factory.name, job.arguments | {"encoder": plan.encoder}))
         pending[dask.submit(client, _train_elsewhere, task, begun)] = job
     for future in distributed.as_completed(list(pending), loop=client.loop):
         job = pending.pop(future)

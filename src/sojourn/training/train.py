@@ -116,9 +116,9 @@ def prepare(
     """A training that is checked and ready to run."""
     plan = Plan(env, **arguments)
     if plan.resumed:
-        from sojourn.lab.ticket import clear_stale_ticket
+        from sojourn.lab.endpoint import clear_stale_endpoint
 
-        clear_stale_ticket(plan.path)
+        clear_stale_endpoint(plan.path)
     watchers: list[Watcher] = [progress_display()] if progress else []
     if tensorboard is not None:
         watchers.append(TensorBoardLog(tensorboard))

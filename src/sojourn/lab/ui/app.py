@@ -14,10 +14,10 @@ from sojourn.core.text import printable
 from sojourn.lab.client import Client
 from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command
 from sojourn.lab.ui.dialogs import Question, SettingsForm
-from sojourn.lab.ui.director import Director
+from sojourn.lab.ui.game_selector import GameSelector
+from sojourn.lab.ui.game_view import GameView
 from sojourn.lab.ui.panels import Figures, RecordTable, TopLine
 from sojourn.lab.ui.plots import MEAN_OF, LossPlot, RecordPlot, ScorePlot
-from sojourn.lab.ui.stage import Stage
 
 _THEME = Theme(
     "sojourn",
@@ -60,7 +60,7 @@ class Lab(App[None]):
     def __init__(self, client: Client) -> None:
         super().__init__()
         self.client = client
-        self.stage, self.table = Stage(), RecordTable()
+        self.game_view, self.table = GameView(), RecordTable()
         self.top_line, self.figures = TopLine(), Figures()
         self.tabs = Tabs(*(Tab(label, id=f"{name}-tab") for name, label in _TABS.items()))
         self.plots = [
@@ -69,13 +69,13 @@ class Lab(App[None]):
             LossPlot("Loss", "loss"),
         ]
         self.move_delay = self._served_delay = DEFAULT_MOVE_DELAY
-        self.director = Director(client, self.stage)
+        self.selector = GameSelector(client, self.game_view)
         self._situation: object = None
 
     def compose(self) -> ComposeResult:
         yield self.top_line
         with Horizontal():
-            yield self.stage
+            yield self.game_view
             with Vertical(id="side"):
                 yield from (self.figures, self.tabs, self.plots[0])
                 with Horizontal(id="pair"):
@@ -95,10 +95,10 @@ class Lab(App[None]):
         width, height = event.size
         is_large = width >= _LARGE[0] and height >= _LARGE[1]
         self.screen_stack[0].set_class(is_large, "large").set_class(not is_large, "small")
-        # The stage is as wide as the largest board of 20 that leaves room for the rest.
+        # The game view is as wide as the largest board of 20 that leaves room for the rest.
         scale = max(min((height - 10) // 10, width // 40), 2)
-        self.stage.styles.width = 20 * scale + 2
-        self.stage.board.styles.height = 10 * scale + 2 if is_large else "1fr"
+        self.game_view.styles.width = 20 * scale + 2
+        self.game_view.board.styles.height = 10 * scale + 2 if is_large else "1fr"
         self.call_after_refresh(self.redraw)
 
     def catch_up(self) -> None:
@@ -106,11 +106,11 @@ class Lab(App[None]):
         client.poll()
         while client.notices:
             self.notify(printable(client.notices.popleft()), severity="warning", markup=False)
-        self.director.direct(self.move_delay)
+        self.selector.direct(self.move_delay)
         status = client.status
         if client.is_live and status and status.move_delay != self._served_delay:
             self.move_delay = self._served_delay = status.move_delay
-        situation = self._state, client.history.run, self.director.is_replaying, self.move_delay
+        situation = self._state, client.history.run, self.selector.is_replaying, self.move_delay
         if situation != self._situation:
             self._situation = situation
             self.screen_stack[0].refresh_bindings()
@@ -138,8 +138,8 @@ class Lab(App[None]):
             "stop": state in ("running", "paused"),
             "reset": state is not None,
             "settings": state is not None,
-            "finish_replay": self.director.is_replaying,
-            "leave_replay": self.director.is_replaying,
+            "finish_replay": self.selector.is_replaying,
+            "leave_replay": self.selector.is_replaying,
             "turn_tab": on_main_screen,
         }.get(action, True)
 
@@ -195,10 +195,10 @@ class Lab(App[None]):
 
     @on(RecordTable.RowSelected)
     def _replay(self, event: RecordTable.RowSelected) -> None:
-        self.director.replay(int(event.row_key.value or 0))
+        self.selector.replay(int(event.row_key.value or 0))
 
     def action_finish_replay(self) -> None:
-        self.stage.skip_to_end()
+        self.game_view.skip_to_end()
 
     def action_leave_replay(self) -> None:
-        self.director.leave_replay()
+        self.selector.leave_replay()

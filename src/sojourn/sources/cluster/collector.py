@@ -17,14 +17,14 @@ from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
 from sojourn.sources.cluster import dask
 from sojourn.sources.collector import Collector
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 
 with needs_extra("cluster"):
     import distributed
 
 # A worker reports at least this often, so that its episodes reach the run file in good time.
 _ROLLOUT_SECONDS = 1.0
-_ROLL_CALL_SECONDS = 0.5
+_WORKER_CHECK_SECONDS = 0.5
 _PATIENCE_SECONDS = 5
 
 
@@ -39,7 +39,7 @@ class RemoteActor(Protocol):
 
 
 @dataclass
-class _Post:
+class _WorkerSlot:
     """The learner's view of one worker."""
 
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -57,7 +57,7 @@ class ClusterCollector:
     def __init__(
         self,
         client: Any,
-        recipe: Recipe,
+        factory: EnvFactory,
         copies: int,
         gamma: float,
         seed: int,
@@ -65,61 +65,61 @@ class ClusterCollector:
         on_lost: Callable[[list[int]], None],
     ) -> None:
         self._client, self._actor, self._on_lost = client, actor, on_lost
-        self._setup = dask.pack((dask.portable(recipe), copies, gamma, actor))
+        self._setup = dask.pack((dask.portable(factory), copies, gamma, actor))
         self._seeds = np.random.default_rng(seed)
-        self._posts: dict[str, _Post] = {}
+        self._slots: dict[str, _WorkerSlot] = {}
         self._unfit: set[str] = set()
-        self._ready: queue.SimpleQueue[tuple[str, _Post]] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[tuple[str, _WorkerSlot]] = queue.SimpleQueue()
         self._stream_numbers = itertools.count()
         self._has_collected = self._said_waiting = False
-        self._next_roll_call, self._last_staffed = 0.0, time.monotonic()
+        self._next_worker_check, self._had_workers_at = 0.0, time.monotonic()
 
     def step(self, decisions: int) -> Transitions | None:
         """One worker's rollout, or None if none is ready. The workers share `decisions`."""
-        if time.monotonic() >= self._next_roll_call:
-            self._call_roll(decisions)
+        if time.monotonic() >= self._next_worker_check:
+            self._check_workers(decisions)
         try:
-            address, post = self._ready.get(timeout=0.1)
+            address, slot = self._ready.get(timeout=0.1)
         except queue.Empty:
             return None
-        if self._posts.get(address) is not post:
+        if self._slots.get(address) is not slot:
             return None
-        if (batch := self._receive(address, post)) is None:
+        if (batch := self._receive(address, slot)) is None:
             self._lose(address)
             return None
         self._has_collected = True
-        self._send(address, post, decisions, setup=None)
+        self._send(address, slot, decisions, setup=None)
         local, rows = np.unique(batch.stream, return_inverse=True)
-        for stream in set(local.tolist()) - post.streams.keys():
-            post.streams[stream] = next(self._stream_numbers)
-        batch.stream = np.array([post.streams[stream] for stream in local.tolist()], np.int64)[rows]
+        for stream in set(local.tolist()) - slot.streams.keys():
+            slot.streams[stream] = next(self._stream_numbers)
+        batch.stream = np.array([slot.streams[stream] for stream in local.tolist()], np.int64)[rows]
         return batch
 
     def close(self) -> None:
         """Let the workers close their environments. One that does not answer is not waited for."""
-        posts, self._posts = self._posts, {}
+        slots, self._slots = self._slots, {}
         with suppress(Exception):
             closing = [
-                dask.submit(self._client, _close_station, post.key, workers=[address])
-                for address, post in posts.items()
+                dask.submit(self._client, _close_worker_state, slot.key, workers=[address])
+                for address, slot in slots.items()
             ]
             distributed.wait(closing, timeout=2 * _ROLLOUT_SECONDS)
 
-    def _call_roll(self, decisions: int) -> None:
+    def _check_workers(self, decisions: int) -> None:
         present = self._present_workers()
-        for address in self._posts.keys() - present:
+        for address in self._slots.keys() - present:
             self._lose(address)
         joined = {
-            address: _Post() for address in sorted(present - self._posts.keys() - self._unfit)
+            address: _WorkerSlot() for address in sorted(present - self._slots.keys() - self._unfit)
         }
-        self._posts |= joined
-        for address, post in joined.items():
-            self._send(address, post, decisions, self._setup)
+        self._slots |= joined
+        for address, slot in joined.items():
+            self._send(address, slot, decisions, self._setup)
         now = time.monotonic()
-        self._next_roll_call = now + _ROLL_CALL_SECONDS
-        if self._posts:
-            self._last_staffed, self._said_waiting = now, False
-        elif now > self._last_staffed + _PATIENCE_SECONDS and not self._said_waiting:
+        self._next_worker_check = now + _WORKER_CHECK_SECONDS
+        if self._slots:
+            self._had_workers_at, self._said_waiting = now, False
+        elif now > self._had_workers_at + _PATIENCE_SECONDS and not self._said_waiting:
             self._said_waiting = True
             warn("the cluster has no workers; training waits until one joins")
 
@@ -129,16 +129,16 @@ class ClusterCollector:
                 return set(self._client.nthreads())
         raise SojournError(dask.SCHEDULER_LOST)
 
-    def _send(self, address: str, post: _Post, decisions: int, setup: bytes | None) -> None:
-        share, seed = -(-decisions // len(self._posts)), int(self._seeds.integers(2**30))
-        arguments = post.key, setup, self._actor.snapshot(), share, seed
-        post.future = dask.submit(self._client, _roll_out, *arguments, workers=[address])
-        post.future.add_done_callback(lambda _: self._ready.put((address, post)))
+    def _send(self, address: str, slot: _WorkerSlot, decisions: int, setup: bytes | None) -> None:
+        share, seed = -(-decisions // len(self._slots)), int(self._seeds.integers(2**30))
+        arguments = slot.key, setup, self._actor.snapshot(), share, seed
+        slot.future = dask.submit(self._client, _roll_out, *arguments, workers=[address])
+        slot.future.add_done_callback(lambda _: self._ready.put((address, slot)))
 
-    def _receive(self, address: str, post: _Post) -> Transitions | None:
+    def _receive(self, address: str, slot: _WorkerSlot) -> Transitions | None:
         try:
             # A result can be lost with its worker, and Dask would then wait for that to return.
-            batch: Transitions | None = dask.result_of(post.future, f"the worker at {address}", 10)
+            batch: Transitions | None = dask.result_of(slot.future, f"the worker at {address}", 10)
         except dask.UnfitWorker as error:
             if not self._has_collected:
                 raise
@@ -150,42 +150,42 @@ class ClusterCollector:
         return batch
 
     def _lose(self, address: str) -> None:
-        post = self._posts.pop(address)
-        post.future.release()
-        if post.streams:
-            self._on_lost(list(post.streams.values()))
+        slot = self._slots.pop(address)
+        slot.future.release()
+        if slot.streams:
+            self._on_lost(list(slot.streams.values()))
             warn(f"the worker at {address} is lost; its unfinished episodes count as truncated")
 
 
 # The rest runs on the workers, whose environments outlive each task.
 
 
-class _Station:
+class _WorkerState:
     def __init__(self, setup: bytes, seed: int) -> None:
-        recipe, copies, gamma, self.actor = pickle.loads(setup)
-        self.source = recipe.open(copies)
+        factory, copies, gamma, self.actor = pickle.loads(setup)
+        self.source = factory.open(copies)
         self.collector = Collector(self.source, gamma, seed)
 
 
-_stations: dict[str, _Station] = {}
+_worker_states: dict[str, _WorkerState] = {}
 
 
 def _roll_out(
     key: str, setup: bytes | None, snapshot: object, decisions: int, seed: int
 ) -> Transitions | None:
     if setup is not None:
-        _stations[key] = _Station(setup, seed)
-    if (station := _stations.get(key)) is None:
+        _worker_states[key] = _WorkerState(setup, seed)
+    if (state := _worker_states.get(key)) is None:
         return None  # the worker was restarted under its old address
-    station.actor.restore(snapshot, seed)
+    state.actor.restore(snapshot, seed)
     batches: list[Transitions] = []
     deadline = time.monotonic() + _ROLLOUT_SECONDS
     while not batches or (decisions > 0 and time.monotonic() < deadline):
-        batches.append(station.collector.step(station.actor))
+        batches.append(state.collector.step(state.actor))
         decisions -= len(batches[-1])
     return Transitions.concatenate(batches)
 
 
-def _close_station(key: str) -> None:
-    if station := _stations.pop(key, None):
-        station.source.close()
+def _close_worker_state(key: str) -> None:
+    if state := _worker_states.pop(key, None):
+        state.source.close()

@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 import sojourn
 from sojourn.core.errors import InputError, SojournError, needs_extra
-from sojourn.sources.recipe import Recipe
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.workers import WorkerTraceback
 
 with needs_extra("cluster"):
@@ -84,13 +84,13 @@ def _local_cluster(count: str) -> Any:
     )
 
 
-def portable(recipe: Recipe) -> Recipe:
-    """`recipe` with the thing itself in place of its name, which workers may not know."""
-    target = recipe._target
+def portable(factory: EnvFactory) -> EnvFactory:
+    """`factory` with the thing itself in place of its name, which workers may not know."""
+    target = factory._target
     if isinstance(target, EnvSpec) and isinstance(target.entry_point, str):
         creator: Any = load_env_creator(target.entry_point)
         target = replace(target, entry_point=creator)
-    return replace(recipe, env=target)
+    return replace(factory, env=target)
 
 
 def pack(value: object) -> bytes:

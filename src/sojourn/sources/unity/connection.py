@@ -78,7 +78,7 @@ class _LoopbackServer(rpc_communicator.RpcCommunicator):  # type: ignore[misc]
             self.server.stop(grace=1).wait()
 
 
-class Link(UnityEnvironment):  # type: ignore[misc]
+class UnityConnection(UnityEnvironment):  # type: ignore[misc]
     """A build that this has launched or, without a path, the editor."""
 
     def __init__(

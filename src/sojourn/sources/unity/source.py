@@ -72,7 +72,7 @@ class UnitySource:
         self._launch(seed=0)
         try:
             self._restart()
-            spec = self._link.behavior_specs[self._teams()[0]]
+            spec = self._connection.behavior_specs[self._teams()[0]]
             self._clock = self._find_clock(spec.observation_specs)
             self._shown = [i for i in range(len(spec.observation_specs)) if i != self._clock]
             sensors = [spec.observation_specs[i] for i in self._shown]
@@ -99,25 +99,25 @@ class UnitySource:
     def step(self, streams: Array, actions: Nested) -> Arrivals:
         from mlagents_envs.base_env import ActionTuple
 
-        with self._link.explaining():
+        with self._connection.explaining():
             if len(streams):
                 choices, controls = self._codec.encode(actions)
                 row_of = {stream: row for row, stream in enumerate(streams.tolist())}
                 for team in self._teams():
-                    asking = self._link.get_steps(team)[0].agent_id.tolist()
+                    asking = self._connection.get_steps(team)[0].agent_id.tolist()
                     rows = [row_of[self._open[agent].stream] for agent in asking]
-                    self._link.set_actions(team, ActionTuple(controls[rows], choices[rows]))
-            self._link.step()
+                    self._connection.set_actions(team, ActionTuple(controls[rows], choices[rows]))
+            self._connection.step()
         return self._arrivals()
 
     def close(self) -> None:
-        self._link.hang_up()
+        self._connection.hang_up()
 
     def _launch(self, seed: int) -> None:
-        from sojourn.sources.unity.connection import Link
+        from sojourn.sources.unity.connection import UnityConnection
 
         scene = self._scene
-        self._link = Link(
+        self._connection = UnityConnection(
             str(Path(scene.path).expanduser().absolute()) if scene.path else None,
             seed,
             port=scene.port and int(scene.port),
@@ -128,18 +128,20 @@ class UnitySource:
 
     def _restart(self) -> None:
         """Reset the scene. Unity describes a behavior only once one of its agents has asked."""
-        with self._link.explaining():
-            self._link.reset()
+        with self._connection.explaining():
+            self._connection.reset()
             for _ in range(_MAX_STEPS_WITHOUT_BEHAVIOR):
                 if self._teams():
                     return
-                self._link.step()
+                self._connection.step()
         if self._scene.behavior is None:
             raise InputError("no agent in the Unity scene asks for decisions")
-        raise unknown_name("behavior", self._scene.behavior, map(_stem, self._link.behavior_specs))
+        raise unknown_name(
+            "behavior", self._scene.behavior, map(_stem, self._connection.behavior_specs)
+        )
 
     def _teams(self) -> list[str]:
-        names, wanted = list(self._link.behavior_specs), self._scene.behavior
+        names, wanted = list(self._connection.behavior_specs), self._scene.behavior
         if wanted is not None:
             return [name for name in names if wanted in (name, _stem(name))]
         if len(stems := sorted(set(map(_stem, names)))) > 1:
@@ -168,16 +170,16 @@ class UnitySource:
 
     def _arrivals(self) -> Arrivals:
         """A step of Unity may hold nothing for these agents, so this goes on until one does."""
-        with self._link.explaining():
+        with self._connection.explaining():
             while True:
-                steps = [self._link.get_steps(team) for team in self._teams()]
+                steps = [self._connection.get_steps(team) for team in self._teams()]
                 for _, ending in steps:  # first, since an agent may end and decide in one step
                     self._read_endings(ending)
                 for deciding, _ in steps:
                     self._read_decisions(deciding)
                 if len(self._log):
                     return self._log.flush()
-                self._link.step()
+                self._connection.step()
 
     def _read_endings(self, steps: Any) -> None:
         for row, agent in enumerate(steps.agent_id.tolist()):

@@ -23,7 +23,7 @@ from sojourn.sources.workers import WorkerPool
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     """How to build an environment, as often as needed and in any process.
 
     `env` is a Gymnasium id, "file.py:factory", "module:factory", "unity:PATH", a callable, or an

@@ -1,19 +1,19 @@
-"""Which game is on the stage."""
+"""Which game is shown."""
 
 import math
 import time
 
 from sojourn.lab.client import Client
-from sojourn.lab.ui.stage import Stage
+from sojourn.lab.ui.game_view import GameView
 
 _SECONDS_BETWEEN_EPISODES = 2.0
 
 
-class Director:
+class GameSelector:
     """A replay that the user chose, else the live game, else the latest recorded episode."""
 
-    def __init__(self, client: Client, stage: Stage) -> None:
-        self._client, self._stage = client, stage
+    def __init__(self, client: Client, game_view: GameView) -> None:
+        self._client, self._game_view = client, game_view
         self._run = client.history.run
         self.leave_replay()
 
@@ -25,10 +25,10 @@ class Director:
         self.is_replaying = False
         self._chosen = self._asked_for = 0
         self._free_at = 0.0
-        self._stage.clear()
+        self._game_view.clear()
 
     def direct(self, move_delay: float) -> None:
-        client, stage = self._client, self._stage
+        client, game_view = self._client, self._game_view
         if client.history.run != self._run:
             self._run = client.history.run
             self.leave_replay()
@@ -37,14 +37,14 @@ class Director:
             episode = client.episodes.popleft()
             if episode.run == self._run and episode.episode == self._chosen:
                 self.is_replaying = True
-                stage.replay(episode, "Replay of")
+                game_view.replay(episode, "Replay of")
             elif episode.run == self._run and not (self.is_replaying or is_played):
-                stage.replay(episode, "Episode")
+                game_view.replay(episode, "Episode")
                 self._free_at = 0.0
         if client.frames and not self.is_replaying:
-            stage.show_live(list(client.frames))
+            game_view.show_live(list(client.frames))
         client.frames.clear()
-        stage.advance(move_delay)
+        game_view.advance(move_delay)
         if client.trouble:
             self._free_at = 0.0
         elif not (is_played or self.is_replaying):
@@ -52,7 +52,7 @@ class Director:
 
     def _ask_for_latest(self) -> None:
         """Once the one before has played out."""
-        status, playback, now = self._client.status, self._stage.playback, time.monotonic()
+        status, playback, now = self._client.status, self._game_view.playback, time.monotonic()
         if playback and not playback.is_over:
             self._free_at = now + _SECONDS_BETWEEN_EPISODES
         elif status and status.cursor.scores > self._asked_for and now > self._free_at:

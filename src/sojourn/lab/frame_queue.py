@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sojourn.lab.protocol import Frame
 
 
-class Reel:
+class FrameQueue:
     def __init__(self) -> None:
         self._waiting: deque[tuple[float, Frame]] = deque()
         self.ends_at = 0.0

@@ -15,7 +15,7 @@ from sojourn.oar.signals import DURATION, columns_of, floats
 TimeUnit: TypeAlias = str | float | datetime.timedelta | np.timedelta64
 
 
-class Timeline:
+class EpisodeDates:
     """Sorts by episode and then by date. Rows of equal date keep their order.
 
     Attributes:

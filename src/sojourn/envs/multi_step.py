@@ -16,7 +16,7 @@ Info: TypeAlias = dict[str, Any]
 Step: TypeAlias = tuple[Any, float, bool, bool, Info]
 
 
-class Span:
+class MergedSteps:
     """Consecutive steps: how long they took, what they paid, and when."""
 
     __slots__ = ("_timing", "duration", "events", "reward")
@@ -57,7 +57,9 @@ class Span:
             self.events.append((start, end, reward))
 
 
-class SpanWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+class MultiStepWrapper(
+    gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs
+):
     """Base of the wrappers whose one step is many ticks: `_tick` for each, and then `_report`."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], **arguments: Any) -> None:
@@ -68,7 +70,7 @@ class SpanWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
         self._info: Info = {}
         self._terminated = self._truncated = False
         self._timed: bool | None = None
-        self._span = Span(env.metadata)
+        self._merged = MergedSteps(env.metadata)
         has_method = env.has_wrapper_attr("action_masks")
         self._mask_method = env.get_wrapper_attr("action_masks") if has_method else None
 
@@ -79,7 +81,7 @@ class SpanWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
     def _restart(self, seed: int | None, options: Info | None) -> None:
         self._obs, self._info = self.env.reset(seed=seed, options=options)
         self._terminated = self._truncated = False
-        self._span = Span(self.env.metadata)
+        self._merged = MergedSteps(self.env.metadata)
 
     def _tick(self, action: Any) -> None:
         action = map_leaves(copy.copy, action)  # an env may clip its action in place
@@ -92,13 +94,13 @@ class SpanWrapper(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
                 'info["duration"] is present on some steps and missing on others; '
                 "report it on every step"
             )
-        self._span.add(reward, duration if self._timed else 1, self._info.get("reward_events"))
+        self._merged.add(reward, duration if self._timed else 1, self._info.get("reward_events"))
 
     def _report(self) -> Step:
         """The ticks since the last report, as one step."""
-        span, self._span = self._span, Span(self.env.metadata)
-        info = self._info | {"duration": span.duration, "reward_events": span.events}
-        return self._obs, span.reward, self._terminated, self._truncated, info
+        merged, self._merged = self._merged, MergedSteps(self.env.metadata)
+        info = self._info | {"duration": merged.duration, "reward_events": merged.events}
+        return self._obs, merged.reward, self._terminated, self._truncated, info
 
     def _inner_mask(self) -> Array | None:
         """The flags of all the inner env's choices, end to end, if it has a mask."""

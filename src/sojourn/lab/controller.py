@@ -1,4 +1,4 @@
-"""Carrying out the clients' orders, on the training's thread and between two of its steps."""
+"""Carrying out the clients' requests, on the training's thread and between two of its steps."""
 
 import copy
 import itertools
@@ -24,12 +24,12 @@ from sojourn.training.plan import Plan
 _WAIT_SECONDS = 0.05
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     client: str
-    wish: Command | Changes
+    action: Command | Changes
 
 
-class Steering:
+class Controller:
     """The server's thread calls `submit` and reads attributes. All else is the training's."""
 
     training: Training
@@ -43,18 +43,18 @@ class Steering:
         self.wants_policy = False
         self.quitting = False
         self.outbox: deque[tuple[str, object]] = deque(maxlen=100)
-        self._orders: queue.Queue[Order] = queue.Queue(maxsize=100)
+        self._requests: queue.Queue[Request] = queue.Queue(maxsize=100)
         self._is_between_states = False
         self._next_plan: Plan | None = None
 
     @property
     def is_settled(self) -> bool:
-        """Whether `state` reflects every order so far."""
-        return not (self._orders.unfinished_tasks or self._is_between_states)
+        """Whether `state` reflects every request so far."""
+        return not (self._requests.unfinished_tasks or self._is_between_states)
 
-    def submit(self, order: Order) -> None:
+    def submit(self, order: Request) -> None:
         try:
-            self._orders.put_nowait(order)
+            self._requests.put_nowait(order)
         except queue.Full:
             raise InputError("too many commands are waiting for the current step") from None
 
@@ -88,18 +88,18 @@ class Steering:
         return self._next_plan
 
     def _attend(self, seconds: float) -> bool:
-        """Carry out one order, if one comes within `seconds`."""
+        """Carry out one request, if one comes within `seconds`."""
         self._copy_policy()
         try:
-            client, wish = self._orders.get(timeout=seconds)
+            client, action = self._requests.get(timeout=seconds)
         except queue.Empty:
             return False
         try:
-            self._change(wish) if isinstance(wish, Changes) else self._obey(wish)
+            self._change(action) if isinstance(action, Changes) else self._obey(action)
         except SojournError as error:
             self.outbox.append(("error", (client, printable(error))))
         finally:
-            self._orders.task_done()
+            self._requests.task_done()
         return True
 
     def _obey(self, command: Command) -> None:
@@ -120,10 +120,10 @@ class Steering:
                 self._is_between_states = True
                 training.stop()
 
-    def _change(self, wish: Changes) -> None:
+    def _change(self, action: Changes) -> None:
         """All of the changes or none."""
         training, plan = self.training, self.plan
-        changes: dict[str, Any] = msgspec.to_builtins(wish)
+        changes: dict[str, Any] = msgspec.to_builtins(action)
         algo, move_delay = changes.pop("algo", plan.algo), changes.pop("move_delay", None)
         before = self.settings if algo == plan.algo else learner_type(algo).defaults
         if foreign := sorted(changes.keys() - set(before.__struct_fields__)):

@@ -6,43 +6,43 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from sojourn.lab.keys import Pass, is_private, write_private
+from sojourn.lab.keys import ClientKeys, is_private, write_private
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class Endpoint(msgspec.Struct, frozen=True):
     address: str
-    keys: Pass | None
+    keys: ClientKeys | None
     pid: int
 
 
-def post_ticket(run: Path, ticket: Ticket) -> None:
+def publish_endpoint(run: Path, endpoint: Endpoint) -> None:
     _path(run).unlink(missing_ok=True)  # left by a training that was killed
-    write_private(_path(run), msgspec.json.encode(ticket))
+    write_private(_path(run), msgspec.json.encode(endpoint))
 
 
-def withdraw_ticket(run: Path, ticket: Ticket) -> None:
-    """Unless another process has taken over the run, and posted its own."""
-    if find_ticket(run) == ticket:
+def withdraw_endpoint(run: Path, endpoint: Endpoint) -> None:
+    """Unless another process has taken over the run, and published its own."""
+    if find_endpoint(run) == endpoint:
         _path(run).unlink(missing_ok=True)
 
 
-def clear_stale_ticket(run: Path) -> None:
+def clear_stale_endpoint(run: Path) -> None:
     """A training that was killed has left its own behind."""
-    if find_ticket(run) is None:
+    if find_endpoint(run) is None:
         with suppress(OSError):
             _path(run).unlink()
 
 
-def find_ticket(run: Path) -> Ticket | None:
+def find_endpoint(run: Path) -> Endpoint | None:
     """Only one that this user's live process wrote: a copied file must not choose our peer."""
     path = _path(run)
     with suppress(OSError, ValueError, OverflowError, psutil.Error):
         if path.is_file() and is_private(path):
-            ticket = msgspec.json.decode(path.read_bytes(), type=Ticket)
-            writer = psutil.Process(ticket.pid)
+            endpoint = msgspec.json.decode(path.read_bytes(), type=Endpoint)
+            writer = psutil.Process(endpoint.pid)
             is_ours = writer.username() == psutil.Process().username()
             if is_ours and writer.status() != psutil.STATUS_ZOMBIE:
-                return ticket
+                return endpoint
     return None
 
 

@@ -20,7 +20,7 @@ _TURNS = ("straight", "right", "left")
 _LABEL_LENGTH = 24
 
 
-class Archive:
+class RunView:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._reader = RunReader(path.absolute())
@@ -34,14 +34,14 @@ class Archive:
         """The next rows of each series on the way to `end`."""
         bounds = zip(after, end, strict=True)
         until = Cursor(*(min(last, first + protocol.PAGE_ROWS) for first, last in bounds))
-        spans = map(history.Span, history.SERIES, after, until)
-        return Page(self.run, after, until, *history.rows_in(self._reader, *spans))
+        ranges = map(history.RowRange, history.SERIES, after, until)
+        return Page(self.run, after, until, *history.rows_in(self._reader, *ranges))
 
     def thinned(self, series: history.Series, end: Cursor) -> list[Any]:
         """Evenly spaced rows of a whole series, the last among them."""
         last = end[history.SERIES.index(series)]
         every = max(-(-last // protocol.THINNED_ROWS), 1)
-        return history.rows_in(self._reader, history.Span(series, 0, last, every))[0]
+        return history.rows_in(self._reader, history.RowRange(series, 0, last, every))[0]
 
     def status(self) -> Status:
         """As far as the file can tell."""

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import sojourn
 from sojourn.core.errors import InputError
-from sojourn.lab.archive import Archive, describe_action
 from sojourn.lab.client import History
+from sojourn.lab.frame_queue import FrameQueue
 from sojourn.lab.protocol import Cursor, Frame, Page
-from sojourn.lab.reel import Reel
+from sojourn.lab.run_view import RunView, describe_action
 from sojourn.store.header import Header
 from sojourn.store.history import SCORES
 from sojourn.store.writer import whole_or_nothing
@@ -29,7 +29,7 @@ def write_scores(scores):
     with whole_or_nothing(RUN, Header.new(space, space, env="x", gamma=1.0)) as writer:
         for score in scores:
             writer.add_summary(score, 1)
-    return Archive(RUN)
+    return RunView(RUN)
 
 
 def edit(sql):
@@ -39,9 +39,9 @@ def edit(sql):
 
 def test_a_long_history_comes_in_pages_of_5000_with_every_digit():
     scores = (np.random.default_rng(0).normal(size=11_000) * 1e-7).tolist()
-    archive, cursor, pages = write_scores(scores), Cursor(), []
-    while cursor != archive.end():
-        pages.append(archive.page(cursor, archive.end()))
+    view, cursor, pages = write_scores(scores), Cursor(), []
+    while cursor != view.end():
+        pages.append(view.page(cursor, view.end()))
         cursor = pages[-1].until
     assert [len(page.scores) for page in pages] == [5000, 5000, 1000]
     assert [row for page in pages for row in page.scores] == list(enumerate(scores, 1))
@@ -49,17 +49,17 @@ def test_a_long_history_comes_in_pages_of_5000_with_every_digit():
 
 @pytest.mark.parametrize(("count", "step"), [(0, 1), (2000, 1), (2001, 2), (9001, 5)])
 def test_snake_labs_histories_are_thinned_evenly_to_2000_and_keep_the_last(count, step):
-    archive = write_scores(range(count))
-    epochs = [epoch for epoch, _ in archive.thinned(SCORES, archive.end())]
+    view = write_scores(range(count))
+    epochs = [epoch for epoch, _ in view.thinned(SCORES, view.end())]
     assert epochs == list(range(count, 0, -step))[::-1]
     assert len(epochs) <= 2000
 
 
 def test_numbers_that_json_lacks_are_left_out():
-    archive = write_scores([1, 2, 3])
+    view = write_scores([1, 2, 3])
     edit("UPDATE episodes SET score = 1e999 WHERE id = 2")
     edit("INSERT INTO avg_loss VALUES (1, 1, NULL), (2, 3, 0.5)")
-    page = archive.page(Cursor(), archive.end())
+    page = view.page(Cursor(), view.end())
     assert (page.scores, page.losses) == ([(1, 1), (3, 3)], [(3, 0.5)])
 
 
@@ -97,8 +97,8 @@ def test_every_replay_ends_on_the_board_that_its_game_ended_on(env):
 
     sojourn.train(make, decisions=200, envs=1, out=RUN, env_args={"size": 5})
     edit(f"""UPDATE run SET value = '"{env}"' WHERE key = 'env'""")
-    archive = Archive(RUN)
-    episodes = [archive.episode(number + 1) for number in range(len(boards))]
+    view = RunView(RUN)
+    episodes = [view.episode(number + 1) for number in range(len(boards))]
     assert [episode.track.board_after(10**6) for episode in episodes] == boards
     assert max(episode.score for episode in episodes) > 0
 
@@ -106,7 +106,7 @@ def test_every_replay_ends_on_the_board_that_its_game_ended_on(env):
 def test_a_file_that_only_claims_to_be_snake_gets_a_timeline_and_no_board():
     sojourn.train("sojourn/Workshop-v0", decisions=300, envs=1, out=RUN)
     edit("""UPDATE run SET value = '"sojourn/Snake-v0"' WHERE key = 'env'""")
-    episode = Archive(RUN).episode(1)
+    episode = RunView(RUN).episode(1)
     assert episode.track is None
     ((duration,),) = rows(RUN, "SELECT duration FROM games WHERE id = 1")
     assert sum(step.duration for step in episode.steps) == pytest.approx(duration)
@@ -118,11 +118,15 @@ def test_an_episode_that_was_not_kept_says_so():
 
 
 def test_a_burst_of_frames_is_shown_in_its_own_time_and_never_falls_behind():
-    reel, frames = Reel(), [Frame(game, 0, [], seconds=2) for game in range(5)]
-    reel.load(frames[:3], now=10)
-    assert [list(reel.due(now)) for now in (10, 11.9, 12)] == [frames[:1], [], frames[1:2]]
-    reel.load(frames[3:], now=13)
-    assert (list(reel.due(13)), reel.next_at, reel.ends_at) == (frames[2:4], 15, 17)
+    frame_queue, frames = FrameQueue(), [Frame(game, 0, [], seconds=2) for game in range(5)]
+    frame_queue.load(frames[:3], now=10)
+    assert [list(frame_queue.due(now)) for now in (10, 11.9, 12)] == [frames[:1], [], frames[1:2]]
+    frame_queue.load(frames[3:], now=13)
+    assert (list(frame_queue.due(13)), frame_queue.next_at, frame_queue.ends_at) == (
+        frames[2:4],
+        15,
+        17,
+    )
 
 
 def test_any_action_has_a_short_label():

@@ -10,11 +10,11 @@ import gymnasium
 
 from sojourn.core.errors import InputError
 from sojourn.envs.snake.envs import Snake
-from sojourn.lab.archive import describe_action
 from sojourn.lab.protocol import Frame, Step
+from sojourn.lab.run_view import describe_action
 from sojourn.learn.policy import Policy
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.gymnasium import mask_method, mask_of
-from sojourn.sources.recipe import Recipe
 
 FRAME_SECONDS = 0.05  # a shorter move delay puts several moves in a frame
 _BURST_SECONDS = 0.6
@@ -22,9 +22,9 @@ _SECONDS_AFTER_GAME = 1.0
 _MAX_TEXT = 20_000
 
 
-class Player:
-    def __init__(self, recipe: Recipe) -> None:
-        self._env = env = _own_env(recipe)
+class LiveGame:
+    def __init__(self, factory: EnvFactory) -> None:
+        self._env = env = _own_env(factory)
         self._snake = env.unwrapped if isinstance(env.unwrapped, Snake) else None
         self._mask_method = mask_method(env)
         self._game = 0
@@ -82,12 +82,12 @@ class Player:
         return Step(label, _finite(self._info.get("duration", 1)), _finite(reward))
 
 
-def _own_env(recipe: Recipe) -> gymnasium.Env[Any, Any]:
+def _own_env(factory: EnvFactory) -> gymnasium.Env[Any, Any]:
     try:
-        build = replace(recipe, env_args=recipe.env_args | {"render_mode": "ansi"}).make
+        build = replace(factory, env_args=factory.env_args | {"render_mode": "ansi"}).make
         env = build()
     except InputError:  # a factory that takes no render_mode
-        build = recipe.make
+        build = factory.make
         env = build()
     if not isinstance(env, gymnasium.Env):
         raise InputError("only a single Gymnasium env can be played")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.core.episodes import Tally
+from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.nested import Array
 from sojourn.core.text import format_runtime
 from sojourn.core.transitions import Transitions
@@ -19,13 +19,13 @@ _ROW_OVERHEAD = 64  # bytes that SQLite spends on a chunk beside its payload, ro
 _UNFINISHED_FRAMES = 1 << 40  # the span of frame ids that each unfinished episode may use
 
 
-class Ledger:
+class Recorder:
     """Appends to a run through `connection`. The caller holds the transaction."""
 
     def __init__(self, connection: sqlite3.Connection, header: Header, keep: float) -> None:
         self._connection = connection
         self._codec = ChunkCodec(*header.spaces)
-        self._tally = Tally(header.gamma)
+        self._totals = EpisodeTotals(header.gamma)
         self.retention = Retention(connection, keep)
         self._episodes, self._frames = connection.execute(
             "SELECT count(*), coalesce(sum(decisions), 0) FROM episodes WHERE id > 0"
@@ -43,8 +43,8 @@ class Ledger:
         """Add `batch`. `seconds` is each row's training time; a loss comes before its row."""
         end_rows = np.flatnonzero(batch.ended)
         ids = np.arange(len(end_rows)) + self._episodes + 1
-        lengths_before = {int(e["stream"]): int(e["decisions"]) for e in self._tally.unfinished()}
-        finished = self._tally.add(batch)
+        lengths_before = {int(e["stream"]): int(e["decisions"]) for e in self._totals.unfinished()}
+        finished = self._totals.add(batch)
 
         self._connection.executemany(
             "UPDATE chunks SET episode = ? WHERE episode = ?",
@@ -59,7 +59,7 @@ class Ledger:
         self._episodes += len(finished)
         self._frames += int(finished["decisions"].sum())
 
-        unfinished = self._tally.unfinished()
+        unfinished = self._totals.unfinished()
         provisional = _unfinished_id(unfinished["stream"])
         self._connection.execute("DELETE FROM episodes WHERE id < 0")
         now = np.full(len(unfinished), seconds[-1])
@@ -87,7 +87,7 @@ class Ledger:
     def interrupt(self, streams: list[int]) -> None:
         """Close the episodes that `streams` have under way as truncated."""
         execute = self._connection.execute
-        self._tally.forget(streams)
+        self._totals.forget(streams)
         for provisional in map(_unfinished_id, streams):
             row = execute("SELECT decisions FROM episodes WHERE id = ?", [provisional]).fetchone()
             if row is None:

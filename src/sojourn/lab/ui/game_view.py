@@ -28,7 +28,7 @@ class Playback:
         return self.shown == len(self.episode.steps)
 
 
-class Stage(Vertical):
+class GameView(Vertical):
     """A Snake board or an env's own text, above the timeline of the same episode."""
 
     def __init__(self) -> None:

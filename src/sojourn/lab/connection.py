@@ -9,7 +9,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from sojourn.core.errors import InputError
 from sojourn.lab import protocol
-from sojourn.lab.keys import Pass, checked_address
+from sojourn.lab.keys import ClientKeys, checked_address
 from sojourn.lab.protocol import Hello, Message, Sender
 
 _REFUSALS: dict[int, str] = {
@@ -21,13 +21,13 @@ _EVENTS = sum(_REFUSALS) | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTE
 _MOST_AT_ONCE = 100
 
 
-class Link:
+class RouterConnection:
     """For one thread at a time, which must call `receive` often: heartbeats go out from there."""
 
     def __init__(
         self,
         address: str,
-        keys: Pass | None,
+        keys: ClientKeys | None,
         role: Sender,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
