@@ -10,14 +10,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.timing import report
-from sojourn.training.loop import Training, Watcher
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
+from sojourn.training.training import Training
 
 MARK, LIMIT = 475, 150_000
 
 
-class StopSojourn(Watcher):
-    def tick(self, training: Training) -> None:
+class StopSojourn(TimedCallback):
+    def on_tick(self, training: Training) -> None:
         if len(training.recent_scores) == 100 and sum(training.recent_scores) >= 100 * MARK:
             training.stop()
 
@@ -33,9 +35,9 @@ def with_sojourn(seed: int, limit: int = LIMIT) -> int:
     """Default settings, with every decision recorded."""
     with tempfile.TemporaryDirectory() as folder:
         plan = Plan("CartPole-v1", seed=seed, decisions=limit, out=Path(folder, "run.db"))
-        training = Training(plan, [StopSojourn()])
-        training.run()
-    return training.decisions
+        loop = TrainingLoop(plan, [StopSojourn()])
+        loop.run()
+    return loop.training.decisions
 
 
 def with_zoo(seed: int, limit: int = LIMIT) -> int:

@@ -9,8 +9,10 @@ from typing import Any
 import distributed
 
 from sojourn.envs.workshop import Workshop
-from sojourn.training.loop import Training, Watcher
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
+from sojourn.training.training import Training
 from tests.support.dask import Cluster
 
 SECONDS = 20
@@ -22,13 +24,13 @@ class Waiting(Workshop):
         return super().step(action)
 
 
-class Stopwatch(Watcher):
+class Stopwatch(TimedCallback):
     """Starts once every worker has had time to load torch and report."""
 
     def __init__(self, workers: int) -> None:
         self.workers, self.began = workers, None
 
-    def tick(self, training: Training) -> None:
+    def on_tick(self, training: Training) -> None:
         now = training.decisions, training.seconds, time.process_time()
         if self.began is None:
             if training.decisions > 1500 * self.workers:
@@ -44,7 +46,7 @@ def measure(client: Any, workers: int, algo: str) -> float:
     watch = Stopwatch(workers)
     with tempfile.TemporaryDirectory() as folder:
         plan = Plan(Waiting, algo=algo, cluster=client, seconds=600, out=Path(folder, "run.db"))
-        Training(plan, [watch]).run()
+        TrainingLoop(plan, [watch]).run()
     rate, ceiling = watch.decisions / watch.seconds, watch.decisions / watch.cpu
     print(f"{algo}, {workers} workers: {rate:.0f} decisions a second; ", end="")
     print(f"the learner could take {ceiling:.0f}, or {ceiling / (rate / workers):.0f} such workers")

@@ -8,18 +8,18 @@ the same shifts, by profit per courier-hour.
 
 import argparse
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from examples import dispatch as city
+from sojourn.api import prepare
 from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import take
 from sojourn.evaluation.evaluate import evaluate
 from sojourn.sources.base import Arrivals
 from sojourn.sources.factory import EnvFactory
-from sojourn.training.train import prepare
 
 GAMMA = 0.5 ** (1 / city.HALF_LIFE)
 RULES = {
@@ -59,9 +59,10 @@ class Untimed:
         return Arrivals.join([arrivals, starts])
 
 
-@dataclass(frozen=True)
-class UntimedRecipe(EnvFactory):
-    survival: float = 1.0
+class UntimedFactory(EnvFactory):
+    def __init__(self, env, survival=1.0):
+        super().__init__(env)
+        self.survival = survival
 
     def open(self, copies, workers=0):
         return Untimed(super().open(copies, workers), self.survival)
@@ -71,14 +72,14 @@ def learners(blind_gamma):
     """For each, its gamma and how it sees the simulation."""
     return {
         "PPO": (GAMMA, EnvFactory(city.dispatch)),
-        "PPO, duration-blind": (blind_gamma, UntimedRecipe(city.dispatch)),
-        "PPO, random endings": (1.0, UntimedRecipe(city.dispatch, survival=GAMMA)),
+        "PPO, duration-blind": (blind_gamma, UntimedFactory(city.dispatch)),
+        "PPO, random endings": (1.0, UntimedFactory(city.dispatch, survival=GAMMA)),
     }
 
 
 def trained_policy(gamma, factory, decisions, seed):
     with tempfile.TemporaryDirectory() as folder:
-        training = prepare(
+        loop = prepare(
             city.dispatch,
             gamma=gamma,
             decisions=decisions,
@@ -88,8 +89,8 @@ def trained_policy(gamma, factory, decisions, seed):
             keep="none",
             progress=False,
         )
-        training.plan.factory = factory
-        return training.run().policy()
+        loop.training.plan.factory = factory
+        return loop.run().policy()
 
 
 def profit(policy, shifts, seed):

@@ -46,14 +46,16 @@ def serving_cpu() -> float:
 
 def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
     from sojourn.lab.server import LabServer
-    from sojourn.training.loop import Training, Watcher
+    from sojourn.training.callbacks import TimedCallback
+    from sojourn.training.loop import TrainingLoop
     from sojourn.training.plan import Plan
+    from sojourn.training.training import Training
 
     spawner = multiprocessing.get_context("spawn")
     cue, frames, marks = spawner.Event(), spawner.Value("i"), []
 
-    class Alternation(Watcher):
-        def tick(self, training: Training) -> None:
+    class Alternation(TimedCallback):
+        def on_tick(self, training: Training) -> None:
             if training.seconds >= (len(marks) + 1) * seconds:
                 clocks = time.monotonic(), time.thread_time(), serving_cpu()
                 marks.append((training.decisions, *clocks))
@@ -67,7 +69,7 @@ def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
         run = Path(folder, "run.db")
         watchers = spawner.Process(target=watch_on_cue, args=(run, cue, frames), daemon=True)
         watchers.start()
-        Training(Plan(env, decisions=math.inf, out=run), [server, Alternation()]).run()
+        TrainingLoop(Plan(env, decisions=math.inf, out=run), [server, Alternation()]).run()
         watchers.kill()
 
     # The first spell warms up the live game. Then come: alone, watched, alone, watched.

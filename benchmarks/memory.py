@@ -13,18 +13,20 @@ def peak() -> str:
 
 
 def train(path: Path) -> None:
-    from sojourn.training.loop import Training, Watcher
+    from sojourn.training.callbacks import TimedCallback
+    from sojourn.training.loop import TrainingLoop
     from sojourn.training.plan import Plan
+    from sojourn.training.training import Training
 
-    class Gauge(Watcher):
+    class Gauge(TimedCallback):
         early = None
 
-        def tick(self, training: Training) -> None:
+        def on_tick(self, training: Training) -> None:
             if training.decisions >= 1e6:
                 self.early = self.early or peak()
 
     gauge = Gauge()
-    Training(Plan("sojourn/Snake-v0", decisions=10**7, keep="all", out=path), [gauge]).run()
+    TrainingLoop(Plan("sojourn/Snake-v0", decisions=10**7, keep="all", out=path), [gauge]).run()
     print(
         f"training: {gauge.early} at 1M, {peak()} at 10M; file {path.stat().st_size / 1e6:.0f} MB"
     )

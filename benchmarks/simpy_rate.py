@@ -16,9 +16,10 @@ import simpy
 from benchmarks.timing import medians, report
 from examples.dispatch import dispatch
 from examples.workshop_simpy import workshop
-from sojourn.evaluation.evaluate import random_actor
+from sojourn.core.objective import Objective
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
+from sojourn.spaces.actors import RandomActor
 from sojourn.training.plan import DEFAULT_ENVS
 
 DECISIONS = 10_000
@@ -52,14 +53,14 @@ def run_bare(simulation):
     random.seed(0)
     while BareAgent.decisions < DECISIONS:
         sim = simpy.Environment()
-        simulation._build(sim, defaultdict(lambda sim=sim: BareAgent(sim)), rng)
-        sim.run(until=simulation._horizon)
+        simulation.build(sim, defaultdict(lambda sim=sim: BareAgent(sim)), rng)
+        sim.run(until=simulation.horizon)
 
 
 def collect(simulation):
     source = EnvFactory(simulation).open(DEFAULT_ENVS)
-    actor, decisions = random_actor(source, 0), 0
-    collector = Collector(source, source.metadata["gamma"], seed=0)
+    actor, decisions = RandomActor(source.action_space, 0), 0
+    collector = Collector(source, Objective(source.metadata["gamma"]), seed=0)
     while decisions < DECISIONS:
         decisions += len(collector.step(actor))
 

@@ -9,7 +9,7 @@ from stable_baselines3 import DQN, PPO
 
 import sojourn
 from benchmarks.timing import medians, report
-from sojourn.learn.learner import read_checkpoint
+from sojourn.learn.checkpoint import read_checkpoint
 
 DECISIONS = 8192
 LIKE_SB3 = {
@@ -31,7 +31,7 @@ def with_sojourn(algo: str) -> int:
         run = sojourn.train(
             env, algo=algo, decisions=DECISIONS, out=out, anneal=False, **LIKE_SB3[algo]
         )
-        return int(read_checkpoint(run._reader.checkpoint("latest").tensors)["optimizer.steps"])
+        return int(read_checkpoint(run.reader.checkpoint("latest").tensors)["optimizer.steps"])
 
 
 def with_sb3(kind: Any) -> int:

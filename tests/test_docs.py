@@ -11,7 +11,7 @@ import typer
 
 import sojourn
 from sojourn.cli import app
-from sojourn.learn.algorithms import LEARNERS
+from sojourn.learn.algorithms import online_algorithms
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,6 +65,6 @@ def test_every_command_and_option_is_documented():
 
 
 def test_every_public_name_and_setting_is_documented():
-    settings = [name for kind in LEARNERS.values() for name in kind.defaults.__struct_fields__]
+    settings = [name for kind in online_algorithms().values() for name in kind.Settings.names()]
     assert [name for name in settings if f"`{name}`" not in MANUAL] == []
     assert [name for name in sojourn.__all__ if not re.search(rf"[`.]{name}\b", MANUAL)] == []

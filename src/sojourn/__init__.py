@@ -4,34 +4,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sojourn.core.errors import SojournError, SojournWarning
+from sojourn.core.version import VERSION
 from sojourn.envs import register_envs
 
 if TYPE_CHECKING:
+    from sojourn.api import fit, train
+    from sojourn.core.actor import Actor
     from sojourn.core.returns import gae, n_step_returns, returns_to_go
     from sojourn.core.transitions import Transitions
     from sojourn.envs.action_hold import ActionHold
     from sojourn.envs.decision_requester import DecisionRequester
     from sojourn.envs.horizon import Horizon
     from sojourn.envs.options import Option, Options
+    from sojourn.evaluation.check import check
     from sojourn.evaluation.evaluate import evaluate
-    from sojourn.logs.fit import fit
+    from sojourn.learn.learner import Learner
+    from sojourn.learn.policy import Policy
     from sojourn.replay.buffer import Replay
     from sojourn.runs.run import Run, open_run
-    from sojourn.training.train import train
+    from sojourn.training.callbacks import Callback
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "ActionHold",
+    "Actor",
+    "Callback",
     "DecisionRequester",
     "Horizon",
+    "Learner",
     "Option",
     "Options",
+    "Policy",
     "Replay",
     "Run",
     "SojournError",
     "SojournWarning",
     "Transitions",
+    "check",
     "evaluate",
     "fit",
     "gae",
@@ -44,20 +54,25 @@ __all__ = [
 # Names load on first use, because torch, numba and pandas take seconds to import.
 _HOMES = {
     "ActionHold": "envs.action_hold",
+    "Actor": "core.actor",
+    "Callback": "training.callbacks",
     "DecisionRequester": "envs.decision_requester",
     "Horizon": "envs.horizon",
+    "Learner": "learn.learner",
     "Option": "envs.options",
     "Options": "envs.options",
+    "Policy": "learn.policy",
     "Replay": "replay.buffer",
     "Run": "runs.run",
     "Transitions": "core.transitions",
+    "check": "evaluation.check",
     "evaluate": "evaluation.evaluate",
-    "fit": "logs.fit",
+    "fit": "api",
     "gae": "core.returns",
     "n_step_returns": "core.returns",
     "open_run": "runs.run",
     "returns_to_go": "core.returns",
-    "train": "training.train",
+    "train": "api",
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would let type checkers accept any name

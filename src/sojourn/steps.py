@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from sojourn.core.discount import discounted_rewards
+from sojourn.core.discount import discounted_rewards, discounts
 from sojourn.core.errors import InputError, fraction, whole_number
 from sojourn.core.nested import take
 from sojourn.sources.arrival_log import events_array, read_events
@@ -225,10 +225,9 @@ class FirstLastMerger:
     def __iter__(self) -> Iterator[TimedStep]:
         for item in self.source:
             window = _as_window(item)
-            reward = elapsed = 0.0
-            for step in window:
-                reward += self.gamma**elapsed * self._worth(step)
-                elapsed += float(getattr(step, "duration", 1.0))
+            durations = np.array([float(getattr(step, "duration", 1.0)) for step in window])
+            kept = discounts(self.gamma, durations.cumsum() - durations)
+            reward, elapsed = float(kept @ list(map(self._worth, window))), float(durations.sum())
             outcome = _fields(window[-1], "next_state", "terminated", "truncated", "total_reward")
             start = _fields(window[0], *SimpleStep._fields)
             yield TimedStep(**start | outcome)._replace(reward=reward, duration=elapsed)

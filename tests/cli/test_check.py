@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+import sojourn
+from tests.support.envs import Scripted
+
 
 def write_env(*steps, **metadata):
     Path("env.py").write_text(
@@ -71,3 +74,14 @@ def test_lists_every_breach(cli):
 def test_other_findings(cli, step, code, message):
     result = cli("check", write_env(step), "--decisions", "20")
     assert (result.code, message in result.out) == (code, True)
+
+
+def test_the_function_gives_what_the_command_prints(cli):
+    findings = sojourn.check("sojourn/Workshop-v0", decisions=50, horizon=9)
+    assert findings.ok
+    assert (
+        cli("check", "sojourn/Workshop-v0", "--decisions", 50, "--horizon", 9).out
+        == f"{findings}\n"
+    )
+    broken = sojourn.check(Scripted({"duration": -1}))
+    assert (broken.ok, "negative" in broken.breaches[0]) == (False, True)

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import sojourn
 from tests.support.processes import sql
 
@@ -37,3 +39,11 @@ def test_help_and_version(cli):
     assert "train" in cli().out
     assert cli("--version").out == f"sojourn {sojourn.__version__}\n"
     assert "train" in cli("trian").error
+
+
+def test_a_run_plots_itself():
+    run = sojourn.train("CartPole-v1", decisions=2000)
+    (line,) = run.plot("curve.png", x="episodes").axes[0].lines
+    scores = run.episodes()["score"]
+    assert line.get_xydata()[-1].tolist() == [len(scores), pytest.approx(scores.tail(5).mean())]
+    assert Path("curve.png").read_bytes()[:4] == run.plot()._repr_png_()[:4] == b"\x89PNG"

@@ -8,6 +8,7 @@ from gymnasium.utils.env_checker import check_env
 
 from sojourn.evaluation.evaluate import play
 from sojourn.sources.factory import EnvFactory
+from tests.support.collecting import Acting
 from tests.support.problems import WORKSHOP, maintenance
 
 
@@ -34,6 +35,7 @@ def test_discounting_once_a_decision_prefers_long_jobs(gamma):
 
 @pytest.mark.parametrize("actions", [(0, 0, 0, 2, 2), (1, 1, 1, 1, 2)])
 def test_simulated_returns_agree_with_the_exact_value(actions):
+    @Acting
     def actor(obs, mask):
         return np.take(actions, obs.argmax(axis=1)), None
 

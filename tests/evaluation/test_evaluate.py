@@ -59,7 +59,7 @@ def test_policies_that_do_not_fit_are_named():
     with pytest.raises(SojournError, match="the policy's observation_space is"):
         sojourn.evaluate("Acrobot-v1", run.policy())
     with pytest.raises(SojournError, match="policy must be callable"):
-        sojourn.evaluate("CartPole-v1", run)
+        sojourn.evaluate("CartPole-v1", 3)
     with pytest.raises(SojournError, match=r"the policy's action has shape \(2,\)"):
         sojourn.evaluate("CartPole-v1", lambda obs, mask: [0, 1])
     for obs, mask, message in [
@@ -70,3 +70,33 @@ def test_policies_that_do_not_fit_are_named():
         with pytest.raises(SojournError, match=message):
             run.policy()(obs, mask)
     assert [run.policy()(np.zeros(4), mask) for mask in ([1, 0], [0, 1])] == [0, 1]
+
+
+def test_a_run_brings_its_gamma_horizon_and_env_arguments():
+    make = partial(Scripted, {"duration": 1})
+    run = sojourn.train(make, decisions=9, gamma=0.5, horizon=2, env_args={"reward_timing": "end"})
+    for arguments in [(run,), (make, run), (make, str(run.path)), (make, run.path)]:
+        result = sojourn.evaluate(*arguments, episodes=2)
+        assert (result.gamma, result.discounted_return.mean) == (0.5, 0.75)
+    assert sojourn.evaluate(run, horizon=3, gamma=1).discounted_return.mean == 3
+    assert sojourn.evaluate(run, lambda obs, mask: 0).discounted_return.mean == 0.75
+    assert sojourn.evaluate(make, run.policy(), horizon=4, half_life=1).plain_return.mean == 4
+    with pytest.raises(SojournError, match="not a registered id"):
+        sojourn.evaluate(run.path)
+    with pytest.raises(SojournError, match="did you mean 'horizon'"):
+        sojourn.evaluate(run, horizn=3)
+
+
+def test_it_can_sample_and_leave_out_the_baseline(cli):
+    class Pays(Scripted):
+        def step(self, action):
+            return self.obs * 0, float(action), True, False, {}
+
+    run = sojourn.train(Pays, decisions=9)
+    greedy, sampled = (
+        sojourn.evaluate(run, episodes=400, sample=s, baseline=False) for s in (0, 1)
+    )
+    assert (greedy.score.mean in (0, 1), greedy.random) == (True, None)
+    assert sampled.score.mean == pytest.approx(0.5, abs=0.1)
+    sojourn.train("CartPole-v1", decisions=9, out="a.db")
+    assert "random" not in cli("evaluate", "a.db", "--sample", "--no-baseline").out

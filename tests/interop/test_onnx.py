@@ -13,7 +13,7 @@ import sojourn
 from sojourn import SojournError
 from sojourn.core.nested import leaves, map_leaves, take
 from sojourn.interop.onnx import export_onnx
-from sojourn.learn.algorithms import seeded_torch
+from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.learn.policy import Policy
 from sojourn.learn.ppo import ActorCritic
 from sojourn.spaces.structure import branches_of, parts_of
@@ -26,6 +26,10 @@ def sample(space, rows):
     batch = batch_space(space, rows)
     batch.seed(0)
     return map_leaves(lambda _, values: values, parts_of(space), batch.sample())
+
+
+def export(network):
+    export_onnx(Policy(network, network.observation_space, network.action_space), PATH)
 
 
 def network_for(observations, actions, encoder=None):
@@ -53,7 +57,7 @@ def network_for(observations, actions, encoder=None):
 )
 def test_onnxruntime_acts_as_the_policy_does(observations, actions, names):
     network, rows = network_for(observations, actions), 40
-    export_onnx(network, PATH)
+    export(network)
     onnx.checker.check_model(PATH, full_check=True)
     session = onnxruntime.InferenceSession(PATH)
     inputs = [port.name for port in session.get_inputs()]
@@ -68,7 +72,7 @@ def test_onnxruntime_acts_as_the_policy_does(observations, actions, names):
     feed = dict(zip(inputs, [*leaves(obs), mask], strict=False))
     exported = session.run(None, feed)
     for row in range(rows):
-        expected = leaves(Policy(network)(take(obs, row), take(mask, row)))
+        expected = leaves(Policy(network, observations, actions)(take(obs, row), take(mask, row)))
         for ours, theirs in zip(exported, expected, strict=True):
             assert ours.dtype == theirs.dtype
             np.testing.assert_allclose(ours[row], theirs, atol=1e-3)
@@ -104,7 +108,7 @@ class Function(torch.nn.Module):
 
 def test_your_own_encoder_goes_with_it():
     network = network_for(VECTOR, Box(-99, 99), Function(lambda x: torch.cat([x.sin(), x], 1)))
-    export_onnx(network, PATH)
+    export(network)
     obs = sample(VECTOR, 7)
     (actions,) = onnxruntime.InferenceSession(PATH).run(None, {"obs": obs})
     np.testing.assert_allclose(actions, network.greedy(obs, None), atol=1e-2)
@@ -120,11 +124,11 @@ def test_your_own_encoder_goes_with_it():
 def test_an_encoder_that_does_not_translate_writes_nothing(function, message):
     network = network_for(Box(-1, 1, (3,)), Discrete(5), Function(function))
     with pytest.raises(SojournError, match=message):
-        export_onnx(network, PATH)
+        export(network)
     assert not PATH.exists()
 
 
 def test_a_missing_extra_gives_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(SojournError, match=r"pip install .*\[onnx\]"):
-        export_onnx(network_for(VECTOR, Discrete(2)), PATH)
+        export(network_for(VECTOR, Discrete(2)))

@@ -13,7 +13,8 @@ import zmq
 from sojourn.lab.client import Client
 from sojourn.lab.router import Router
 from sojourn.lab.server import LabServer
-from sojourn.training.loop import Training, Watcher
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
 
 PATIENCE = 90  # seconds before a test that hangs fails; none that passes waits for it
@@ -108,12 +109,14 @@ class Bench(ExitStack):
 
     def train(self, env=Errands, router=None, **arguments):
         """A served training that goes on until it is stopped. `ended` is its future."""
-        defaults = {"decisions": math.inf, "out": "run.db", "envs": 2, "hidden": [8]}
-        if arguments.get("algo") != "dqn":
+        defaults = {"decisions": math.inf, "out": "run.db", "envs": 2}
+        if (algo := arguments.get("algo", "ppo")) in ("ppo", "dqn"):
+            defaults |= {"hidden": [8]}
+        if algo == "ppo":
             defaults |= {"rollout": 16, "epochs": 1, "minibatches": 1}
         server, dawdle = LabServer(router), Dawdle()
-        training = Training(Plan(env, **defaults | arguments), [server, dawdle])
-        training.ended = self.enter_context(ThreadPoolExecutor(1)).submit(training.run)
+        loop = TrainingLoop(Plan(env, **defaults | arguments), [server, dawdle])
+        training = CurrentTraining(loop, self.enter_context(ThreadPoolExecutor(1)).submit(loop.run))
         self.callback(setattr, server.controller, "quitting", True)
         until(lambda: server.endpoint or training.ended.done())
         assert server.endpoint, training.ended.exception()
@@ -125,9 +128,19 @@ class Bench(ExitStack):
         return client
 
 
-class Dawdle(Watcher):
+class CurrentTraining:
+    """Stands for whichever training the loop has come to, since a reset begins another."""
+
+    def __init__(self, loop, ended):
+        self.loop, self.ended = loop, ended
+
+    def __getattr__(self, name):
+        return getattr(self.loop.training, name)
+
+
+class Dawdle(TimedCallback):
     """Keeps a fast env from using a whole core while a test waits."""
 
-    def tick(self, training):
+    def on_tick(self, training):
         with training.paused():
             time.sleep(0.02)

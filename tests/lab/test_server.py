@@ -9,6 +9,7 @@ import gymnasium
 import pytest
 
 import sojourn
+from examples.q_learning import QLearning
 from sojourn.lab.protocol import Changes
 from sojourn.lab.router import Router
 from tests.lab.bench import ANY_PORT, PATIENCE, Errands, rows, until
@@ -132,7 +133,7 @@ def test_settings_take_effect_and_are_recorded(bench):
     changes |= {"epsilon_floor": 0.1, "replay": "prioritized"}
     client.configure(Changes(**changes, move_delay=0.2))
     until(lambda: client.status.move_delay == 0.2, client)
-    assert client.status.epsilon == training.learner.epsilon == 0.5
+    assert client.status.epsilon == training.learner.actor.epsilon == 0.5
     assert training.learner.learning_rate(0) == 0.01
     assert until(lambda: events(RUN, "settings")[1:] and events(RUN, "settings")) == [
         changes,
@@ -297,3 +298,15 @@ def test_the_function_serves_only_when_asked_and_the_command_by_default(cli, mon
     assert served == []
     assert cli("train", "sojourn/Workshop-v0", "--decisions", 10).code == 0
     assert served == [True]
+
+
+def test_a_users_own_learner_is_watched_steered_and_reset(bench):
+    training = bench.train("sojourn/Workshop-v0", algo=QLearning)
+    client = bench.live_client(Path("run.db"))
+    until(lambda: client.frames and client.history.losses.y, client)
+    assert client.status.algorithms == {"QLearning": ["epsilon", "step_size"]}
+    client.configure(Changes(algo="Table"))
+    assert "unknown algo" in until(lambda: client.notices, client)[0]
+    client.command("reset")
+    until(lambda: client.status.name == "run-2.db" and training.decisions, client)
+    assert type(training.learner) is QLearning

@@ -4,9 +4,10 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 import sojourn
-from sojourn.learn.algorithms import seeded_torch
 from sojourn.learn.dqn import QNetwork
-from sojourn.training.loop import Training, Watcher
+from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
 from tests.learn.test_ppo import first_quick, workshop_value
 from tests.support.envs import Scripted
@@ -83,15 +84,15 @@ def test_exploration_is_not_charged_to_earlier_actions():
 def test_epsilon_follows_its_settings_and_restarts_when_they_change():
     seen = {}
 
-    class Steering(Watcher):
-        def report(self, training, metrics):
-            seen[training.decisions] = training.learner.epsilon
+    class Steering(TimedCallback):
+        def on_report(self, training, metrics):
+            seen[training.decisions] = training.learner.actor.epsilon
             if training.decisions == 4000:
                 training.change_settings({"epsilon_start": 1, "replay": "prioritized"})
 
     epsilon = {"epsilon_start": 0.8, "epsilon_decay": 0.5, "epsilon_floor": 0.1}
     plan = Plan("sojourn/Workshop-v0", algo="dqn", decisions=6000, batch_size=8, **epsilon)
-    run = Training(plan, [Steering()]).run()
+    run = TrainingLoop(plan, [Steering()]).run()
     assert seen == pytest.approx({2000: 0.2, 4000: 0.1, 6000: 0.25})
     assert run.settings["replay"] == "prioritized"
     assert sql(run.path, "SELECT decisions FROM events WHERE kind = 'settings'") == [(4000,)]

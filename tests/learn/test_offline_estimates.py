@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sojourn.core.discount import discounts
-from sojourn.learn.algorithms import seeded_torch
-from sojourn.learn.offline import fitted_q, policies
+from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.offline import fitted_q
 from sojourn.learn.offline.networks import ConservativeNetwork
 from sojourn.learn.offline.sweeps import Rows
 from sojourn.learn.policy import Policy
@@ -28,10 +28,12 @@ def test_intervals_cover_the_exact_values_about_as_often_as_they_claim():
         WORKSHOP.allowed[x.argmax(axis=1)] for x in (rows.obs, rows.next_obs)
     )
     with seeded_torch(0):
-        network = ConservativeNetwork(log.obs.space, log.action.space, policies.HIDDEN)
-    policies.fit_scaling(network, rows)
+        network = ConservativeNetwork(log.obs.space, log.action.space, (64, 64))
+    network.scaling.observe(network.tensors(rows.obs))
     exact = {
-        "new": WORKSHOP.value(WORKSHOP.actions_of(Policy(network))),
+        "new": WORKSHOP.value(
+            WORKSHOP.actions_of(Policy(network, log.obs.space, log.action.space))
+        ),
         "logged": random_policys_value(WORKSHOP),
     }
     exact["gain"] = exact["new"] - exact["logged"]

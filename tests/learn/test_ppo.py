@@ -139,3 +139,28 @@ def test_learns_from_images_with_masked_choices_and_controls():
 )
 def test_is_a_sound_ordinary_ppo(env, mark, seed):
     assert sojourn.evaluate(env, sojourn.train(env, seed=seed).policy()).score.mean >= mark
+
+
+def test_kl_clip_fraction_and_explained_variance_tell_what_an_update_did():
+    def last(**settings):
+        return (
+            sojourn.train("CartPole-v1", decisions=6144, anneal=False, **settings)
+            .metrics()
+            .iloc[-1]
+        )
+
+    still, bold = last(learning_rate=1e-9), last(learning_rate=0.01)
+    assert (still["kl"], still["clip_fraction"]) == (pytest.approx(0, abs=1e-7), 0)
+    assert bold["kl"] > 0.003
+    assert 0.03 < bold["clip_fraction"] < 1
+    assert still["explained_variance"] < 0.1 < bold["explained_variance"] <= 1
+
+
+def test_novelty_steers_only_if_its_setting_is_on_and_rewards_tell_nothing():
+    def chances(env, obs, on):
+        return (
+            sojourn.train(env, decisions=1024, seek_novelty=on).policy().probabilities(obs).tolist()
+        )
+
+    assert chances("MountainCar-v0", [-0.5, 0], True) != chances("MountainCar-v0", [-0.5, 0], False)
+    assert chances("CartPole-v1", np.zeros(4), True) == chances("CartPole-v1", np.zeros(4), False)

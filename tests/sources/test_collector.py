@@ -3,8 +3,10 @@
 import numpy as np
 from gymnasium import spaces
 
+from sojourn.core.objective import Objective
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.collector import Collector
+from tests.support.collecting import Acting
 
 
 class Timetable:
@@ -32,9 +34,11 @@ class Timetable:
 
 def run(*table):
     """(stream, obs, duration, terminated, memo) of each row. The memo is the step's number."""
-    collector, rows = Collector(Timetable(*table), 0.5, 0), []
+    collector, rows = Collector(Timetable(*table), Objective(0.5), 0), []
     for number in range(len(table) - 1):
-        b = collector.step(lambda obs, _, n=number: (np.zeros(len(obs), int), np.full(len(obs), n)))
+        b = collector.step(
+            Acting(lambda obs, _, n=number: (np.zeros(len(obs), int), np.full(len(obs), n)))
+        )
         rows += zip(b.stream, b.obs, b.duration, b.terminated, b.memo, strict=True)
     return rows
 

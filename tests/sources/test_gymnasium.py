@@ -11,11 +11,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 
 from sojourn import SojournError, SojournWarning, Transitions
-from sojourn.evaluation.evaluate import random_actor
+from sojourn.core.objective import Objective
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.gymnasium import EnvPool, VectorSource
 from sojourn.sources.workers import WorkerTraceback
+from sojourn.spaces.actors import RandomActor
+from tests.support.collecting import Acting
 from tests.support.data import assert_same_transitions
 from tests.support.envs import SPACES, AnySpaces, Scripted
 
@@ -33,13 +35,14 @@ ROUTES = {"pool": lambda makers: EnvPool([make() for make in makers])} | {
 }
 
 
+@Acting
 def always_zero(obs, mask):
     return np.zeros(len(obs), np.int64), None
 
 
 def collect(source, steps, actor=always_zero):
     with closing(source):
-        collector = Collector(source, gamma=0.5, seed=0)
+        collector = Collector(source, Objective(0.5), seed=0)
         return Transitions.concatenate([collector.step(actor) for _ in range(steps)])
 
 
@@ -121,7 +124,7 @@ def test_masks_may_come_from_a_method_under_wrappers(route):
 def test_nested_observations_survive_autoreset(mode):
     env = AnySpaces(*SPACES["nested"])
     source = VectorSource(SyncVectorEnv([lambda: env], autoreset_mode=mode))
-    batch = collect(source, 60, random_actor(source, 0))
+    batch = collect(source, 60, RandomActor(source.action_space, 0))
     assert batch.ended.any()
     assert np.array_equal(batch.next_obs["a b"], [row[3]["a b"] for row in env.log])
     assert np.array_equal(batch.obs["z"][1], [row[0]["z"][1] for row in env.log])
@@ -140,6 +143,7 @@ def test_a_native_vector_env_obeys_the_single_envs_physics():
 
 
 def test_workers_give_what_one_process_gives():
+    @Acting
     def by_wear(obs, mask):
         return np.where(obs.argmax(axis=1) < 4, 1, 2), None
 

@@ -276,7 +276,7 @@ def test_the_horizon_can_be_overridden_but_no_period_applies():
     with pytest.raises(SojournError, match="decision_period applies to a single Gymnasium env"):
         EnvFactory(workshop, decision_period=2).open(1)
     with pytest.raises(SojournError, match="is built already"):
-        EnvFactory(workshop, {"machines": 2}).open(1)
+        EnvFactory(workshop, env_args={"machines": 2}).open(1)
 
 
 def test_the_optimal_policy_is_worth_its_exact_value():

@@ -104,7 +104,7 @@ def test_reward_before_the_first_decision_is_in_the_score_alone():
 
 def test_a_stated_period(capsys):
     game = build([{"period": 4, "max_step": 12}], clock=None)
-    seen = collect(EnvFactory(game, {"reward_timing": "start"}, decision_period=4), 2)
+    seen = collect(EnvFactory(game, env_args={"reward_timing": "start"}, decision_period=4), 2)
     assert seen.duration.tolist() == column(logged(seen), "ticks") == [4] * 6
     assert seen.discounted_reward.tolist() == seen.reward.tolist()
     assert "from a fixed decision period of 4" in capsys.readouterr().err
@@ -114,7 +114,7 @@ def test_one_behavior_of_several_with_a_camera_and_a_named_clock():
     agents = [{"behavior": "Cat?team=0"}, {"behavior": "Dog?team=0", "period": 4, "offset": 3}]
     agents[1]["max_step"] = 12
     game = build(agents, clock="Ticks", camera=True)
-    seen = collect(EnvFactory(game, {"behavior": "Dog", "clock": "Ticks"}), 1)
+    seen = collect(EnvFactory(game, env_args={"behavior": "Dog", "clock": "Ticks"}), 1)
     assert seen.duration.tolist() == [4, 4, 1]
     assert [part.shape for part in seen.obs] == [(3, 3, 8, 8), (3, 2)]
 
@@ -135,9 +135,9 @@ def test_the_editor(capsys):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
         with pytest.raises(SojournError, match=f"port {port} is in use"):
-            EnvFactory("unity:", {"port": port}).open(1)
+            EnvFactory("unity:", env_args={"port": port}).open(1)
     with subprocess.Popen(["./Game.x86_64", "--mlagents-port", str(port)]):
-        seen = collect(EnvFactory("unity:", {"port": port}), 2)
+        seen = collect(EnvFactory("unity:", env_args={"port": port}), 2)
     assert seen.duration.tolist() == column(logged(seen), "ticks") == [1] * 6
     assert "Press Play" in capsys.readouterr().err
 
@@ -182,7 +182,7 @@ def test_losing_unity_ends_in_one_line_with_the_run_saved(cli, fault, message):
 )
 def test_mistakes_in_the_scene(scene, arguments, message):
     with pytest.raises(SojournError, match=message):
-        collect(EnvFactory(build(**scene), arguments), 5)
+        collect(EnvFactory(build(**scene), env_args=arguments), 5)
 
 
 def test_a_build_that_does_not_start(cli):

@@ -148,21 +148,27 @@ def test_an_older_format_is_read_through_a_copy_and_upgraded_by_its_writer(monke
     record(chain([1], end="terminated"))
     before = folder_contents()
 
+    released = database.MIGRATIONS
+
     def double_scores(connection):
         connection.execute("UPDATE episodes SET score = 2 * score")
 
     def fail(connection):
         connection.execute("SELECT nonsense")
 
-    monkeypatch.setattr(database, "MIGRATIONS", [double_scores])
+    monkeypatch.setattr(database, "MIGRATIONS", [*released, double_scores])
     assert open_run("run.db").episodes()["score"].tolist() == [2]
     assert folder_contents() == before
 
-    monkeypatch.setattr(database, "MIGRATIONS", [double_scores, fail])
+    monkeypatch.setattr(database, "MIGRATIONS", [*released, double_scores, fail])
     with pytest.raises(SojournError):
         RunWriter(Path("run.db"), None, 0)
-    assert sql("run.db", "SELECT score, user_version FROM games, pragma_user_version") == [(1, 1)]
+    assert sql("run.db", "SELECT score, user_version FROM games, pragma_user_version") == [
+        (1, len(released) + 1)
+    ]
 
-    monkeypatch.setattr(database, "MIGRATIONS", [double_scores, double_scores])
+    monkeypatch.setattr(database, "MIGRATIONS", [*released, double_scores, double_scores])
     RunWriter(Path("run.db"), None, 0).close()
-    assert sql("run.db", "SELECT score, user_version FROM games, pragma_user_version") == [(4, 3)]
+    assert sql("run.db", "SELECT score, user_version FROM games, pragma_user_version") == [
+        (4, len(released) + 3)
+    ]

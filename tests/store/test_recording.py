@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 
 from sojourn import SojournError, Transitions, open_run
 from sojourn.core.nested import leaves, take
+from sojourn.core.objective import Objective
 from sojourn.core.text import format_runtime
-from sojourn.evaluation.evaluate import random_actor
 from sojourn.sources.collector import Collector
 from sojourn.sources.gymnasium import EnvPool
+from sojourn.spaces.actors import RandomActor
 from sojourn.store.header import Header
 from sojourn.store.retention import parse_keep
 from sojourn.store.writer import RunWriter
@@ -99,7 +100,7 @@ def test_any_interleaving_and_batching_reads_back_as_episodes(seed, streams, end
 def test_every_space_comes_back_bit_for_bit(kind):
     env = AnySpaces(*SPACES[kind])
     source = EnvPool([env])
-    collector, actor = Collector(source, 0.5, 0), random_actor(source, 0)
+    collector, actor = Collector(source, Objective(0.5), 0), RandomActor(source.action_space, 0)
     run = record(
         Transitions.concatenate([collector.step(actor) for _ in range(60)]), spaces=SPACES[kind]
     )

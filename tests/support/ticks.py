@@ -3,8 +3,10 @@
 import gymnasium
 import numpy as np
 
+from sojourn.core.objective import Objective
 from sojourn.sources.collector import Collector
 from sojourn.sources.gymnasium import EnvPool
+from tests.support.collecting import Acting
 
 
 class Script(gymnasium.Env):
@@ -36,9 +38,13 @@ class Script(gymnasium.Env):
 
 def first_episode(env, actions, gamma=0.5):
     """The decisions that the collector makes of one episode, one batch each."""
-    collector, actions, batches = Collector(EnvPool([env]), gamma, seed=0), iter(actions), []
+    collector, actions, batches = (
+        Collector(EnvPool([env]), Objective(gamma), seed=0),
+        iter(actions),
+        [],
+    )
     while not (batches and batches[-1].ended[0]):
-        batches.append(collector.step(lambda obs, mask: (np.array([next(actions)]), None)))
+        batches.append(collector.step(Acting(lambda obs, mask: (np.array([next(actions)]), None))))
     return type(batches[0]).concatenate(batches)
 
 

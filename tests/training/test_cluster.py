@@ -12,7 +12,8 @@ import pytest
 import sojourn
 from sojourn import SojournError, SojournWarning
 from sojourn.sources.workers import WorkerTraceback
-from sojourn.training.loop import Training, Watcher
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
 from tests.support.dask import Cluster
 from tests.support.problems import WORKSHOP
@@ -37,17 +38,17 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-class Script(Watcher):
+class Script(TimedCallback):
     """Runs a generator, which yields conditions to wait for, beside the training."""
 
     def __init__(self, steps):
         self.steps = steps
 
-    def start(self, training):
+    def on_start(self, training):
         self.steps = self.steps(training)
         self.condition = next(self.steps)
 
-    def tick(self, training):
+    def on_tick(self, training):
         if self.condition():
             self.condition = next(self.steps, lambda: False)
 
@@ -141,7 +142,7 @@ def test_workers_may_freeze_die_and_join(cluster):
 
     plan = Plan("sojourn/Workshop-v0", cluster=cluster.address, seconds=300, out="run.db")
     with pytest.warns(SojournWarning, match="is lost"):
-        run = Training(plan, [Script(steps)]).run()
+        run = TrainingLoop(plan, [Script(steps)]).run()
     cut = run.episodes().query("interrupted")
     assert set(cut["stream"]) <= {0, 1, 2, 3}
     assert (len(cut) > 0, cut["truncated"].all()) == (True, True)
@@ -158,7 +159,7 @@ def test_two_workers_reach_the_workshops_optimum(cluster, algo, kill):
         yield lambda: kill and training.progress > 0.5
         doomed.kill()
 
-    run = Training(
+    run = TrainingLoop(
         Plan("sojourn/Workshop-v0", algo=algo, cluster=cluster.address), [Script(steps)]
     ).run()
     assert WORKSHOP.actions_of(run.policy()) == WORKSHOP.optimum()
@@ -204,7 +205,7 @@ def test_a_scheduler_that_dies_ends_the_run_with_its_checkpoint(cluster):
 
     plan = Plan("CartPole-v1", cluster=cluster.address, seconds=300, out="run.db")
     with pytest.raises(SojournError, match="scheduler is lost"):
-        Training(plan, [Script(steps)]).run()
+        TrainingLoop(plan, [Script(steps)]).run()
     assert sojourn.open_run("run.db").policy()(np.zeros(4)) in (0, 1)
 
 

@@ -6,7 +6,9 @@ import safetensors.torch
 
 import sojourn
 from sojourn import Replay, SojournError, SojournWarning
-from sojourn.training.loop import Training, Watcher
+from sojourn.learn.checkpoint import save_learner
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
 from tests.support.envs import SPACES, AnySpaces, Scripted
 from tests.support.processes import sql
@@ -19,8 +21,8 @@ def latest():
     return safetensors.torch.load(data)
 
 
-class StopAtOnce(Watcher):
-    def start(self, training):
+class StopAtOnce(TimedCallback):
+    def on_start(self, training):
         training.stop()
 
 
@@ -31,9 +33,10 @@ def test_all_of_the_learners_state_carries_over(algo):
     saved = latest()
     assert saved["optimizer.steps"] > 0
 
-    training = Training(Plan(WORKSHOP_ID, decisions=4160, resume=True, **command), [StopAtOnce()])
-    training.run()
-    restored = safetensors.torch.load(training.learner.save())
+    loop = TrainingLoop(Plan(WORKSHOP_ID, decisions=4160, resume=True, **command), [StopAtOnce()])
+    loop.run()
+    training = loop.training
+    restored = safetensors.torch.load(save_learner(training.learner))
     assert [name for name, tensor in latest().items() if not tensor.equal(saved[name])] == []
     assert restored["network.scaling.parts.0.moments"][0, 0] >= 1000
     assert (training.decisions, training.learner.learning_rate(training.progress)) == (2080, 0.0025)
@@ -84,7 +87,7 @@ def test_envs_do_not_repeat_themselves_and_unstated_options_stay():
     assert len(set(run.transitions().duration)) == 640
     assert (run.gamma, run.settings["epochs"], run.settings["clip"]) == (0.9, 1, 0.3)
     assert run.episodes()["duration"].max() < 100
-    assert sql("run.db", "SELECT value ->> 'keep' FROM run WHERE key = 'notes'") == [("all",)]
+    assert sql("run.db", "SELECT value ->> 'keep' FROM run WHERE key = 'options'") == [("all",)]
     with pytest.warns(SojournWarning, match="has spent its budget"):
         sojourn.train(WORKSHOP_ID, out="run.db", resume=True)
 

@@ -24,16 +24,25 @@ def weights(run):
     return sql(run.path, "SELECT tensors FROM checkpoints WHERE name = 'latest'")
 
 
+@pytest.fixture
+def three_threads():
+    """Training sets one thread, which is also what the tests begin with."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield 3
+    torch.set_num_threads(before)
+
+
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
-def test_the_same_seed_gives_the_same_run_and_leaves_torch_as_it_was(algo):
-    state, threads = torch.get_rng_state(), torch.get_num_threads()
+def test_the_same_seed_gives_the_same_run_and_leaves_torch_as_it_was(algo, three_threads):
+    state = torch.get_rng_state()
     one, same, other = (
         sojourn.train(WORKSHOP_ID, algo=algo, decisions=2200, seed=s) for s in (1, 1, 2)
     )
     assert_same_transitions(one.transitions(), same.transitions())
     assert weights(one) == weights(same) != weights(other)
     assert not set(one.transitions().duration) & set(other.transitions().duration)
-    assert (torch.get_rng_state().equal(state), torch.get_num_threads()) == (True, threads)
+    assert (torch.get_rng_state().equal(state), torch.get_num_threads()) == (True, three_threads)
     assert [run.path.as_posix() for run in (one, other)] == [
         f"runs/Workshop-v0-{n}.db" for n in (1, 3)
     ]
@@ -92,7 +101,7 @@ def test_an_own_encoder_is_trained_and_must_be_named_again():
     untouched = encoder.layers[0].weight.clone()
     run = sojourn.train(WORKSHOP_ID, encoder=encoder, decisions=1100)
     assert encoder.layers[0].weight.equal(untouched)
-    assert not run.policy()._network.encoder.layers[0].weight.equal(untouched)
+    assert not run.policy().actor.encoder.layers[0].weight.equal(untouched)
     reopened, obs = sojourn.open_run(run.path), np.eye(5)[1]
     assert reopened.policy(encoder=Encoder).value(obs) == run.policy().value(obs)
     with pytest.raises(SojournError, match="its own encoder"):
@@ -196,6 +205,12 @@ def test_an_existing_file_is_never_overwritten():
         ({"device": "gpu"}, "device must be"),
         ({"device": "cuda:99"}, "is not available"),
         ({"lerning_rate": 1}, "did you mean 'learning_rate'"),
+        ({"ent_coef": 0}, "did you mean 'entropy'"),
+        ({"n_steps": 8}, "did you mean 'rollout'"),
+        ({"n_steps": 8, "algo": "dqn"}, "did you mean 'n'"),
+        ({"total_timesteps": 8}, "did you mean 'decisions'"),
+        ({"buffer_size": 8}, "'capacity' is a setting of dqn"),
+        ({"algo": "iql"}, "learns from a log"),
         ({"halflife": 1}, "did you mean 'half_life'"),
         ({"learning_rate": -1}, "setting learning_rate cannot be -1"),
         ({"epochs": "many"}, "setting epochs cannot be 'many'"),

@@ -12,7 +12,6 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-import sojourn
 from sojourn.cli.check import check
 from sojourn.cli.evaluate import evaluate
 from sojourn.cli.exchange import export, import_
@@ -23,6 +22,7 @@ from sojourn.cli.sweep import sweep
 from sojourn.cli.train import train
 from sojourn.core.errors import SojournError, SojournWarning
 from sojourn.core.text import printable
+from sojourn.core.version import VERSION
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -54,7 +54,7 @@ def _root(
 ) -> None:
     """Reinforcement learning for actions that take time."""
     if version or context.invoked_subcommand is None:
-        print(f"sojourn {sojourn.__version__}" if version else context.get_help())
+        print(f"sojourn {VERSION}" if version else context.get_help())
         raise typer.Exit
 
 

@@ -3,15 +3,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from sojourn.cli.options import (
-    DecisionPeriod,
+    ENV_FLAGS,
     EncoderName,
-    EnvArgs,
-    HorizonTime,
+    HalfLife,
     Json,
+    OwnLearner,
     RunPath,
     Seed,
     option,
-    parse_pairs,
+    with_flags,
 )
 from sojourn.cli.output import print_json
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sojourn.evaluation.evaluate import Evaluation
 
 
+@with_flags(ENV_FLAGS)
 def evaluate(
     run_path: RunPath,
     env: Annotated[
@@ -26,27 +27,39 @@ def evaluate(
     ] = None,
     episodes: Annotated[int, option("N", "Episodes to play. Default: 100.")] = 100,
     gamma: Annotated[float | None, option("G", "Discount. Default: the run's.")] = None,
+    half_life: HalfLife = None,
     seed: Seed = 0,
     best: Annotated[
         bool, Option("--best", help="Use the best checkpoint, not the latest.")
     ] = False,
-    horizon: HorizonTime = None,
-    decision_period: DecisionPeriod = None,
-    env_args: EnvArgs = None,
+    sample: Annotated[
+        bool, Option("--sample", help="Draw actions as training does, not the greedy ones.")
+    ] = False,
+    no_baseline: Annotated[
+        bool, Option("--no-baseline", help="Leave out the random policy.")
+    ] = False,
     encoder: EncoderName = None,
+    algo: OwnLearner = None,
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Measure a run's policy on fresh episodes, beside a random one."""
-    from sojourn.evaluation import evaluate as evaluation
+    from sojourn.evaluation.evaluate import evaluate
     from sojourn.runs.run import factory_of, open_run
 
     run = open_run(run_path)
-    factory = factory_of(
-        run, env, env_args=parse_pairs(env_args), horizon=horizon, decision_period=decision_period
+    factory = factory_of(run, env, options)
+    result = evaluate(
+        factory.env,
+        run.policy("best" if best else "latest", encoder=encoder, algo=algo),
+        episodes=episodes,
+        gamma=run.gamma if gamma is half_life is None else gamma,
+        half_life=half_life,
+        seed=seed,
+        sample=sample,
+        baseline=not no_baseline,
+        **factory.options,
     )
-    policy = run.policy("best" if best else "latest", encoder=encoder)
-    gamma = run.gamma if gamma is None else gamma
-    result = evaluation.evaluate(factory, policy, episodes=episodes, gamma=gamma, seed=seed)
     if json:
         print_json(_as_data(result))
     else:

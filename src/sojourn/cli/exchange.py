@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from sojourn.cli.logs import LogGamma, describe_log, given_gamma, log_source, reads_log
+from sojourn.cli.logs import LogGamma, describe_log, log_source, reads_log
 from sojourn.cli.options import EncoderName, HalfLife, RunPath, option
-from sojourn.cli.output import describe_gamma, print_fields
+from sojourn.cli.output import print_fields
 from sojourn.cli.show import print_summary
+from sojourn.core.discount import describe_gamma, given_gamma
 from sojourn.core.errors import InputError, unknown_name
 from sojourn.core.text import printable
 
@@ -29,16 +30,16 @@ def export(
         from sojourn.logs.source import export_table
 
         path = Path(out) if out else run.path.with_suffix(f".{to}")
-        print(f"Wrote {export_table(run, to, path):,} rows to {printable(path)}")
+        print(f"Wrote {export_table(run.reader, to, path):,} rows to {printable(path)}")
     elif to == "minari":
         from sojourn.interop.minari import export_minari
 
-        print(printable(export_minari(run._reader, out)))
+        print(printable(export_minari(run.reader, out)))
     elif to == "onnx":
         from sojourn.interop.onnx import export_onnx
 
         path = Path(out) if out else run.path.with_suffix(".onnx")
-        export_onnx(run.policy(encoder=encoder)._network, path)
+        export_onnx(run.policy(encoder=encoder), path)
         print(f"Wrote {printable(path)}")
     else:
         raise unknown_name("format", to, ["parquet", "csv", "minari", "onnx"])

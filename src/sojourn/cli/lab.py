@@ -6,16 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sojourn.cli.options import (
-    DecisionPeriod,
-    EnvArgs,
-    Gamma,
-    HalfLife,
-    HorizonTime,
-    Seed,
-    option,
-    parse_pairs,
-)
+from sojourn.cli.options import ENV_FLAGS, Settings, flags, option, parse_pairs, with_flags
 from sojourn.core.errors import InputError
 from sojourn.core.text import printable
 
@@ -28,37 +19,16 @@ Keys = Annotated[
 ]
 
 
+@with_flags(flags("algo", "gamma", "half_life", "seed", "envs", "out", "resume") | ENV_FLAGS)
 def lab(
     env: Annotated[
         str, Argument(metavar="[ENV]", help="A Gymnasium id, FILE.py:FACTORY or MODULE:FACTORY.")
     ] = "sojourn/Snake-v0",
-    algo: Annotated[str, option("NAME", "ppo (the default) or dqn.")] = "ppo",
-    gamma: Gamma = None,
-    half_life: HalfLife = None,
-    seed: Seed = 0,
-    envs: Annotated[int | None, option("N", "Copies of the env to step together.")] = None,
-    out: Annotated[Path | None, option("RUN", "The run file. Default: a new one in runs/.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the run at --out.")] = False,
-    horizon: HorizonTime = None,
-    decision_period: DecisionPeriod = None,
-    env_args: EnvArgs = None,
-    settings: Annotated[
-        list[str] | None, option("KEY=VALUE", "A setting of the algorithm; repeatable.", "--set")
-    ] = None,
+    settings: Settings = None,
+    **options: Any,
 ) -> None:
     """Train, watch and steer in one terminal."""
-    arguments: dict[str, Any] = {
-        "algo": algo,
-        "gamma": gamma,
-        "half_life": half_life,
-        "seed": seed,
-        "envs": envs,
-        "out": out,
-        "resume": resume,
-        "horizon": horizon,
-        "decision_period": decision_period,
-        "env_args": parse_pairs(env_args),
-    } | parse_pairs(settings)
+    arguments = options | parse_pairs(settings)
     _need_terminal("lab")
 
     from sojourn.lab.client import Client

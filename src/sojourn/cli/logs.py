@@ -1,17 +1,24 @@
 """The commands for logs of past decisions, and the options that say how to read one."""
 
-import functools
-import inspect
 import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sojourn.cli.options import EncoderName, HalfLife, Json, RunPath, Seed, option
-from sojourn.cli.output import describe_gamma, print_fields, print_json
+from sojourn.cli.options import (
+    EncoderName,
+    HalfLife,
+    Json,
+    OwnLearner,
+    RunPath,
+    Seed,
+    option,
+    with_flags,
+)
+from sojourn.cli.output import print_fields, print_json
+from sojourn.core.discount import describe_gamma, given_gamma
 from sojourn.core.errors import InputError
 from sojourn.core.text import printable
 
@@ -71,29 +78,7 @@ LogGamma = Annotated[
 ]
 
 
-def _with_options(shared: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the `shared` options. Those that the user sets come to it as `**options`."""
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def with_given(**arguments: Any) -> None:
-            command(
-                **{k: v for k, v in arguments.items() if k not in shared or v not in (None, [])}
-            )
-
-        *own, _ = inspect.signature(command).parameters.values()
-        added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-            for name, kind in shared.items()
-        ]
-        with_given.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        with_given.__annotations__ = command.__annotations__ | shared
-        return with_given
-
-    return decorate
-
-
-reads_log = _with_options(_ROLES | _CLOCK | _READING | _DATES | _MORE_OBS)
+reads_log = with_flags(_ROLES | _CLOCK | _READING | _DATES | _MORE_OBS)
 
 
 def log_source(path: Path, options: dict[str, Any]) -> "LogSource":
@@ -110,12 +95,6 @@ def log_source(path: Path, options: dict[str, Any]) -> "LogSource":
         Reading(**{name: options[name] for name in _READING | _DATES if name in options}),
         **{name: options[name] for name in _CLOCK if name in options},
     )
-
-
-def given_gamma(gamma: float | None, half_life: float | None) -> float | None:
-    from sojourn.core.discount import choose_gamma
-
-    return None if gamma is half_life is None else choose_gamma(gamma, half_life)
 
 
 @reads_log
@@ -177,20 +156,21 @@ def fit(
 ) -> None:
     """Learn a policy from a log, and estimate what it would gain."""
     from sojourn.logs.fit import fit_source
+    from sojourn.runs.run import Run
 
-    run = fit_source(log_source(log, options), given_gamma(gamma, half_life), seed, out)
+    run = Run(fit_source(log_source(log, options), given_gamma(gamma, half_life), seed, out))
     if json:
         facts = {"path": str(run.path), "algo": run.algo, "gamma": run.gamma}
         print_json(facts | run.report().to_data())
         return
-    unit = run._reader.header().notes["origin"]["time_unit"]
-    clock = f"; the unit is {unit}" if unit else ""
+    origin = run.reader.header().origin
+    clock = f"; the unit is {origin.time_unit}" if origin and origin.time_unit else ""
     print_fields({"run": f"{run.path} ({run.algo})", "gamma": describe_gamma(run.gamma) + clock})
     print(f"\n{run.report()}")
     print(f"\nNext: sojourn recommend {printable(shlex.quote(str(run.path)))} TABLE")
 
 
-@_with_options(_READING)
+@with_flags(_READING)
 def recommend(
     run_path: RunPath,
     table: Annotated[Path, Argument(metavar="TABLE", help="Rows with the policy's observations.")],
@@ -198,6 +178,7 @@ def recommend(
         Path | None, option("FILE", "A new .csv or .parquet file. Default: print CSV.")
     ] = None,
     encoder: EncoderName = None,
+    algo: OwnLearner = None,
     **options: Any,
 ) -> None:
     """Add the recommended action to each row of a table."""
@@ -207,7 +188,9 @@ def recommend(
 
     if out:
         refuse_to_write(out)
-    frame, separator = recommend_for_file(open_run(run_path), table, Reading(**options), encoder)
+    run = open_run(run_path)
+    policy = run.policy(encoder=encoder, algo=algo)
+    frame, separator = recommend_for_file(run.reader.header(), policy, table, Reading(**options))
     if out:
         write_table(frame, out, separator)
         print(f"Wrote {len(frame):,} rows to {printable(out)}")

@@ -1,5 +1,8 @@
 """Options that several commands share, and the reading of KEY=VALUE pairs and config files."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,43 +27,102 @@ Gamma = Annotated[
 HalfLife = Annotated[
     float | None, option("TIME", "Instead of gamma: the time after which a reward counts half.")
 ]
-HorizonTime = Annotated[
-    float | None, option("TIME", "Truncate episodes after this much time on the env's clock.")
-]
-DecisionPeriod = Annotated[
-    int | None, option("TICKS", "Decide only every so many steps of the env; repeat in between.")
-]
-EnvArgs = Annotated[
-    list[str] | None,
-    option("KEY=VALUE", "An argument for building the env; repeatable.", "--env-arg"),
-]
 EncoderName = Annotated[
     str | None, option("FILE.py:NAME", "Your own torch encoder, built from the observation space.")
 ]
+OwnLearner = Annotated[
+    str | None, option("FILE.py:CLASS", "Your own learner, if the run was trained with one.")
+]
 Seed = Annotated[int, option("N", "Random seed. Default: 0.")]
-Decisions = Annotated[float | None, option("N", "Stop after N decisions. Default: 100000.")]
-Seconds = Annotated[float | None, option("S", "Stop after S seconds of training.")]
 Settings = Annotated[
     list[str] | None, option("KEY=VALUE", "A setting of the algorithm; repeatable.", "--set")
 ]
 Config = Annotated[
     Path | None, option("FILE.toml", "Options and settings; the command line overrides them.")
 ]
-Cluster = Annotated[
-    str | None, option("ADDRESS", "A Dask scheduler, or local:N for N workers here.")
-]
-TlsCaFile = Annotated[Path | None, option("FILE", "The cluster's certificate authority.")]
-TlsCert = Annotated[Path | None, option("FILE", "Your certificate for the cluster.")]
-TlsKey = Annotated[Path | None, option("FILE", "Its private key.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, for scripts.")]
 
 
+def _flag(kind: Any, metavar: str, help: str, *names: str) -> Any:
+    return Annotated[kind | None, option(metavar, help, *names)]
+
+
+# How each of `EnvOptions` and `TrainingOptions` is written on the command line.
+ENV_FLAGS = {
+    "horizon": _flag(float, "TIME", "Truncate episodes after this much time on the env's clock."),
+    "decision_period": _flag(
+        int, "TICKS", "Decide only every so many steps of the env; repeat in between."
+    ),
+    "env_args": _flag(
+        list[str], "KEY=VALUE", "An argument for building the env; repeatable.", "--env-arg"
+    ),
+}
+TRAINING_FLAGS = {
+    "algo": _flag(str, "NAME", "ppo (the default), dqn, or your own as FILE.py:CLASS."),
+    "gamma": Gamma,
+    "half_life": HalfLife,
+    "decisions": _flag(float, "N", "Stop after N decisions. Default: 100000."),
+    "seconds": _flag(float, "S", "Stop after S seconds of training."),
+    "evaluate_every": _flag(float, "N", "Evaluate the greedy policy after every N decisions."),
+    "stop_at": _flag(float, "SCORE", "Stop once the score reaches this."),
+    "seed": _flag(int, "N", "Random seed. Default: 0."),
+    "envs": _flag(int, "N", "Copies of the env to step together."),
+    "workers": _flag(int, "N", "Step the copies in N subprocesses."),
+    "cluster": _flag(str, "ADDRESS", "A Dask scheduler, or local:N for N workers here."),
+    "device": _flag(str, "NAME", "cpu (the default) or cuda."),
+    "out": _flag(Path, "RUN", "The run file. Default: a new one in runs/."),
+    "resume": Annotated[bool | None, Option("--resume", help="Go on with the run at --out.")],
+    "keep": _flag(str, "SIZE", "Decisions to keep on record: 512MB (the default), all, none."),
+    **ENV_FLAGS,
+    "encoder": EncoderName,
+    "tensorboard": _flag(Path, "DIR", "Also log for TensorBoard."),
+    "router": _flag(str, "ADDRESS", "Serve the run through this router."),
+}
+TLS_FLAGS = {
+    "tls_ca_file": _flag(Path, "FILE", "The cluster's certificate authority."),
+    "tls_cert": _flag(Path, "FILE", "Your certificate for the cluster."),
+    "tls_key": _flag(Path, "FILE", "Its private key."),
+}
+
+
+def flags(*names: str) -> dict[str, Any]:
+    return {name: TRAINING_FLAGS[name] for name in names}
+
+
+def with_flags(shared: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the `shared` options. Those that the user sets come to it as `**options`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_given(**arguments: Any) -> None:
+            given = {k: v for k, v in arguments.items() if k not in shared or v not in (None, [])}
+            if "env_args" in given:
+                given["env_args"] = parse_pairs(given["env_args"])
+            command(**given)
+
+        *own, _ = inspect.signature(command).parameters.values()
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in shared.items()
+        ]
+        with_given.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        with_given.__annotations__ = command.__annotations__ | shared
+        return with_given
+
+    return decorate
+
+
+def take_tls(options: dict[str, Any]) -> dict[str, Path]:
+    """Remove the files for TLS from `options`, and return them."""
+    return {name: options.pop(name) for name in TLS_FLAGS if name in options}
+
+
 def merge_arguments(
-    config: Path | None, settings: list[str] | None, **flags: Any
+    config: Path | None, settings: list[str] | None, options: dict[str, Any]
 ) -> dict[str, Any]:
     """The arguments of `train` from a config file, overridden by `--set` and by given flags."""
     stored = read_config(config) if config else {}
-    given = parse_pairs(settings) | {name: flag for name, flag in flags.items() if flag is not None}
+    given = parse_pairs(settings) | options
     if "env" in stored | given:
         raise InputError("the environment is named on the command line, not as a setting")
     if given.keys() & {"gamma", "half_life"}:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument
 
 from sojourn.cli.options import Json, RunPath, option
-from sojourn.cli.output import describe_gamma, print_fields, print_json
+from sojourn.cli.output import print_fields, print_json
+from sojourn.core.discount import describe_gamma
 from sojourn.core.text import format_runtime, format_size, printable
 
 if TYPE_CHECKING:
@@ -33,15 +34,16 @@ def plot(
     ] = "score",
 ) -> None:
     """Compare the learning curves of runs."""
-    from sojourn.runs.curves import plot_curves
+    from sojourn.pictures import save_figure
+    from sojourn.runs.curves import draw_curves
     from sojourn.runs.run import open_run
 
-    plot_curves([open_run(path) for path in run_paths], out, x, y)
+    save_figure(draw_curves([open_run(path).reader for path in run_paths], x, y), out)
     print(f"Wrote {printable(out)}")
 
 
 def summarise(run: "Run") -> dict[str, Any]:
-    header, totals = run._reader.header(), run._reader.totals()
+    header, totals = run.reader.header(), run.reader.totals()
     recent = totals.recent_scores
     return {
         "path": str(run.path),
@@ -60,7 +62,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "high_score": totals.record,
         "recorded_decisions": totals.recorded_decisions,
         "bytes": run.path.stat().st_size,
-        "checkpoints": run._reader.checkpoint_ages(),
+        "checkpoints": run.reader.checkpoint_ages(),
         "settings": header.settings,
         "versions": header.versions,
     }

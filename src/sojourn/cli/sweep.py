@@ -4,28 +4,26 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from sojourn.cli.options import (
-    Cluster,
+    ENV_FLAGS,
+    TLS_FLAGS,
     Config,
-    Decisions,
     Env,
-    EnvArgs,
     Json,
-    Seconds,
     Settings,
-    TlsCaFile,
-    TlsCert,
-    TlsKey,
+    flags,
     merge_arguments,
     option,
-    parse_pairs,
     parse_value,
     split_pairs,
+    take_tls,
+    with_flags,
 )
 from sojourn.cli.output import print_json
 from sojourn.core.errors import InputError
 from sojourn.core.text import printable
 
 
+@with_flags(flags("decisions", "seconds", "cluster") | ENV_FLAGS | TLS_FLAGS)
 def sweep(
     env: Env,
     seeds: Annotated[int, option("N", "Runs at each point of the grid. Default: 5.")] = 5,
@@ -35,27 +33,22 @@ def sweep(
     out: Annotated[
         Path | None, option("DIR", "Folder for the runs. Default: runs/sweep-ENV.")
     ] = None,
-    decisions: Decisions = None,
-    seconds: Seconds = None,
-    env_args: EnvArgs = None,
     settings: Settings = None,
     config: Config = None,
-    cluster: Cluster = None,
-    tls_ca_file: TlsCaFile = None,
-    tls_cert: TlsCert = None,
-    tls_key: TlsKey = None,
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Train over a grid of settings and seeds, and compare."""
-    from sojourn.runs.curves import plot_groups
+    from sojourn.pictures import save_figure
+    from sojourn.runs.curves import draw_groups
     from sojourn.runs.run import open_run
+    from sojourn.store.paths import file_stem
     from sojourn.training import sweep as sweeps
-    from sojourn.training.plan import file_stem
 
-    given = {"decisions": decisions, "seconds": seconds, "env_args": parse_pairs(env_args) or None}
+    tls, cluster = take_tls(options), options.pop("cluster", None)
     folder = out or Path("runs", f"sweep-{file_stem(env)}")
     axes = {name: _values(name, text) for name, text in split_pairs(grid).items()}
-    jobs = sweeps.make_jobs(env, folder, axes, seeds, merge_arguments(config, settings, **given))
+    jobs = sweeps.make_jobs(env, folder, axes, seeds, merge_arguments(config, settings, options))
     remaining = [job for job in jobs if not job.is_finished()]
     skipped = len(jobs) - len(remaining)
     print(
@@ -66,17 +59,14 @@ def sweep(
         if cluster and remaining:
             from sojourn.sources.cluster.dask import connect
 
-            client = stack.enter_context(
-                connect(cluster, ca_file=tls_ca_file, cert=tls_cert, key=tls_key)
-            )
+            client = stack.enter_context(connect(cluster, **tls))
             finishing = sweeps.run_on_cluster(remaining, client)
         for count, job in enumerate(finishing, skipped + 1):
             print(f"{count}/{len(jobs)}  {printable(job.path.name)}", file=sys.stderr, flush=True)
 
     table, picture = sweeps.summarise(jobs), folder / "curves.png"
-    plot_groups(
-        {label: [open_run(j.path) for j in jobs if j.label == label] for label in table}, picture
-    )
+    groups = {label: [open_run(j.path).reader for j in jobs if j.label == label] for label in table}
+    save_figure(draw_groups(groups), picture)
     if json:
         rows = {label: {k: v._asdict() for k, v in row.items()} for label, row in table.items()}
         print_json({"seeds": seeds, "results": rows, "plot": str(picture)})

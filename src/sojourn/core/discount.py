@@ -27,6 +27,10 @@ def choose_gamma(gamma: object, half_life: object = None, declared: object = Non
     return DEFAULT_GAMMA if declared is None else fraction('metadata["gamma"]', declared)
 
 
+def given_gamma(gamma: object, half_life: object) -> float | None:
+    return None if gamma is half_life is None else choose_gamma(gamma, half_life)
+
+
 def half_life_of(gamma: float) -> float:
     """The time after which a reward counts half."""
     return math.inf if gamma == 1 else -math.log(2) / log_of(gamma)
@@ -90,3 +94,9 @@ def look_ahead_warning(gamma: float, durations: Array) -> str | None:
         f"typical action ({typical:.4g} units) the future keeps {kept:.2g} of its worth. State the "
         f"horizon in the environment's own unit instead, such as --half-life {50 * typical:.3g}"
     )
+
+
+def describe_gamma(gamma: float) -> str:
+    half_life = half_life_of(gamma)
+    meaning = "no discounting" if math.isinf(half_life) else f"a half-life of {half_life:,.4g}"
+    return f"{gamma:.{12 if 0.9999 < gamma < 1 else 6}g} per unit of time, {meaning}"

@@ -148,6 +148,14 @@ def _add(out: Array, left: Array, right: Array) -> None:
 
 
 @kernel
+def discounted_sums(terms: Array, links: Array, width: int) -> Array:
+    """Solve x[i] = terms[i] + links[i] * x[i + width], with x = 0 past the end."""
+    sums = terms.copy()
+    _recur_columns(sums, links, np.zeros(width, sums.dtype))
+    return sums
+
+
+@kernel
 def n_step(
     rewards: Array, terminated: Array, truncated: Array, factors: Array, width: int, n: int
 ) -> tuple[Array, Array, Array]:

@@ -4,12 +4,9 @@ Each doubles the span that it has summed until it has enough, so it launches O(l
 Torch is reached through the tensors' own methods: the core does not import it.
 """
 
-from __future__ import annotations
+from typing import Any, NamedTuple, TypeAlias
 
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from torch import Tensor
+Tensor: TypeAlias = Any
 
 
 def discounted_sums(terms: Tensor, links: Tensor) -> Tensor:

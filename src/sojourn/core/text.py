@@ -1,5 +1,9 @@
 """Numbers and outside text, made fit for people to read."""
 
+import shutil
+import textwrap
+from collections.abc import Mapping
+
 
 def printable(text: object) -> str:
     """`text` on one line, with control characters spelled out so that no terminal obeys them."""
@@ -24,3 +28,16 @@ def format_size(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+def format_fields(fields: Mapping[str, object]) -> str:
+    """Labels and values in two columns, as wide as the terminal."""
+    indent = max(map(len, fields)) + 2
+    width = max(shutil.get_terminal_size((10_000, 0)).columns - indent, 40)
+    rows = []
+    for label, value in fields.items():
+        lines = textwrap.wrap(
+            printable(value), width, break_long_words=False, break_on_hyphens=False
+        )
+        rows.append(label.ljust(indent) + ("\n" + " " * indent).join(lines))
+    return "\n".join(rows)

@@ -89,14 +89,6 @@ class Transitions:
         Layout.of(self.obs).pack(take(self.next_obs, slice(0)), "next_obs")
 
     @classmethod
-    def _trusted(cls, **columns: Any) -> "Transitions":
-        """Skip conversions and checks, for callers whose columns have passed them already."""
-        self = object.__new__(cls)
-        for name in cls.__slots__:
-            setattr(self, name, columns.get(name))
-        return self
-
-    @classmethod
     def concatenate(cls, batches: Sequence["Transitions"]) -> "Transitions":
         """The rows of all `batches`, in order."""
         if not batches:
@@ -112,7 +104,7 @@ class Transitions:
                     blank = True if name.endswith("mask") else np.nan
                     parts[i] = np.full((len(batches[i]), *example.shape[1:]), blank, example.dtype)
             columns[name] = concatenate(parts)
-        return cls._trusted(**columns)
+        return unchecked_transitions(**columns)
 
     @property
     def ended(self) -> Array:
@@ -127,10 +119,20 @@ class Transitions:
         """The chosen rows, as `Transitions`."""
         if isinstance(rows, int | np.integer):
             rows = [rows]
-        return self._trusted(**{name: take(getattr(self, name), rows) for name in self.__slots__})
+        return unchecked_transitions(
+            **{name: take(getattr(self, name), rows) for name in self.__slots__}
+        )
 
     def __repr__(self) -> str:
         return f"<Transitions: {len(self)} decisions, {int(self.ended.sum())} episode ends>"
+
+
+def unchecked_transitions(**columns: Any) -> Transitions:
+    """Skip conversions and checks, for callers whose columns have passed them already."""
+    batch = object.__new__(Transitions)
+    for name in Transitions.__slots__:
+        setattr(batch, name, columns.get(name))
+    return batch
 
 
 def count_streams(stream: Array) -> int:

@@ -2,46 +2,47 @@
 
 from collections import Counter
 from contextlib import closing
-from dataclasses import dataclass, field
+from typing import Any, Unpack
 
 import numpy as np
 from gymnasium import spaces
 
-from sojourn.core.discount import DEFAULT_GAMMA, choose_gamma, look_ahead_warning
+from sojourn.core.discount import choose_gamma, given_gamma, look_ahead_warning
 from sojourn.core.errors import InputError, whole_number
-from sojourn.core.nested import Array, leaves, take
+from sojourn.core.nested import leaves, take
+from sojourn.evaluation.findings import Findings
 from sojourn.sources.base import Arrivals, Source
 from sojourn.sources.contract import Contract, reward_timing_of
-from sojourn.sources.factory import EnvFactory
+from sojourn.sources.factory import EnvFactory, EnvOptions
 from sojourn.spaces.actions import ActionCodec
-from sojourn.spaces.structure import Space, parts_of
+from sojourn.spaces.structure import parts_of
 
 
-@dataclass
-class Findings:
-    observation_space: Space
-    action_space: Space
-    gamma: float = DEFAULT_GAMMA
-    gamma_origin: str = "the default"
-    reward_timing: str = "start"
-    timed: bool = False
-    durations: Array = field(default_factory=lambda: np.zeros(0))  # the valid ones
-    decisions: int = 0
-    decisions_with_events: int = 0
-    terminated: int = 0
-    truncated: int = 0
-    allowed_share: float | None = None  # None without masks
-    breaches: list[str] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)
-
-
-def check_env(
-    factory: EnvFactory, decisions: int, seed: int, gamma: float | None, half_life: float | None
+def check(
+    env: Any,
+    *,
+    decisions: int = 2000,
+    gamma: float | None = None,
+    half_life: float | None = None,
+    seed: int = 0,
+    **options: Unpack[EnvOptions],
 ) -> Findings:
+    """Step an environment at random, and report on its clock and on breaches of the contract.
+
+    Print the result, or write `assert sojourn.check(env).ok` in a test of your own.
+
+    Args:
+        env: as for `train`.
+        decisions: how many random ones to make.
+        gamma: the discount to judge the time scale by. Default: the env's, else 0.99.
+        half_life: instead of gamma, the time after which a reward counts half.
+        seed: for the environment and the random actions.
+        **options: the options of `train` that say how to build the env, such as `horizon`.
+    """
     decisions, seed = whole_number("decisions", decisions), whole_number("seed", seed, minimum=0)
-    given = None if gamma is half_life is None else choose_gamma(gamma, half_life)
+    factory, given = EnvFactory(env, **options), given_gamma(gamma, half_life)
     with closing(factory.open(1)) as source:
-        findings = Findings(source.observation_space, source.action_space)
+        findings = Findings(factory.name, source.observation_space, source.action_space)
         _read_metadata(findings, source, given)
         if steps := _step_at_random(findings, source, decisions, seed):
             _describe(findings, Arrivals.join(steps))

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from sojourn.core.discount import choose_gamma
+from sojourn.core.actor import Actor
+from sojourn.core.discount import choose_gamma, given_gamma
 from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.estimate import Estimate, estimate_mean, estimate_ratio
-from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
+from sojourn.core.nested import Array
+from sojourn.core.objective import Objective
+from sojourn.evaluation.policies import AnyPolicy, actor_for, as_callable, as_run
+from sojourn.runs.run import factory_of
 from sojourn.sources.base import Source
-from sojourn.sources.collector import Actor, Collector
-from sojourn.sources.factory import EnvFactory
-from sojourn.spaces.actions import ActionCodec
-from sojourn.spaces.structure import layout_of
-from sojourn.spaces.values import read_obs, stack
+from sojourn.sources.collector import Collector
+from sojourn.sources.factory import EnvFactory, EnvOptions
+from sojourn.spaces.actors import RandomActor
 
 MAX_EPISODE_DECISIONS = 100_000
-_COPIES = 8
+COPIES = 8
 
 MEASURES = {
     "discounted_return": "discounted return",
@@ -60,44 +61,84 @@ class Evaluation:
 
 def evaluate(
     env: Any,
-    policy: Callable[[Any, Any], Any],
+    policy: AnyPolicy | None = None,
     *,
     episodes: int = 100,
     gamma: float | None = None,
+    half_life: float | None = None,
     seed: int = 0,
+    sample: bool = False,
+    baseline: bool = True,
+    **options: Unpack[EnvOptions],
 ) -> Evaluation:
     """Play `episodes` episodes with `policy`, and as many with a random one.
 
+    A run brings its gamma with it, and for its own env its horizon and env arguments too. So
+    `evaluate(run)` measures a run on the problem that it was trained on.
+
     Args:
-        env: as for `train`.
-        policy: any callable from one observation and its mask (None if there is none) to an
-            action. Several episodes run side by side, so it should keep no state of its own.
+        env: as for `train`; or a run, to evaluate on its own env.
+        policy: a `Policy`, a `Run`, a run's path, or any callable from one observation and its
+            mask (None if there is none) to an action. Several episodes run side by side, so a
+            callable should keep no state of its own.
         episodes: how many to play.
-        gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
+        gamma: the discount per unit of time. Default: the run's, else the env's, else 0.99.
+        half_life: instead of gamma, the time after which a reward counts half.
         seed: the same seed gives the same episodes.
+        sample: draw the actions as training does, instead of taking the greedy ones.
+        baseline: also play the random policy, for `result.random`.
+        **options: the options of `train` that say how to build the env, such as `horizon`.
     """
-    if not callable(policy):
-        raise InputError(f"policy must be callable as policy(obs, mask), not {policy!r}")
-    episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
-    factory = env if isinstance(env, EnvFactory) else EnvFactory(env)
-    with closing(factory.open(min(episodes, _COPIES))) as source:
-        gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
-        result, baseline = (
-            _summarise(play(source, actor, episodes, gamma, seed), gamma)
-            for actor in (_actor_for(policy, source), random_actor(source, seed))
+    if policy is None and not (policy := as_run(env)):
+        raise InputError("evaluate needs a policy as well as an env, or else a run")
+    gamma = given_gamma(gamma, half_life)
+    if run := as_run(policy):
+        factory = factory_of(run, None if as_run(env) else env, options)
+        gamma = run.gamma if gamma is None else gamma
+    else:
+        factory = (
+            factory_of(own, None, options) if (own := as_run(env)) else EnvFactory(env, **options)
         )
-    return replace(result, random=baseline)
+        gamma = own.gamma if own and gamma is None else gamma
+    chosen = as_callable(run or policy)
+    episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
+    with closing(factory.open(min(episodes, COPIES))) as source:
+        gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
+        rng = np.random.default_rng([seed, 1]) if sample else None
+        result = measure(source, actor_for(chosen, source), episodes, gamma, seed, rng)
+        if not baseline:
+            return result
+        random = measure(source, RandomActor(source.action_space, seed), episodes, gamma, seed)
+    return replace(result, random=random)
 
 
-def play(source: Source, actor: Actor, episodes: int, gamma: float, seed: int) -> Array:
+def measure(
+    source: Source,
+    actor: Actor,
+    episodes: int,
+    gamma: float,
+    seed: int,
+    rng: np.random.Generator | None = None,
+) -> Evaluation:
+    return _summarise(play(source, actor, episodes, gamma, seed, rng), gamma)
+
+
+def play(
+    source: Source,
+    actor: Actor,
+    episodes: int,
+    gamma: float,
+    seed: int,
+    rng: np.random.Generator | None = None,
+) -> Array:
     """The totals of the first `episodes` to start. The first to end would favour short ones."""
-    collector, totals = Collector(source, gamma, seed * 1009), EpisodeTotals(gamma)
+    collector, totals = Collector(source, Objective(gamma), seed * 1009), EpisodeTotals(gamma)
     counted: set[int] = set()
     finished: list[Array] = []
     while len(finished) < episodes:
         starting = collector.arrivals.stream[collector.arrivals.first]
         counted.update(starting[: episodes - len(finished) - len(counted)].tolist())
-        for episode in totals.add(collector.step(actor)):
+        for episode in totals.add(collector.step(actor, rng)):
             if episode["stream"] in counted:
                 counted.remove(episode["stream"])
                 finished.append(episode)
@@ -107,36 +148,6 @@ def play(source: Source, actor: Actor, episodes: int, gamma: float, seed: int) -
                 "give it a time limit with --horizon or sojourn.Horizon"
             )
     return np.array(finished)
-
-
-def random_actor(source: Source, seed: int) -> Actor:
-    codec, rng = ActionCodec(source.action_space), np.random.default_rng(seed)
-    return lambda obs, mask: (codec.random(len(next(leaves(obs))), mask, rng), None)
-
-
-def _actor_for(policy: Callable[[Any, Any], Any], source: Source) -> Actor:
-    if (network := getattr(policy, "_network", None)) and hasattr(network, "greedy"):
-        for name in ("observation_space", "action_space"):
-            trained, given = getattr(network, name), getattr(source, name)
-            if _form(trained) != _form(given):
-                raise InputError(f"the policy's {name} is {trained}, but the env's is {given}")
-        return lambda obs, mask: (network.greedy(obs, mask), None)
-
-    structure = layout_of(source.action_space).structure
-
-    def row_by_row(obs: Nested, mask: Array | None) -> tuple[Nested, None]:
-        rows = range(len(next(leaves(obs))))
-        actions = [policy(take(obs, row), take(mask, row)) for row in rows]
-        arrays = [read_obs(structure, action, "the policy's action") for action in actions]
-        return stack(arrays), None
-
-    return row_by_row
-
-
-def _form(space: Any) -> object:
-    """What a network depends on. Bounds may differ, as they do between variants of a problem."""
-    shapes = map_leaves(lambda leaf: leaf.shape, layout_of(space).structure)
-    return shapes, ActionCodec(space).branches.tolist()
 
 
 def _summarise(episodes: Array, gamma: float) -> Evaluation:

@@ -37,9 +37,8 @@ _DATASET_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 
 def export_minari(reader: RunReader, out: str | None) -> str:
     """Write the recorded decisions to the dataset id or folder `out`, and say where they went."""
-    header, totals = reader.header(), reader.totals()
-    if not totals.recorded_decisions:
-        raise InputError(f"{reader.path} has no recorded decisions; was it trained with keep=none?")
+    header = reader.header()
+    reader.count_recorded()
     stem = re.sub(r"[^-\w]", "_", reader.path.stem)
     out = out or f"sojourn/{stem}-v0"
     is_id = bool(_DATASET_ID.fullmatch(out))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from sojourn.core.errors import InputError, SojournError, needs_extra
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.policy import Policy
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space, parts_of
 
@@ -20,11 +21,13 @@ OPSET = 17
 _TRIAL_ROWS = 32
 
 
-def export_onnx(network: PolicyNetwork, path: Path) -> None:
+def export_onnx(policy: Policy, path: Path) -> None:
     """Write the policy to `path`, once onnxruntime has been seen to act as it does."""
     with needs_extra("onnx"):
         import onnx  # noqa: F401 (torch's exporter needs it)
         import onnxruntime
+    if not isinstance(network := policy.actor, PolicyNetwork):
+        raise InputError("only the policies of Sojourn's own algorithms can be exported to ONNX")
     if path.exists():
         raise InputError(f"{path} exists already; remove it, or give another --out")
 

@@ -13,10 +13,10 @@ from gymnasium import spaces
 
 from sojourn.core.discount import RewardTiming
 from sojourn.core.errors import InputError, needs_extra
+from sojourn.core.kernels import discounted_sums
 from sojourn.core.nested import Array, Nested, map_leaves
-from sojourn.core.returns import gae
+from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import Clock
 from sojourn.replay.buffer import Replay
 from sojourn.sources.contract import OutcomeReader
 from sojourn.spaces.structure import Space, layout_of
@@ -42,7 +42,7 @@ class DurationCallback(BaseCallback):
     def _on_training_start(self) -> None:
         model: Any = self.model
         self._outcomes = OutcomeReader(self.training_env.get_attr("metadata", 0)[0])
-        self._clock = Clock(model.gamma)
+        self._objective = Objective(model.gamma)
         self._on_policy = not isinstance(model, OffPolicyAlgorithm)
         if not self._on_policy and not isinstance(model.replay_buffer, DurationReplayBuffer):
             self._replace_buffer(model)
@@ -91,18 +91,14 @@ class DurationCallback(BaseCallback):
         rewards, durations, terminated, truncated, final_values = map(
             np.array, zip(*self._steps, strict=True)
         )
-        following = np.vstack([buffer.values[1:], self._values_of(model._last_obs)])
-        self._clock.observe(durations.ravel())
-        buffer.advantages[:], buffer.returns[:] = gae(
-            rewards,
-            buffer.values,
-            np.where(truncated, final_values, following),
-            terminated,
-            truncated,
-            durations=durations / self._clock.mean_duration,
-            gamma=self._clock.per_mean_duration(model.gamma),
-            lam=model.gae_lambda,
-        )
+        following = np.vstack([buffer.values[1:], self._values_of(self.locals["new_obs"])])
+        self._objective.observe(durations.ravel())
+        factors = self._objective.factors(durations) * ~terminated
+        td_errors = rewards + factors * np.where(truncated, final_values, following) - buffer.values
+        links = factors * self._objective.trace_decay(model.gae_lambda, durations) * ~truncated
+        advantages = discounted_sums(td_errors.ravel(), links.ravel(), model.n_envs)
+        buffer.advantages[:] = advantages.reshape(links.shape)
+        buffer.returns[:] = buffer.advantages + buffer.values
 
     @torch.no_grad()
     def _values_of(self, obs: Any) -> Any:
@@ -137,16 +133,16 @@ class DurationReplayBuffer(buffers.ReplayBuffer):
         self.handle_timeout_termination = True
         self._outcomes = OutcomeReader({"reward_timing": reward_timing})
         self._structure = layout_of(observation_space).structure
-        seed = int(np.random.randint(2**31))  # noqa: NPY002 (SB3 seeds the global generator)
-        self._replay = Replay(buffer_size, gamma=gamma, n=n_steps, seed=seed)
+        seed = np.random.randint(2**31)  # noqa: NPY002 (SB3 seeds the global generator)
+        self._rng = np.random.default_rng(seed)
+        self._replay = Replay(buffer_size, gamma=gamma, n=n_steps, seed=self._rng)
 
     def size(self) -> int:
         return len(self._replay) // self.n_envs
 
     def reset(self) -> None:
         old = self._replay
-        self._replay = Replay(old.capacity, gamma=old.gamma, n=old.n)
-        self._replay._rng = old._rng
+        self._replay = Replay(old.capacity, gamma=old.gamma, n=old.n, seed=self._rng)
 
     def add(
         self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]

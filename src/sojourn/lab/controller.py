@@ -1,12 +1,10 @@
 """Carrying out the clients' requests, on the training's thread and between two of its steps."""
 
-import copy
 import itertools
 import queue
 import re
 import time
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +13,13 @@ import msgspec
 from sojourn.core.errors import InputError, SojournError
 from sojourn.core.text import printable
 from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command, State
-from sojourn.learn.algorithms import learner_type, seeded_torch
-from sojourn.learn.learner import Settings
+from sojourn.learn.algorithms import online_algorithm
+from sojourn.learn.learner import Learner
+from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.learn.policy import Policy
-from sojourn.training.loop import Training
+from sojourn.learn.settings import Settings
 from sojourn.training.plan import Plan
+from sojourn.training.training import Training
 
 _WAIT_SECONDS = 0.05
 
@@ -106,9 +106,9 @@ class Controller:
         training, plan = self.training, self.plan
         match command, self.state:
             case "reset", _:
-                self._go_on_with(_next_path(plan.path), plan.algo, self.settings)
+                self._go_on_with(_next_path(plan.path), plan.learner_type, self.settings)
             case "start" | "resume", "stopped":
-                self._go_on_with(plan.path, plan.algo, self.settings)
+                self._go_on_with(plan.path, plan.learner_type, self.settings)
             case "start" | "resume", "paused":
                 training.record_event("unpause", {})
                 self.state = "running"
@@ -125,16 +125,17 @@ class Controller:
         training, plan = self.training, self.plan
         changes: dict[str, Any] = msgspec.to_builtins(action)
         algo, move_delay = changes.pop("algo", plan.algo), changes.pop("move_delay", None)
-        before = self.settings if algo == plan.algo else learner_type(algo).defaults
-        if foreign := sorted(changes.keys() - set(before.__struct_fields__)):
+        kind = plan.learner_type if algo == plan.algo else online_algorithm(algo)
+        before = self.settings if algo == plan.algo else kind.Settings()
+        if foreign := sorted(changes.keys() - set(before.names())):
             raise InputError(f"{algo} has no setting {foreign[0]}")
         settings = before.changed(changes)
         changes = {name: new for name, new in changes.items() if new != getattr(before, name)}
 
         if algo != plan.algo:
-            with seeded_torch(0):  # building the network is how an algorithm refuses a space
-                learner_type(algo).network_type(*training.writer.header.spaces, [1], None)
-            self._go_on_with(_next_path(plan.path), algo, settings)
+            with seeded_torch(0):  # building its actor is how an algorithm refuses a space
+                kind.build_actor(training.learner.problem, settings)
+            self._go_on_with(_next_path(plan.path), kind, settings)
         else:
             if changes and self.state != "stopped":  # else the next start records them
                 training.change_settings(changes)
@@ -144,11 +145,11 @@ class Controller:
             if self.state != "stopped":
                 training.record_event("settings", {"move_delay": move_delay})
 
-    def _go_on_with(self, path: Path, algo: str, settings: Settings) -> None:
+    def _go_on_with(self, path: Path, algo: type[Learner], settings: Settings) -> None:
         training = self.training
         resume = path == self.plan.path and path.exists()
         place: dict[str, Any] = {"out": path, "resume": resume, "algo": algo}
-        plan = Plan(**self.plan.arguments | place, **msgspec.to_builtins(settings))
+        plan = Plan(self.plan.env, **{**self.plan.given} | place, **settings.as_data())
         self._is_between_states = True
         if self.state == "stopped":
             self._next_plan = plan
@@ -161,8 +162,7 @@ class Controller:
         is_stale = self._policy_age != training.decisions and now >= self._policy_due_at
         if self.wants_policy and is_stale:
             began = time.thread_time()
-            with suppress(Exception):  # an encoder that cannot be copied must not end the run
-                self.policy = Policy(copy.deepcopy(training.learner.network))
+            self.policy = training.policy()
             self._policy_age = training.decisions
             self._policy_due_at = now + max(2, 500 * (time.thread_time() - began))
 

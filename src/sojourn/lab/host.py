@@ -84,23 +84,24 @@ def _work(pipe: Connection, output: Path, env: str, arguments: dict[str, Any]) -
 def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> list[Path]:
     # Here, so that the client's process never loads torch.
     from sojourn.lab.server import LabServer
-    from sojourn.training.loop import Training
+    from sojourn.training.loop import TrainingLoop
     from sojourn.training.plan import Plan
+    from sojourn.training.training import Training
 
     runs: dict[Path, None] = {}
 
     class StandingServer(LabServer):
         """Stays open while stopped."""
 
-        def start(self, training: Training) -> None:
-            super().start(training)
+        def on_start(self, training: Training) -> None:
+            super().on_start(training)
             if self.endpoint is None:
                 raise SojournError("the lab cannot listen on a loopback port")
             if not runs:
                 pipe.send(self.endpoint)
             runs[training.plan.path] = None
 
-        def finish(self, training: Training) -> None:
+        def on_finish(self, training: Training) -> None:
             self.controller.end()
 
     server = StandingServer()
@@ -124,7 +125,7 @@ def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> l
     try:
         while plan:
             try:
-                Training(plan, [server]).run()
+                TrainingLoop(plan, [server]).run()
             except Exception as error:
                 if not runs:
                     raise

@@ -3,7 +3,6 @@
 import io
 import math
 import time
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -84,7 +83,7 @@ class LiveGame:
 
 def _own_env(factory: EnvFactory) -> gymnasium.Env[Any, Any]:
     try:
-        build = replace(factory, env_args=factory.env_args | {"render_mode": "ansi"}).make
+        build = factory.changed(env_args={"render_mode": "ansi"}).make
         env = build()
     except InputError:  # a factory that takes no render_mode
         build = factory.make

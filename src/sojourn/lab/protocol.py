@@ -109,13 +109,14 @@ class Status(Struct, kw_only=True):
     rate: float = 0.0  # decisions a second, lately
     progress: Annotated[float, Meta(ge=0, le=1)] = 0.0
     epsilon: float | None = None
+    algorithms: dict[str, list[str]] = {}  # those to choose from, each with its settings
     plays: bool = False  # whether frames will come
 
 
 class Changes(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Every setting that a message can reach. None of them names a file or code."""
 
-    algo: Literal["ppo", "dqn"] | None = None
+    algo: Annotated[str, Meta(pattern=r"^[\w-]{1,64}$")] | None = None  # one of Sojourn's own
     learning_rate: float | None = None
     epsilon_start: float | None = None
     epsilon_decay: float | msgspec.UnsetType | None = msgspec.UNSET  # None is a value here

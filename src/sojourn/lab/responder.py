@@ -5,8 +5,6 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-import msgspec
-
 from sojourn.core.errors import InputError, SojournError, warn
 from sojourn.core.text import printable
 from sojourn.lab import classic
@@ -28,6 +26,7 @@ from sojourn.lab.protocol import (
     Status,
 )
 from sojourn.lab.run_view import RunView, file_name
+from sojourn.learn.algorithms import online_algorithms
 from sojourn.learn.policy import Policy
 
 STATUS_SECONDS = 1.0
@@ -45,6 +44,10 @@ class Responder:
         self._controller = controller
         self._connection = RouterConnection(address, keys, "SimServer")
         self._roster = _NOBODY
+        kinds = online_algorithms()
+        if controller.plan.algo not in kinds:  # a message cannot lead back to it
+            kinds = {controller.plan.algo: controller.plan.learner_type}
+        self._algorithms = {name: k.Settings.names() for name, k in kinds.items()}
         self._plan = controller.plan
         self._view = RunView(self._plan.path)
         self._cursor: Cursor | None = None  # how far the broadcasts have come
@@ -217,11 +220,12 @@ class Responder:
             cursor=cursor,
             decisions=training.decisions,
             seconds=training.seconds,
-            settings=msgspec.to_builtins(controller.settings),
+            settings=controller.settings.as_data(),
             move_delay=controller.move_delay,
             rate=decisions / seconds if seconds and controller.state == "running" else 0.0,
             progress=training.progress,
-            epsilon=training.learner.epsilon if self._plan.algo == "dqn" else None,
+            epsilon=training.learner.status().get("epsilon"),
+            algorithms=self._algorithms,
             plays=self._plays,
         )
 

@@ -11,12 +11,13 @@ from sojourn.lab.endpoint import Endpoint
 from sojourn.lab.keys import KEYS_VARIABLE, checked_address, one_off_keys, read_client_keys
 from sojourn.lab.responder import Responder
 from sojourn.lab.router import Router
-from sojourn.training.loop import Training, Watcher
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.training import Training
 
 _SECONDS_TO_CLOSE = 5
 
 
-class LabServer(Watcher):
+class LabServer(TimedCallback):
     """Joins the router at `router`, or starts a private one on a free loopback port.
 
     Sockets and files are another thread's work. Training only looks into a queue at each tick.
@@ -29,7 +30,7 @@ class LabServer(Watcher):
         self._router = router and checked_address(router, has_keys=self._keys is not None)
         self._cleanup = ExitStack()
 
-    def start(self, training: Training) -> None:
+    def on_start(self, training: Training) -> None:
         self.controller.begin(training)
         if self.endpoint is None:
             try:
@@ -38,10 +39,10 @@ class LabServer(Watcher):
                 self.close()
                 warn(f"the run is not served: {error}")
 
-    def tick(self, training: Training) -> None:
+    def on_tick(self, training: Training) -> None:
         self.controller.tick()
 
-    def finish(self, training: Training) -> None:
+    def on_finish(self, training: Training) -> None:
         self.controller.end()
         if training.next_plan is None:
             self.close()

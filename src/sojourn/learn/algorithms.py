@@ -1,54 +1,101 @@
-"""The algorithms by name, and the torch state that they run under."""
+"""The algorithms by name, and the checks on a user's own."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import inspect
+from pathlib import Path
 
-import torch
-
-from sojourn.core.errors import InputError, unknown_name
+from sojourn.core.actor import Actor
+from sojourn.core.errors import ContractError, InputError, unknown_name
 from sojourn.learn.dqn import DQN
-from sojourn.learn.learner import Learner
-from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.offline.policies import ConservativeQ, ImplicitQ, OfflineLearner
 from sojourn.learn.ppo import PPO
+from sojourn.learn.settings import Settings
+from sojourn.sources.loading import load_object
+from sojourn.spaces.actors import CheckedActor
 
-LEARNERS: dict[str, type[Learner[Any, Any]]] = {"ppo": PPO, "dqn": DQN}
-
-# A second thread costs more than it saves below about this many weights.
-_WEIGHTS_WORTH_THREADS = 200_000
-
-
-def learner_type(algo: str) -> type[Learner[Any, Any]]:
-    if algo not in LEARNERS:
-        raise unknown_name("algo", algo, LEARNERS)
-    return LEARNERS[algo]
+ALGORITHMS: dict[str, type[Learner]] = {
+    "ppo": PPO,
+    "dqn": DQN,
+    "conservative-q": ConservativeQ,
+    "iql": ImplicitQ,
+}
 
 
-def find_device(name: str) -> torch.device:
+def online_algorithms() -> dict[str, type[Learner]]:
+    return {name: kind for name, kind in ALGORITHMS.items() if not issubclass(kind, OfflineLearner)}
+
+
+def online_algorithm(name: str) -> type[Learner]:
+    """This never imports anything, so `name` may come from a file or a message."""
+    if name in ALGORITHMS.keys() - online_algorithms():
+        raise InputError(f"{name} learns from a log, with fit; train takes an algorithm that acts")
+    if name not in ALGORITHMS:
+        raise unknown_name("algo", name, online_algorithms())
+    return ALGORITHMS[name]
+
+
+def find_learner(algo: object) -> type[Learner]:
+    """The class that a user means by a name, by "file.py:Class" or by the class itself."""
+    if isinstance(algo, str):
+        if ":" not in algo:
+            return online_algorithm(algo)
+        algo = load_object(algo)
+    if not (isinstance(algo, type) and issubclass(algo, Learner)):
+        raise InputError(f"algo must be a name or a subclass of sojourn.Learner, not {algo!r}")
+    for name in sorted(algo.__abstractmethods__):
+        raise ContractError(f"{algo.__name__} must define {name}()")
+    if not isinstance(inspect.getattr_static(algo, "build_actor"), classmethod | staticmethod):
+        raise ContractError(f"{algo.__name__}.build_actor() must be a @classmethod")
+    _check_methods(algo, Learner, ("__init__", "build_actor", "learn", "state", "load_state"))
     try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError):
-        raise InputError(f'device must be such as "cpu" or "cuda:0", not {name!r}') from None
-    if device.type not in ("cpu", "cuda"):
-        raise InputError(f'device must be "cpu" or "cuda": {name!r} lacks what training needs')
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        found = torch.cuda.device_count()
-        raise InputError(f"device {name!r} is not available: torch sees {found} CUDA devices")
-    return device
+        has_defaults = isinstance(algo.Settings(), Settings)
+    except TypeError:
+        has_defaults = False
+    if not has_defaults:
+        raise ContractError(
+            f"{algo.__name__}.Settings must derive from Learner.Settings, "
+            "and give each field a default"
+        )
+    return algo
 
 
-@contextmanager
-def seeded_torch(seed: int) -> Iterator[None]:
-    """Seed torch and let it build graphs inside the block, and give the caller's state back."""
-    threads = torch.get_num_threads()
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(threads)
+def stored_learner(path: Path, name: str, given: object) -> type[Learner]:
+    """The class of the run at `path`, which calls it `name`. A user's own must be `given` again."""
+    if given is None and name not in ALGORITHMS:
+        raise InputError(
+            f"{path} was trained with your own learner {name}, and a run file holds no code: "
+            f"pass it again with algo= or --algo FILE.py:{name}"
+        )
+    kind = ALGORITHMS[name] if given is None else find_learner(given)
+    if name_of(kind) != name:
+        raise InputError(f"{path} was trained with {name}, not with {name_of(kind)}")
+    return kind
 
 
-def suit_threads_to(network: PolicyNetwork) -> None:
-    if sum(weights.numel() for weights in network.parameters()) < _WEIGHTS_WORTH_THREADS:
-        torch.set_num_threads(1)
+def name_of(kind: type[Learner]) -> str:
+    """What the run file calls it."""
+    return next((name for name, known in ALGORITHMS.items() if known is kind), kind.__name__)
+
+
+def checked_actor(kind: type[Learner], actor: object, problem: Problem) -> Actor:
+    """`actor`, which `kind` has built, in a check of its every answer unless it is Sojourn's."""
+    if not isinstance(actor, Actor):
+        raise ContractError(
+            f"{kind.__name__}.build_actor() must return a sojourn.Actor, not {actor!r}"
+        )
+    if kind in ALGORITHMS.values():
+        return actor
+    _check_methods(type(actor), Actor, ("act", "weights", "load_weights"))
+    return CheckedActor(actor, problem.action_space)
+
+
+def _check_methods(kind: type, interface: type, names: tuple[str, ...]) -> None:
+    """Each of these methods takes the arguments that `interface` says it is given."""
+    for name in names:
+        wanted = inspect.signature(getattr(interface, name)).parameters
+        try:
+            inspect.signature(getattr(kind, name)).bind(*wanted)
+        except TypeError:
+            raise ContractError(
+                f"{kind.__name__}.{name}() must take the arguments ({', '.join(wanted)})"
+            ) from None

@@ -12,12 +12,15 @@ from msgspec import Meta
 from torch import Tensor
 
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested, map_leaves, put, take
+from sojourn.core.nested import Array, Nested, leaves, take
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import BatchAccumulator, Count, Fraction, Learner, Positive, Settings
+from sojourn.learn.learner import Problem
 from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork, duel
+from sojourn.learn.nets.optimizer import FlatAdam
 from sojourn.learn.nets.scaling import ValueScale
-from sojourn.replay.buffer import Replay, Sample
+from sojourn.learn.network_learner import BatchAccumulator, NetworkLearner, NetworkSettings
+from sojourn.learn.settings import Count, Fraction, Positive
+from sojourn.replay.buffer import Replay
 from sojourn.spaces.structure import Space, choices_of, layout_of
 
 _DEFAULT_REPLAY_BYTES = 2_000_000_000
@@ -28,8 +31,7 @@ _LEAST_NEW_DECISIONS = 16
 _MOST_ROWS_AT_ONCE = 1024
 
 
-class DQNSettings(Settings, frozen=True, kw_only=True):
-    learning_rate: Positive = 2e-3
+class DQNSettings(NetworkSettings):
     max_gradient_norm: Positive = 10.0
     capacity: Count | None = None
     n: Count = 3
@@ -65,6 +67,7 @@ class QNetwork(PolicyNetwork):
         sizes = [self.feature_count, *hidden, int(action_space.n) + 1]
         self.head = MLP(sizes, last_gain=0.1)
         self.value_scale = ValueScale()
+        self.epsilon = 0.0
 
     def forward(self, obs: Nested) -> Tensor:
         q: Tensor = duel(self.head.forward(self.features(obs)))
@@ -89,67 +92,89 @@ class QNetwork(PolicyNetwork):
         best = np.take_along_axis(outputs, self.codec.best(outputs, mask), axis=1)
         return self.value_scale.values(best[:, 0])
 
+    def explore(
+        self, obs: Nested, mask: Array | None, rng: np.random.Generator
+    ) -> tuple[Nested, None]:
+        """Greedy, but random with chance `epsilon`."""
+        rows = len(next(leaves(obs)))
+        (exploring,) = (rng.random(rows) < self.epsilon).nonzero()
+        if len(exploring) == rows:
+            return self.codec.random(rows, mask, rng), None
+        scores = self.outputs(obs)
+        if len(exploring):
+            scores[exploring] = rng.random((len(exploring), scores.shape[1]))
+        return self.codec.decode(self.codec.best(scores, mask)), None
 
-class DQN(Learner[DQNSettings, QNetwork]):
-    defaults = DQNSettings()
-    fixed_settings = (*Learner.fixed_settings, "capacity")
-    network_type = QNetwork
+    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
+        greedy = super().probabilities(obs, mask)
+        allowed = np.ones(greedy.shape) if mask is None else mask
+        even: Array = allowed / allowed.sum(axis=1, keepdims=True)
+        return (1 - self.epsilon) * greedy + self.epsilon * even
 
-    def __init__(
-        self, network: QNetwork, settings: DQNSettings, gamma: float, copies: int, seed: int
-    ) -> None:
-        super().__init__(network, settings, gamma, copies, seed)
-        self.target = self._modules["target"] = copy.deepcopy(network)
-        fitting = _DEFAULT_REPLAY_BYTES // layout_of(network.observation_space).nbytes
+    def weights(self) -> dict[str, Array]:
+        return super().weights() | {"epsilon": np.array(self.epsilon)}
+
+    def load_weights(self, weights: dict[str, Array]) -> None:
+        self.epsilon = float(weights.get("epsilon", self.epsilon))  # format 1 did not keep it
+        super().load_weights({name: weights[name] for name in weights if name != "epsilon"})
+
+
+class DQN(NetworkLearner):
+    Settings = DQNSettings
+    fixed_settings = (*NetworkLearner.fixed_settings, "capacity")
+    actor: QNetwork
+    settings: DQNSettings
+
+    def __init__(self, problem: Problem, settings: DQNSettings, rng: np.random.Generator) -> None:
+        super().__init__(problem, settings, rng)
+        self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm)
+        self.target = copy.deepcopy(self.actor)
+        self.modules.update({"optimizer": self.optimizer, "target": self.target})
+        fitting = _DEFAULT_REPLAY_BYTES // layout_of(problem.observation_space).nbytes
         capacity = settings.capacity or min(fitting, 1_000_000)
-        self.replay = Replay(capacity, gamma=gamma, alpha=settings.alpha)
-        self.replay._rng = self.rng  # one random state to save
+        self.replay = Replay(capacity, gamma=self.objective.gamma, alpha=settings.alpha, seed=rng)
         self._accumulator = BatchAccumulator()
         self._unscaled: list[Transitions] = []
-        self._first_action = choices_of(network.action_space)[1]
+        self._first_action = choices_of(problem.action_space)[1]
         self._exploring_since = (0, 0.0)  # decisions and progress
         self._updates_due = 0.0
         self._progress = 0.0
+        self.actor.epsilon = self._epsilon()
 
-    @property
-    def epsilon(self) -> float:
-        """Decays by `epsilon_decay` a thousand decisions, or else over a third of the budget."""
-        start, floor = self.settings.epsilon_start, self.settings.epsilon_floor
-        decisions = self.clock.decisions - self._exploring_since[0]
-        if self.settings.epsilon_decay is None:
-            progress = self._progress - self._exploring_since[1]
-            done = max(3 * progress, decisions / _LONGEST_EXPLORATION)
-            return max(floor, start + (floor - start) * min(done, 1))
-        decayed: float = start * self.settings.epsilon_decay ** (decisions / 1000)
-        return max(floor, decayed)
-
-    @property
-    def rollout_size(self) -> int:
-        return 512
+    @classmethod
+    def build_actor(cls, problem: Problem, settings: DQNSettings) -> QNetwork:
+        spaces = problem.observation_space, problem.action_space
+        network = QNetwork(*spaces, settings.hidden, problem.encoder)
+        network.epsilon = settings.epsilon_floor
+        return network.place_on(problem.device)
 
     def reconfigure(self, changes: dict[str, Any]) -> None:
         old = self.settings
         super().reconfigure(changes)
         new = self.settings
         if new.alpha != old.alpha:
-            self.replay._prioritize(new.alpha)
+            self.replay.prioritize(new.alpha)
         if (new.epsilon_start, new.epsilon_decay) != (old.epsilon_start, old.epsilon_decay):
-            self._exploring_since = (self.clock.decisions, self._progress)
+            self._exploring_since = (self.objective.decisions, self._progress)
+        self.actor.epsilon = self._epsilon()
+
+    def status(self) -> dict[str, float]:
+        return {"epsilon": self.actor.epsilon}
 
     def recall(self, newest: Callable[[int], Iterable[Transitions]]) -> None:
         for batch in newest(self.replay.capacity):
             self.replay.add(batch)
 
-    def learn(self, batch: Transitions, progress: float) -> list[float]:
+    def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
         self._progress = progress
+        self.actor.epsilon = self._epsilon()
         if (new := self._accumulator.gather(batch, _LEAST_NEW_DECISIONS)) is None:
-            return []
+            return None
         self.replay.add(new)
-        self.clock.observe(new.duration)
         self._unscaled.append(new)
         settings = self.settings
         if len(self.replay) < min(settings.learning_starts, self.replay.capacity):
-            return []
+            return None
         self._updates_due += len(new) / settings.decisions_per_update
         due, self._updates_due = divmod(self._updates_due, 1)
         losses: list[float] = []
@@ -158,84 +183,89 @@ class DQN(Learner[DQNSettings, QNetwork]):
             if target_age == 0:
                 self._refresh_target()
             losses += self._update(min(int(due) - len(losses), settings.target_period - target_age))
-        return losses
+        return {"loss": sum(losses) / due, "epsilon": self.actor.epsilon} if due else None
+
+    def _epsilon(self) -> float:
+        """Decays by `epsilon_decay` a thousand decisions, or else over a third of the budget."""
+        start, floor = self.settings.epsilon_start, self.settings.epsilon_floor
+        decisions = self.objective.decisions - self._exploring_since[0]
+        if self.settings.epsilon_decay is None:
+            progress = self._progress - self._exploring_since[1]
+            done = max(3 * progress, decisions / _LONGEST_EXPLORATION)
+            return max(floor, start + (floor - start) * min(done, 1))
+        decayed: float = start * self.settings.epsilon_decay ** (decisions / 1000)
+        return max(floor, decayed)
 
     def _update(self, most_steps: int) -> list[float]:
         """A few gradient steps, whose batches are drawn and given their targets together."""
-        network = self.network
-        sample, size = self._draw(most_steps)
-        targets = network.value_scale.outputs(self._targets(sample, self.target))
-        columns = sample.obs, self._choices(sample), targets, sample.weights.astype(np.float32)
+        network = self.actor
+        starts, weights, size = self._draw(most_steps)
+        windows, ids, best = self._windows(starts)
+        targets = network.value_scale.outputs(self._targets(windows, best, self.target))
+        columns = windows.obs, self._choices(windows), targets, weights.astype(np.float32)
         losses = []
         for start in range(0, len(targets), size):
             rows = slice(start, start + size)
-            obs, choices, wanted, weights = network.tensors(take(columns, rows))
+            obs, choices, wanted, weight = network.tensors(take(columns, rows))
             errors = network.chosen(obs, choices) - wanted
             # Squared, not Huber: long actions make rare large targets, and their mean counts.
-            loss = errors.square().dot(weights / size)
+            loss = errors.square().dot(weight / size)
             self.optimizer.descend(loss, self.learning_rate(self._progress))
             if self.settings.alpha:
-                priorities = np.abs(errors.numpy(force=True)) + 1e-3
-                self.replay.update_priorities(sample.ids[rows], priorities)
+                self.replay.update_priorities(ids[rows], np.abs(errors.numpy(force=True)) + 1e-3)
             losses.append(loss.item())
-        self.note(loss=sum(losses) / len(losses), epsilon=self.epsilon)
         return losses
 
-    def _draw(self, most_batches: int) -> tuple[Sample, int]:
-        """One or more batches end to end, and the size of each."""
+    def _draw(self, most_batches: int) -> tuple[Array, Array, int]:
+        """The rows of one or more batches end to end, their weights, and the size of a batch."""
         if self.settings.replay == "episode":
             with suppress(InputError):  # until the first episode has ended
-                return (episode := self.replay.sample_episode()), len(episode.ids)
+                rows, weights = self.replay.draw_episode()
+                return rows, weights, len(rows)
         size, beta = self.settings.batch_size, self.settings.priority_beta
         batches = max(min(most_batches, _MOST_ROWS_AT_ONCE // size), 1)
-        return self.replay.sample(batches * size, beta + (1 - beta) * self._progress), size
+        return *self.replay.draw(batches * size, beta + (1 - beta) * self._progress), size
 
-    def _targets(self, sample: Sample, judge: QNetwork) -> Array:
-        """Double Q-learning's n-step targets: the network picks actions, and `judge` values them.
+    def _windows(self, starts: Array) -> tuple[Transitions, Array, Array]:
+        """Up to n decisions from each start as one, their ids, and the best choice after each.
 
         A window ends early at an action that the network would not take now (Watkins, 1989).
         Without that, the cost of old exploration is charged to whichever action came before it,
         and more so to short actions, which discount it less.
         """
-        returns, discounts = sample.returns.copy(), sample.discounts.copy()
-        next_obs, best = map_leaves(np.copy, sample.next_obs), self._best_next(sample)
-        rows, ids = np.arange(len(best)), sample.ids  # the windows that may still grow
-        for _ in range(self.settings.n - 1):
-            exists, following = self.replay._following(ids)
-            rows = rows[exists]
-            agrees = self._choices(following) == best[rows]
-            rows, step = rows[agrees], Sample._make(take(column, agrees) for column in following)
-            if not len(rows):
-                break
-            returns[rows] += discounts[rows] * step.returns
-            discounts[rows] *= step.discounts
-            put(next_obs, rows, step.next_obs)
-            best[rows], ids = self._best_next(step), step.ids
-        outputs = judge.outputs(next_obs)[np.arange(len(best)), best]
-        targets: Array = returns + discounts * judge.value_scale.values(outputs)
+        rows = self.replay.successors(starts, self.settings.n)
+        steps, ids = self.replay.windows(rows.clip(min=0).ravel(), np.ones(rows.size, np.int64))
+        best = self.actor.codec.best(self.actor.outputs(steps.next_obs), steps.next_mask)
+        best, taken = best.reshape(rows.shape), self._choices(steps).reshape(rows.shape)
+        extra = ((rows[1:] >= 0) & (taken[1:] == best[:-1])).cumprod(axis=0).sum(axis=0)
+        windows = self.replay.windows(starts, 1 + extra)[0] if extra.any() else steps[: len(starts)]
+        return windows, ids, best[extra, np.arange(len(starts))]
+
+    def _targets(self, windows: Transitions, best: Array, judge: QNetwork) -> Array:
+        """Double Q-learning: the network has picked the `best` choices, and `judge` values them."""
+        sums, factors = self.objective.terms(windows)
+        outputs = judge.outputs(windows.next_obs)[np.arange(len(best)), best]
+        targets: Array = sums + factors * judge.value_scale.values(outputs)
         return targets
 
-    def _best_next(self, sample: Sample) -> Array:
-        outputs = self.network.outputs(sample.next_obs)
-        return self.network.codec.best(outputs, sample.next_mask)[:, 0]
-
-    def _choices(self, sample: Sample) -> Array:
-        choices: Array = sample.action - self._first_action
+    def _choices(self, batch: Transitions) -> Array:
+        choices: Array = batch.action - self._first_action
         return choices
 
     @torch.no_grad()
     def _refresh_target(self) -> None:
         """Bring the scaling and the level of the values up to date, then copy the network."""
-        network, scale = self.network, self.network.value_scale
+        network, scale = self.actor, self.actor.value_scale
         if self._unscaled:
             network.scaling.observe(network.tensors(Transitions.concatenate(self._unscaled).obs))
             self._unscaled = []
-        sample = self.replay.sample(4 * self.settings.batch_size, beta=1)
-        chosen = network.chosen(*network.tensors((sample.obs, self._choices(sample))))
-        errors = self._targets(sample, network) - scale.values(chosen)
-        weights = sample.weights / sample.weights.mean()
-        scale.shift(
-            _LEVEL_RATE * scale.level_error(weights * errors, weights * (1 - sample.discounts))
-        )
-        scale.refit(self._targets(sample, network), network.head.last, rate=0.3)
+        starts, weights = self.replay.draw(4 * self.settings.batch_size, beta=1)
+        windows, _, best = self._windows(starts)
+        chosen = network.chosen(*network.tensors((windows.obs, self._choices(windows))))
+        targets, factors = self._targets(windows, best, network), self.objective.terms(windows)[1]
+        leaks = 1 - self.objective.terms(self.replay.windows(starts, np.ones_like(starts))[0])[1]
+        errors, weights = targets - scale.values(chosen), weights / weights.mean()
+        level = _LEVEL_RATE * scale.level_error(weights * errors, weights * leaks)
+        scale.shift(level)
+        scale.refit(targets + factors * level, network.head.last, rate=0.3)
         self.target.load_state_dict(network.state_dict())

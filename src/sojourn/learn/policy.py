@@ -1,62 +1,92 @@
-"""A trained network, for use on one observation at a time."""
+"""A trained actor, as a user calls it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
-from sojourn.learn.algorithms import learner_type, seeded_torch
-from sojourn.learn.learner import Settings, load_tensors, read_checkpoint
-from sojourn.learn.nets.networks import Encoder, PolicyNetwork
-from sojourn.learn.offline.networks import NETWORKS
+from sojourn.core.nested import Array, Leaf, Nested, leaves, map_leaves, take
 from sojourn.spaces.masks import read_mask
-from sojourn.spaces.structure import Space, layout_of
-from sojourn.spaces.values import read_obs
+from sojourn.spaces.structure import Space, branches_of, layout_of
+from sojourn.spaces.values import read_obs, stack
 
 
 class Policy:
-    """Call it with an observation, and a mask if there is one, for the best allowed action."""
+    """Call it with an observation, and a mask if there is one, for the best allowed action.
 
-    def __init__(self, network: PolicyNetwork) -> None:
-        self._network = network
-        self._structure = layout_of(network.observation_space).structure
+    `Run.policy()` gives one.
 
-    def __call__(self, obs: Any, mask: Any = None) -> Any:
-        """The greedy action, as the environment takes it."""
-        return take(self._network.greedy(*self._batch_of_one(obs, mask)), 0)
+    Attributes:
+        observation_space: what it was trained to see.
+        action_space: what it chooses from.
+    """
+
+    def __init__(self, actor: Actor, observation_space: Space, action_space: Space) -> None:
+        self.actor = actor
+        self.observation_space, self.action_space = observation_space, action_space
+        self._structure = layout_of(observation_space).structure
+        self._branches = branches_of(action_space)
+        self._rng = np.random.default_rng()
+
+    def __call__(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
+        """The greedy action, or with `sample` one that is drawn as in training."""
+        return take(self._act(*self._batch_of_one(obs, mask), sample), 0)
+
+    def batch(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
+        """An action for each of many observations, which are on axis 0 or in a list."""
+        if isinstance(obs, list) and obs and not isinstance(self._structure, Leaf):
+            batch = stack([read_obs(self._structure, row) for row in obs])
+        else:
+            batch = read_obs(self._structure, obs, "the batch", (_count_rows(obs),))
+        rows = len(next(leaves(batch)))
+        if mask is not None and len(mask) != rows:
+            raise InputError(f"there are {len(mask)} masks for {rows} observations")
+        return self._act(*self._checked(batch, mask), sample)
+
+    def probabilities(self, obs: Any, mask: Any = None) -> Array:
+        """The chance that `sample=True` takes each discrete choice, in the order of a mask."""
+        if not len(self._branches):
+            raise InputError(f"actions from {self.action_space} have no probabilities to list")
+        chances: Array = self.actor.probabilities(*self._batch_of_one(obs, mask))[0]
+        return chances
 
     def value(self, obs: Any, mask: Any = None) -> float:
         """The discounted return that the learner expects from `obs` on."""
-        return float(self._network.values(*self._batch_of_one(obs, mask))[0])
+        return float(self.actor.values(*self._batch_of_one(obs, mask))[0])
+
+    def seed(self, seed: int) -> None:
+        """Make the sampled actions repeat."""
+        self._rng = np.random.default_rng(seed)
+
+    def _act(self, obs: Nested, mask: Array | None, sample: bool) -> Nested:
+        rows = len(next(leaves(obs)))
+        requests = Requests(obs, mask, np.arange(rows), np.ones(rows, bool))
+        return self.actor.act(requests, self._rng if sample else None)[0]
 
     def _batch_of_one(self, obs: Any, mask: Any) -> tuple[Nested, Array | None]:
         batch = map_leaves(lambda leaf: leaf[None], read_obs(self._structure, obs))
+        return self._checked(batch, None if mask is None else [mask])
+
+    def _checked(self, batch: Nested, masks: Any) -> tuple[Nested, Array | None]:
         if not all(np.isfinite(leaf).all() for leaf in leaves(batch)):
             raise InputError("the observation holds NaN or an infinity")
-        if mask is None:
+        if masks is None:
             return batch, None
-        branches = self._network.codec.branches
-        mask = read_mask(mask, int(branches.sum()))
-        if not np.logical_or.reduceat(mask, branches.cumsum() - branches).all():
+        branches, width = self._branches, int(self._branches.sum())
+        if getattr(masks, "shape", ())[1:] != (width,):
+            masks = [read_mask(mask, width) for mask in masks]
+        flags = np.array(masks, bool).reshape(-1, width)
+        if not np.logical_or.reduceat(flags, branches.cumsum() - branches, axis=1).all():
             raise InputError("the action mask is all false: no action is allowed")
-        return batch, mask[None]
+        return batch, flags
 
 
-def load_network(
-    checkpoint: bytes,
-    algo: str,
-    settings: dict[str, Any],
-    spaces: tuple[Space, Space],
-    encoder: Encoder | None,
-) -> PolicyNetwork:
-    hidden = Settings().changed({"hidden": settings.get("hidden")}).hidden
-    network: PolicyNetwork
-    with seeded_torch(0):  # building draws initial weights, which must not disturb the caller
-        if algo in NETWORKS:
-            network = NETWORKS[algo](*spaces, hidden)
-        else:
-            network = learner_type(algo).network_type(*spaces, hidden, encoder)
-    saved, prefix = read_checkpoint(checkpoint), "network."
-    load_tensors(network, {k.removeprefix(prefix): saved[k] for k in saved if k.startswith(prefix)})
-    return network
+def _count_rows(obs: Any) -> int:
+    while isinstance(obs, Mapping | tuple) and obs:
+        obs = next(iter(obs.values() if isinstance(obs, Mapping) else obs))
+    try:
+        return len(obs)
+    except TypeError:
+        raise InputError(f"a batch has its observations on axis 0; {obs!r} has none") from None

@@ -8,22 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sojourn.core.discount import discounts, log_of
+from sojourn.core.kernels import discounted_sums
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
-from sojourn.core.returns import gae
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import (
-    BatchAccumulator,
-    Count,
-    Fraction,
-    Learner,
-    Positive,
-    Settings,
-    Weight,
-)
+from sojourn.learn.learner import Problem
 from sojourn.learn.nets import distribution
 from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork
+from sojourn.learn.nets.optimizer import FlatAdam
 from sojourn.learn.nets.scaling import ValueScale
+from sojourn.learn.network_learner import BatchAccumulator, NetworkLearner, NetworkSettings
+from sojourn.learn.settings import Count, Fraction, Positive, Weight
 from sojourn.spaces.structure import Space
 
 LAM_PER_AVERAGE_ACTION = 0.95
@@ -33,8 +27,7 @@ _ROUNDING = 1e-5  # of a reward
 _MAX_LOG_RATIO = 10  # so that a very stale decision cannot overflow the loss
 
 
-class PPOSettings(Settings, frozen=True, kw_only=True):
-    learning_rate: Positive = 2e-3
+class PPOSettings(NetworkSettings):
     rollout: Count | None = None
     epochs: Count | None = None
     minibatches: Count | None = None
@@ -42,6 +35,7 @@ class PPOSettings(Settings, frozen=True, kw_only=True):
     clip: Positive = 0.2
     entropy: Weight = 0.04
     value_weight: Weight = 0.5
+    seek_novelty: bool = True
 
 
 class ActorCritic(PolicyNetwork):
@@ -67,7 +61,7 @@ class ActorCritic(PolicyNetwork):
         return super().outputs(obs) if features is None else self.actor.forward_array(features)
 
     def explore(
-        self, obs: Nested, mask: Array | None, rng: np.random.Generator, epsilon: float
+        self, obs: Nested, mask: Array | None, rng: np.random.Generator
     ) -> tuple[Nested, Array]:
         """The memo holds the log-probability, then the controls as they were before clipping."""
         choices, controls, log_prob = distribution.sample(
@@ -75,6 +69,10 @@ class ActorCritic(PolicyNetwork):
         )
         memo = np.concatenate([log_prob[:, None], controls], axis=1, dtype=np.float32)
         return self.codec.decode(choices, controls), memo
+
+    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
+        branches = self.codec.branches
+        return distribution.probabilities(self.outputs(obs)[:, : branches.sum()], mask, branches)
 
     @torch.inference_mode()
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
@@ -94,122 +92,113 @@ class Experience(NamedTuple):
     controls: Tensor
     old_log_prob: Tensor
     advantages: Tensor
-    lowest: Tensor  # bounds on the log of the probability ratio
-    highest: Tensor
     value_targets: Tensor
 
-    def rows(self, index: Tensor) -> "Experience":
-        def select(column: Tensor | None) -> Tensor | None:
+    def select(self, index: Tensor) -> "Experience":
+        def rows_of(column: Tensor | None) -> Tensor | None:
             return None if column is None else column.index_select(0, index)
 
-        return Experience(*map_leaves(select, tuple(self)))
+        return Experience(*map_leaves(rows_of, tuple(self)))
 
 
-class PPO(Learner[PPOSettings, ActorCritic]):
-    defaults = PPOSettings()
-    network_type = ActorCritic
+class PPO(NetworkLearner):
+    Settings = PPOSettings
+    most_copies = 256
+    actor: ActorCritic
+    settings: PPOSettings
 
-    def __init__(
-        self, network: ActorCritic, settings: PPOSettings, gamma: float, copies: int, seed: int
-    ) -> None:
-        super().__init__(network, settings, gamma, copies, seed)
+    def __init__(self, problem: Problem, settings: PPOSettings, rng: np.random.Generator) -> None:
+        super().__init__(problem, settings, rng)
+        self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm)
+        self.modules["optimizer"] = self.optimizer
         self._accumulator = BatchAccumulator()
         self._advantages_are_noise = True  # until some decision turns out better than another
 
+    @classmethod
+    def build_actor(cls, problem: Problem, settings: PPOSettings) -> ActorCritic:
+        spaces = problem.observation_space, problem.action_space
+        return ActorCritic(*spaces, settings.hidden, problem.encoder).place_on(problem.device)
+
     @property
     def rollout_size(self) -> int:
-        return self.settings.rollout or max(1024, 32 * self.copies)
+        return self.settings.rollout or max(1024, 32 * self.problem.copies)
 
-    def learn(self, batch: Transitions, progress: float) -> list[float]:
+    def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
         rollout = self._accumulator.gather(batch, self.rollout_size * (1 if progress < 1 else 0.5))
-        return [self._update(self._prepare(rollout), progress)] if rollout else []
-
-    def _prepare(self, rollout: Transitions) -> Experience:
+        if not rollout:
+            return None
         rollout = rollout[np.argsort(rollout.stream, kind="stable")]
-        assert rollout.memo is not None
-        network = self.network
-        obs = network.tensors(rollout.obs)
-        network.scaling.observe(obs)
-        self.clock.observe(rollout.duration)
-
+        self.actor.scaling.observe(self.actor.tensors(rollout.obs))
         advantages, returns = self._advantages(rollout)
-        network.value_scale.refit(returns, network.critic.last, rate=0.3)
+        explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
+        self.actor.value_scale.refit(returns, self.actor.critic.last, rate=0.3)
+
         self._advantages_are_noise &= advantages.std() <= _ROUNDING * np.abs(rollout.reward).mean()
-        if self._advantages_are_noise:
+        if self._advantages_are_noise and self.settings.seek_novelty:
             advantages = self._gains_in_novelty(rollout)
-        advantages = (advantages - advantages.mean()) / (advantages.std() or 1)
-        clip, is_good = self.settings.clip, advantages > 0
-        columns = (
-            network.codec.encode(rollout.action)[0],
-            rollout.memo[:, 1:],
-            rollout.memo[:, 0],
-            advantages.astype(np.float32),
-            np.where(is_good, -np.inf, log_of(1 - clip)).astype(np.float32),
-            np.where(is_good, log_of(1 + clip), _MAX_LOG_RATIO).astype(np.float32),
-            network.value_scale.outputs(returns),
-        )
-        mask = None if rollout.mask is None else network.tensors(rollout.mask)
-        return Experience(obs, mask, *network.tensors(columns))
+        figures = self._update(self._experience(rollout, advantages, returns), progress)
+        return figures | {"explained_variance": float(explained)}
 
     def _advantages(self, rollout: Transitions) -> tuple[Array, Array]:
-        """GAE over a rollout that is sorted by stream."""
-        cut = _cuts(rollout)
-        values = self.network.values(rollout.obs)
+        """GAE over a rollout that is sorted by stream, and the critic's targets."""
+        cut, scale, lam = _cuts(rollout), self.actor.value_scale, self.settings.lam
+        values = self.actor.values(rollout.obs)
         next_values = np.roll(values, -1)
-        next_values[cut] = self.network.values(take(rollout.next_obs, cut))
+        next_values[cut] = self.actor.values(take(rollout.next_obs, cut))
 
-        # Time is counted in average actions here, which is what makes the unit irrelevant.
-        durations, gamma = rollout.duration / self.clock.mean_duration, self.clock.gamma
-        lam = self.settings.lam
-        lam = LAM_PER_AVERAGE_ACTION if lam is None else self.clock.per_mean_duration(lam)
-
-        factors = discounts(gamma, durations) * ~rollout.terminated
-        td_errors = rollout.discounted_reward + factors * next_values - values
-        level = self.network.value_scale.level_error(td_errors, 1 - factors)
-        self.network.value_scale.shift(level)
-        return gae(
-            rollout.discounted_reward,
-            values + level,
-            next_values + level,
-            rollout.terminated,
-            cut,
-            durations=durations,
-            gamma=gamma,
-            lam=lam,
-        )
+        sums, factors = self.objective.terms(rollout)
+        td_errors = sums + factors * next_values - values
+        level = scale.level_error(td_errors, 1 - factors)
+        scale.shift(level)
+        if lam is None:
+            decay = self.objective.trace_decay(LAM_PER_AVERAGE_ACTION, rollout.duration)
+        else:
+            decay = lam**rollout.duration
+        advantages = discounted_sums(td_errors - level * (1 - factors), factors * decay * ~cut, 1)
+        return advantages, advantages + values + level
 
     def _gains_in_novelty(self, rollout: Transitions) -> Array:
         """What to follow while the advantages are only rounding noise, as before a far goal."""
         before, after = (
-            self.network.scaling.novelty(self.network.tensors(obs))
+            self.actor.scaling.novelty(self.actor.tensors(obs))
             for obs in (rollout.obs, rollout.next_obs)
         )
-        nothing, ends = np.zeros(len(rollout)), (rollout.terminated, _cuts(rollout))
-        gains: Array = gae(nothing, before, after, *ends, gamma=1, lam=LAM_PER_AVERAGE_ACTION)[0]
-        return gains
+        links = LAM_PER_AVERAGE_ACTION * ~_cuts(rollout)
+        return discounted_sums(after * ~rollout.terminated - before, links, 1)
 
-    def _update(self, experience: Experience, progress: float) -> float:
+    def _experience(self, rollout: Transitions, advantages: Array, returns: Array) -> Experience:
+        assert rollout.memo is not None
+        network = self.actor
+        columns = (
+            network.codec.encode(rollout.action)[0],
+            rollout.memo[:, 1:],
+            rollout.memo[:, 0],
+            ((advantages - advantages.mean()) / (advantages.std() or 1)).astype(np.float32),
+            network.value_scale.outputs(returns),
+        )
+        mask = None if rollout.mask is None else network.tensors(rollout.mask)
+        return Experience(network.tensors(rollout.obs), mask, *network.tensors(columns))
+
+    def _update(self, experience: Experience, progress: float) -> dict[str, float]:
         settings, rows = self.settings, len(experience.advantages)
         entropy_weight = settings.entropy * self.annealing(progress)
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
         epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
-        figures = []
-        self.network.train()
+        losses, log_ratios = [], []
+        self.actor.train()
         for _ in range(epochs):
-            order = self.network.tensors(self.rng.permutation(rows))
+            order = self.actor.tensors(self.rng.permutation(rows))
             for index in order.chunk(minibatches):
-                policy_loss, value_loss, entropy = self._losses(experience.rows(index))
+                policy_loss, value_loss, entropy, log_ratio = self._losses(experience.select(index))
                 loss = policy_loss + settings.value_weight * value_loss - entropy_weight * entropy
                 self.optimizer.descend(loss, self.learning_rate(progress))
-                figures += [loss, policy_loss, value_loss, entropy]
-        self.network.eval()
-        with torch.no_grad():
-            means = torch.stack(figures).view(-1, 4).mean(dim=0).tolist()
-        self.note(**dict(zip(("loss", "policy_loss", "value_loss", "entropy"), means, strict=True)))
-        return float(means[0])
+                losses += [loss, policy_loss, value_loss, entropy]
+                log_ratios.append(log_ratio)
+        self.actor.eval()
+        return self._figures(losses, log_ratios)
 
-    def _losses(self, batch: Experience) -> tuple[Tensor, Tensor, Tensor]:
-        network = self.network
+    def _losses(self, batch: Experience) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        network, clip = self.actor, self.settings.clip
         features = network.features(batch.obs)
         log_prob, entropy = distribution.log_prob_and_entropy(
             network.actor.forward(features),
@@ -219,14 +208,24 @@ class PPO(Learner[PPOSettings, ActorCritic]):
             batch.choices,
             batch.controls,
         )
-        # The clipped objective: a ratio is capped on the side that its advantage pushes it to.
-        ratio = (log_prob - batch.old_log_prob).clamp(batch.lowest, batch.highest).exp()
+        # min(ratio * A, clip(ratio) * A) caps a ratio on the side that its advantage pushes it to.
+        log_ratio, is_good = log_prob - batch.old_log_prob, batch.advantages > 0
+        lowest = torch.where(is_good, -math.inf, math.log(1 - clip) if clip < 1 else -math.inf)
+        highest = torch.where(is_good, math.log(1 + clip), _MAX_LOG_RATIO)
+        ratio = log_ratio.clamp(lowest, highest).exp()
         values = network.critic.forward(features).squeeze(1)
-        return (
-            ratio.dot(batch.advantages) / -len(ratio),
-            nn.functional.mse_loss(values, batch.value_targets),
-            entropy,
-        )
+        policy_loss = ratio.dot(batch.advantages) / -len(ratio)
+        return policy_loss, nn.functional.mse_loss(values, batch.value_targets), entropy, log_ratio
+
+    @torch.no_grad()
+    def _figures(self, losses: list[Tensor], log_ratios: list[Tensor]) -> dict[str, float]:
+        means = torch.stack(losses).view(-1, 4).mean(dim=0).tolist()
+        log_ratio = torch.cat(log_ratios).clamp(max=_MAX_LOG_RATIO)
+        change = log_ratio.expm1()
+        return dict(zip(("loss", "policy_loss", "value_loss", "entropy"), means, strict=True)) | {
+            "kl": float((change - log_ratio).mean()),  # an estimate that is never negative
+            "clip_fraction": float((change.abs() > self.settings.clip).float().mean()),
+        }
 
 
 def _cuts(rollout: Transitions) -> Array:

@@ -5,15 +5,18 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from sojourn.core.discount import choose_gamma, discounts, look_ahead_warning
+from sojourn.core.discount import discounts, look_ahead_warning
 from sojourn.core.errors import InputError, warn, whole_number
 from sojourn.core.nested import Array, leaves
-from sojourn.learn.algorithms import seeded_torch, suit_threads_to
-from sojourn.learn.offline import fitted_q, policies
-from sojourn.learn.offline.networks import NETWORKS, OfflineNetwork, algo_for
-from sojourn.learn.offline.sweeps import Rows
+from sojourn.core.objective import Objective
+from sojourn.learn.algorithms import name_of
+from sojourn.learn.checkpoint import save_learner
+from sojourn.learn.learner import Problem
+from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.offline import fitted_q
+from sojourn.learn.offline.networks import OfflineNetwork
+from sojourn.learn.offline.policies import OfflineLearner, offline_learner_for
 from sojourn.logs.fit_report import (
     FEW_EPISODES,
     FitReport,
@@ -22,10 +25,9 @@ from sojourn.logs.fit_report import (
 )
 from sojourn.logs.log import Log, start_times
 from sojourn.logs.source import LogSource
-from sojourn.oar.dates import TimeUnit
-from sojourn.runs.run import Run
-from sojourn.store.writer import refuse_existing, whole_or_nothing
-from sojourn.training.plan import _unused_path
+from sojourn.store.header import FitRecord
+from sojourn.store.paths import refuse_existing, unused_path
+from sojourn.store.writer import whole_or_nothing
 
 MIN_ROWS = 8
 MAX_NUMBERS = 500_000_000  # rows times features, which are all held in memory
@@ -33,76 +35,51 @@ _HELD_OUT_SHARE = 0.25
 _MAX_HELD_OUT_ROWS = 250_000
 
 
-def fit(
-    log: pd.DataFrame | Run | str | os.PathLike[str],
-    *,
-    gamma: float | None = None,
-    half_life: float | None = None,
-    time_unit: TimeUnit | None = None,
-    seed: int = 0,
-    out: str | os.PathLike[str] | None = None,
-) -> Run:
-    """Learn a policy from logged decisions, and estimate its worth on held-out episodes.
-
-    The result's `report()` holds the estimate. Where the log is too thin, there are warnings.
-
-    Args:
-        log: an OAR frame or a run, or the path of a file that holds one.
-        gamma: the discount per unit of time. Default: the run's, else 0.99 for a decision of
-            average length.
-        half_life: instead of gamma, the time after which a reward counts half.
-        time_unit: such as "1h", or a number where the dates are numbers. Default: 1 for numbers,
-            else the typical gap between two rows.
-        seed: the same seed and log give the same run.
-        out: the run file, which must not exist yet. Default: a new one under `runs/`.
-    """
-    gamma = None if gamma is half_life is None else choose_gamma(gamma, half_life)
-    return fit_source(LogSource(log, time_unit=time_unit), gamma, seed, out)
-
-
 def fit_source(
     source: LogSource, gamma: float | None, seed: int, out: str | os.PathLike[str] | None
-) -> Run:
+) -> Path:
     seed = whole_number("seed", seed, minimum=0)
     name = f"{source.path.stem if source.path else 'log'}-fit"
-    path = _unused_path(name) if out is None else Path(out).expanduser()
+    path = unused_path(name) if out is None else Path(out).expanduser()
     refuse_existing(path)
     log, started = source.log(gamma), time.perf_counter()
-    algo = algo_for(log.action.space)
+    kind, objective = offline_learner_for(log.action.space), Objective(log.gamma)
+    objective.observe(log.rows.duration)
     with seeded_torch(seed):
-        network = NETWORKS[algo](log.obs.space, log.action.space, policies.HIDDEN)
-        suit_threads_to(network)
-        report = _learn(network, log, np.random.default_rng(seed))
+        problem = Problem(log.obs.space, log.action.space, objective)
+        learner = kind(problem, kind.Settings(), np.random.default_rng(seed))
+        report = _learn(learner, log)
+        checkpoint = save_learner(learner)
 
     columns = (part.reshape(len(part), -1) for part in leaves(log.rows.obs))
     ranges = np.concatenate([np.column_stack([c.min(axis=0), c.max(axis=0)]) for c in columns])
-    notes = {"report": report.to_data(), "ranges": ranges.tolist()}
-    header = log.header(notes, algo=algo, settings={"hidden": policies.HIDDEN}, seed=seed)
+    header = log.header(
+        algo=name_of(kind),
+        settings=learner.settings.as_data(),
+        seed=seed,
+        fit=FitRecord(report.to_data(), ranges.tolist()),
+    )
     with whole_or_nothing(path, header) as writer:
         writer.add(log.rows, time.perf_counter() - started)
-        writer.set_checkpoint("latest", len(log.rows), None, policies.checkpoint_of(network))
+        writer.set_checkpoint("latest", len(log.rows), None, checkpoint)
     for doubt in report.warnings:
         warn(doubt)
-    return Run(path)
+    return path
 
 
-def _learn(network: OfflineNetwork, log: Log, rng: np.random.Generator) -> FitReport:
-    decisions = log.rows
+def _learn(learner: OfflineLearner, log: Log) -> FitReport:
+    decisions, network = log.rows, learner.actor
     complete = ~(decisions.truncated & log.origin.open_ends)
     factors = discounts(log.gamma, decisions.duration) * ~decisions.terminated
     _refuse_unfit(network, factors, complete)
     ends = _piece_ends(decisions.ended)
     piece = ends.cumsum() - ends
-    is_held_out = _hold_out(piece, complete, rng)
+    is_held_out = _hold_out(piece, complete, learner.rng)
 
-    learned = complete & ~is_held_out
-    policies.fit_scaling(network, decisions[learned])
-    training = Rows.of(network, decisions[learned], factors[learned])
-    policies.fit_policy(network, training, rng)
-    fitted_q.fit_judge(network, training, rng)
+    figures = learner.learn(decisions[complete & ~is_held_out], progress=1)
 
     held_out = fitted_q.HeldOut(
-        Rows.of(network, decisions[is_held_out], factors[is_held_out]),
+        learner.rows_of(decisions[is_held_out]),
         episode=np.unique(piece[is_held_out], return_inverse=True)[1],
         kept=discounts(log.gamma, start_times(decisions.duration, ends)[is_held_out]),
         complete=complete[is_held_out],
@@ -110,7 +87,7 @@ def _learn(network: OfflineNetwork, log: Log, rng: np.random.Generator) -> FitRe
     new, logged, gain, effective_rows = fitted_q.compare(network, held_out)
     doubts = (
         *filter(None, [look_ahead_warning(log.gamma, decisions.duration)]),
-        *doubts_about_log(log, policies.share_without_choice(network, training)),
+        *doubts_about_log(log, figures["share_without_choice"]),
         *doubts_about_estimate(gain, effective_rows),
     )
     return FitReport(new, logged, gain, int(held_out.episode[-1]) + 1, doubts)

@@ -30,18 +30,7 @@ from sojourn.oar.signals import (
 )
 from sojourn.spaces.description import build_space, describe_space
 from sojourn.spaces.structure import branches_of
-from sojourn.store.header import Header
-
-
-class Origin(msgspec.Struct, kw_only=True):
-    """What a run keeps of the table that it came from, in its header's notes."""
-
-    obs: dict[str, list[Any] | None]
-    action: dict[str, list[Any] | None]
-    reward: str = "reward"
-    episodes: dict[str, list[Any]] = {}  # their names, for each level
-    time_unit: str | None = None  # if the dates were times
-    open_ends: bool = False  # truncated episodes lack their final observation
+from sojourn.store.header import Header, Origin
 
 
 class _Attrs(msgspec.Struct):
@@ -72,7 +61,7 @@ class Log:
     @classmethod
     def of_run(cls, header: Header, rows: Transitions) -> Self:
         obs, action = codings_of(header)
-        origin = _origin_of(header) or Origin(obs=obs.columns, action=action.columns)
+        origin = header.origin or Origin(obs=obs.columns, action=action.columns)
         return cls(rows, obs, action, header.gamma, header.env, origin, header.env_options)
 
     @classmethod
@@ -165,14 +154,14 @@ class Log:
         origin = msgspec.structs.replace(self.origin, time_unit=unit_name(unit))
         return replace(self, rows=rows, gamma=self.gamma**factor, origin=origin)
 
-    def header(self, notes: dict[str, Any] | None = None, **fields: Any) -> Header:
+    def header(self, **fields: Any) -> Header:
         return Header.new(
             self.obs.space,
             self.action.space,
             env=self.env,
             env_options=self.env_options,
             gamma=self.gamma,
-            notes={"origin": msgspec.to_builtins(self.origin)} | (notes or {}),
+            origin=self.origin,
             **fields,
         )
 
@@ -230,7 +219,7 @@ class Log:
 def codings_of(header: Header) -> tuple[Coding, Coding]:
     """The columns of a run's observations and actions."""
     obs, action = header.spaces
-    if origin := _origin_of(header):
+    if origin := header.origin:
         return Coding(obs, origin.obs), Coding(action, origin.action)
     return Coding.of_space(obs, "obs"), Coding.of_space(action, "action")
 
@@ -298,13 +287,6 @@ def _episode_names(index: pd.Index) -> dict[str, list[Any]]:
         plain = values if values.dtype.kind in "biuf" else values.map(str)
         names[f"{name} {level}" if name in names else name] = plain.to_list()
     return names
-
-
-def _origin_of(header: Header) -> Origin | None:
-    try:
-        return msgspec.convert(header.notes.get("origin"), Origin | None)
-    except msgspec.ValidationError as error:
-        raise InputError(f"the run's column names are damaged: {error}") from None
 
 
 def _attrs_of(frame: pd.DataFrame) -> _Attrs | None:

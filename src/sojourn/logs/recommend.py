@@ -9,32 +9,34 @@ import pandas as pd
 
 from sojourn.core.errors import InputError, warn
 from sojourn.core.nested import Nested, concatenate, leaves, take
+from sojourn.learn.policy import Policy
 from sojourn.logs.flat import flattened
 from sojourn.logs.log import codings_of, mask_in
 from sojourn.logs.tables.files import Reading, Sheet, numbered
 from sojourn.logs.tables.table import Table
 from sojourn.oar.rules import in_one_line
 from sojourn.oar.signals import MASK_PREFIX
-from sojourn.runs.run import Run
+from sojourn.spaces.structure import branches_of
+from sojourn.store.header import Header
 
 _BATCH = 32_768
 
 
-def recommend_for_frame(run: Run, frame: pd.DataFrame) -> pd.DataFrame:
+def recommend_for_frame(run: Header, policy: Policy, frame: pd.DataFrame) -> pd.DataFrame:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"table must be a DataFrame, not a {type(frame).__name__}")
     table = Table(Sheet(_flat(frame)), Reading())
-    return pd.DataFrame(_actions(run, table, None, lambda row: f"row {row}"), frame.index)
+    return pd.DataFrame(_actions(run, policy, table, lambda row: f"row {row}"), frame.index)
 
 
-def recommend_for_file(run: Run, path: Path, reading: Reading, encoder: str | None) -> Sheet:
+def recommend_for_file(run: Header, policy: Policy, path: Path, reading: Reading) -> Sheet:
     """The file's table as it was, with a column `recommended <key>` for each action column."""
-    keys = codings_of(run._reader.header())[0].columns
+    keys = codings_of(run)[0].columns
     table = Table.read(path, reading, [*keys, *(f"obs0.{key}" for key in keys)])
     table.frame = frame = _flat(table.frame)
     if frame.empty:
         raise InputError(f"{path} has no rows below its header")
-    actions = _actions(run, table, encoder, lambda row: f"row {frame.index[row]}")
+    actions = _actions(run, policy, table, lambda row: f"row {frame.index[row]}")
     added = {f"recommended {key}": values for key, values in actions.items()}
     for name in filter(table.find, added):
         raise InputError(f"{path} already has a column {name!r}; rename or remove it")
@@ -46,10 +48,9 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _actions(
-    run: Run, table: Table, encoder: str | None, name_row: Callable[[int], str]
+    run: Header, policy: Policy, table: Table, name_row: Callable[[int], str]
 ) -> dict[str, Any]:
-    network = run.policy(encoder=encoder)._network
-    obs, action = codings_of(run._reader.header())
+    obs, action = codings_of(run)
 
     def header(key: str) -> str | None:
         return table.find(f"obs0.{key}") or table.find(key)
@@ -63,7 +64,7 @@ def _actions(
     for key, labels in obs.columns.items():
         is_text = bool(labels and isinstance(labels[0], str))
         values[key] = (table.text if is_text else table.amounts)(str(header(key)))
-    width = int(network.codec.branches.sum())
+    width = int(branches_of(policy.action_space).sum())
     flags = {key: header(key) for key in (f"{MASK_PREFIX}{i}]" for i in range(width))}
     mask = mask_in({key: table.flags(name) for key, name in flags.items() if name}, width)
     if table.problems:
@@ -72,13 +73,13 @@ def _actions(
     states = obs.to_arrays(values, len(table.frame), name_row)
     _warn_of_the_unseen(run, list(obs.columns), states)
     batches = (slice(start, start + _BATCH) for start in range(0, len(table.frame) or 1, _BATCH))
-    chosen = [network.greedy(take(states, rows), take(mask, rows)) for rows in batches]
+    chosen = [policy.batch(take(states, rows), take(mask, rows)) for rows in batches]
     return action.to_columns(concatenate(chosen))
 
 
-def _warn_of_the_unseen(run: Run, keys: list[str], states: Nested) -> None:
+def _warn_of_the_unseen(run: Header, keys: list[str], states: Nested) -> None:
     """A fitted policy is a guess wherever its log has never been."""
-    ranges = run._reader.header().notes.get("ranges", [])
+    ranges = run.fit.ranges if run.fit else []
     columns = (c for leaf in leaves(states) if len(leaf) for c in leaf.reshape(len(leaf), -1).T)
     for key, (low, high), column in zip(keys, ranges, columns, strict=False):
         margin = 0.05 * (high - low)

@@ -14,23 +14,24 @@ from sojourn.logs.log import Log
 from sojourn.logs.tables.files import Reading, refuse_to_write, write_table
 from sojourn.oar.dates import TimeUnit
 from sojourn.oar.rules import in_one_line
-from sojourn.runs.run import Run
+from sojourn.store.paths import refuse_existing
+from sojourn.store.reader import RunReader
 from sojourn.store.snake_lab import is_database
-from sojourn.store.writer import refuse_existing, whole_or_nothing
+from sojourn.store.writer import whole_or_nothing
 
 
 @dataclass(frozen=True)
 class LogSource:
     """Where a log is, and how to read it."""
 
-    place: pd.DataFrame | Run | str | os.PathLike[str]
+    place: pd.DataFrame | str | os.PathLike[str]
     roles: Roles = field(default_factory=Roles)
     reading: Reading = field(default_factory=Reading)
     time_unit: TimeUnit | None = None
     reward_timing: RewardTiming | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.place, pd.DataFrame | Run | str | os.PathLike):
+        if not isinstance(self.place, pd.DataFrame | str | os.PathLike):
             kind = type(self.place).__name__
             raise InputError(f"log must be an OAR frame, a run or a file's path, not a {kind}")
         if self.reward_timing not in (None, *get_args(RewardTiming)):
@@ -38,15 +39,13 @@ class LogSource:
 
     @property
     def path(self) -> Path | None:
-        if isinstance(self.place, pd.DataFrame):
-            return None
-        return self.place.path if isinstance(self.place, Run) else Path(self.place).expanduser()
+        return None if isinstance(self.place, pd.DataFrame) else Path(self.place).expanduser()
 
     def check(self) -> Checked:
         if isinstance(self.place, pd.DataFrame):
             return checked(self.place)
         if run := self.run():
-            return checked(run.to_oar())
+            return checked(recorded_log(run).to_frame())
         return read_log(Path(str(self.path)), self.roles, self.reading)
 
     def frame(self) -> pd.DataFrame:
@@ -56,18 +55,18 @@ class LogSource:
             raise InputError(f"{self.path or 'the frame'}: {in_one_line(problems)}{advice}")
         return frame
 
-    def run(self) -> Run | None:
+    def run(self) -> RunReader | None:
         """The run, if that is what the place is."""
         if self.path is None or not (self.path.is_file() and is_database(self.path)):
             return None
         if self.roles.names or self.reward_timing:
             raise InputError(f"{self.path} is a run, which needs no column options")
-        return self.place if isinstance(self.place, Run) else Run(self.path)
+        return RunReader(self.path)
 
     def log(self, gamma: float | None) -> Log:
         """`gamma` is per unit of time. Default: the run's, else 0.99 for an average decision."""
         if run := self.run():
-            log = Log.of_run(run._reader.header(), _recorded(run).transitions())
+            log = recorded_log(run)
             log = log if self.time_unit is None else log.in_unit(self.time_unit)
             return log if gamma is None else log.with_gamma(gamma)
         log = Log.of_frame(
@@ -91,12 +90,12 @@ def import_log(source: LogSource, out: Path, gamma: float | None) -> Log:
     return log
 
 
-def export_table(run: Run, kind: str, out: Path) -> int:
+def export_table(run: RunReader, kind: str, out: Path) -> int:
     """Write the run's decisions as "csv" or "parquet", and return how many there are."""
     if out.suffix.lower() != f".{kind}":
         raise InputError(f"{out} must end in .{kind}")
     refuse_to_write(out)
-    frame = _recorded(run).to_oar()
+    frame = recorded_log(run).to_frame()
     if kind == "csv":
         frame = flattened(frame)
         frame = frame.astype(dict.fromkeys(frame.select_dtypes("str").columns, "category"))
@@ -104,7 +103,6 @@ def export_table(run: Run, kind: str, out: Path) -> int:
     return len(frame)
 
 
-def _recorded(run: Run) -> Run:
-    if not run._reader.totals().recorded_decisions:
-        raise InputError(f"{run.path} has no recorded decisions; was it trained with keep=none?")
-    return run
+def recorded_log(run: RunReader) -> Log:
+    run.count_recorded()
+    return Log.of_run(run.header(), run.transitions())

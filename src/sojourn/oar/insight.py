@@ -15,6 +15,7 @@ from sojourn.core.errors import InputError, unknown_name, whole_number
 from sojourn.core.text import printable
 from sojourn.oar.schemas import RTGSchema
 from sojourn.oar.signals import columns_of, floats
+from sojourn.pictures import Picture, save_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +56,6 @@ def plot_insight(
         filename: also save the picture there, as .png, .svg or .pdf.
     """
     from matplotlib import rc_context
-    from matplotlib.figure import Figure
 
     RTGSchema.validate(df, inplace=True)
     if len(col_labels) != 2 or isinstance(col_labels[0], str):
@@ -66,14 +66,14 @@ def plot_insight(
 
     with rc_context({"text.parse_math": False}):  # a $ in a label is not a formula
         size = (width + 2.8, (height + 1.5) * len(returns))
-        figure = Figure(figsize=size, dpi=130, layout="constrained")
+        figure = Picture(*size)
         panels = figure.subplots(len(returns), squeeze=False)[:, 0]
         for axes, (key, column) in zip(panels, returns.items(), strict=True):
             _draw(axes, across, up, floats(column))
             axes.set(xlabel=_text(col_labels[0][1], 60), ylabel=_text(col_labels[1][1], 30))
             axes.set_title(f"Mean {_text(key, 40)}, and number of rows", loc="left")
         if filename is not None:
-            _save(figure, Path(filename))
+            save_figure(figure, Path(filename))
     return figure
 
 
@@ -134,13 +134,3 @@ def _tick_names(values: pd.Index) -> list[str]:
 def _text(value: Any, width: int) -> str:
     text = printable(f"{value:.6g}" if isinstance(value, float) else value)
     return "\n".join(textwrap.wrap(text, width, max_lines=2, placeholder="..."))
-
-
-def _save(figure: Figure, path: Path) -> None:
-    if path.suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
-        raise InputError(f"{path} must end in the kind of picture to write: .png, .svg or .pdf")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None

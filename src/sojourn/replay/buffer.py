@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import psutil
@@ -13,12 +13,10 @@ from sojourn.core.discount import log_of
 from sojourn.core.errors import InputError, fraction, whole_number
 from sojourn.core.nested import Array, Layout, Nested, grown
 from sojourn.core.text import format_size
-from sojourn.core.transitions import Transitions, count_streams
+from sojourn.core.transitions import Transitions, count_streams, unchecked_transitions
 from sojourn.replay import ring
 from sojourn.replay.priorities import SumTree
-
-if TYPE_CHECKING:
-    from sojourn.runs.run import Run
+from sojourn.store.reader import RunReader
 
 _MAX_CAPACITY = 2**31 - 1
 _CACHE_LINE = 64
@@ -37,6 +35,13 @@ class Sample(NamedTuple):
     ids: Array  # for `update_priorities`
 
 
+class Recorded(Protocol):
+    """What `Replay.from_run` needs of a `Run`."""
+
+    @property
+    def reader(self) -> RunReader: ...
+
+
 class Replay:
     """The newest `capacity` decisions of any interleaving of streams.
 
@@ -52,7 +57,7 @@ class Replay:
         gamma: float,
         n: int = 1,
         alpha: float = 0.0,
-        seed: int | None = None,
+        seed: int | np.random.Generator | None = None,
     ) -> None:
         self.capacity = whole_number("capacity", capacity)
         self.gamma = fraction("gamma", gamma)
@@ -69,12 +74,12 @@ class Replay:
         self._free_count = 0
         self._tree: SumTree | None
         self._top_weight: float
-        self._prioritize(alpha)
+        self.prioritize(alpha)
 
     @classmethod
     def from_run(
         cls,
-        run: Run,
+        run: Recorded,
         capacity: int | None = None,
         *,
         gamma: float | None = None,
@@ -83,19 +88,17 @@ class Replay:
         seed: int | None = None,
     ) -> Replay:
         """A replay of the newest decisions that `run` has recorded: by default, all of them."""
-        if gamma is not None and not math.isclose(log_of(gamma), log_of(run.gamma), rel_tol=1e-6):
+        reader = run.reader
+        own = reader.header().gamma
+        if gamma is not None and not math.isclose(log_of(gamma), log_of(own), rel_tol=1e-6):
             raise InputError(
-                f"gamma is {gamma}, but the rewards in {run.path} were discounted with {run.gamma}"
+                f"gamma is {gamma}, but the rewards in {reader.path} were discounted with {own}"
             )
-        recorded = run._reader.totals().recorded_decisions
-        if not recorded:
-            raise InputError(
-                f"{run.path} has no recorded decisions; was it trained with keep=none?"
-            )
+        recorded = reader.count_recorded()
         replay = cls(
-            recorded if capacity is None else capacity, gamma=run.gamma, n=n, alpha=alpha, seed=seed
+            recorded if capacity is None else capacity, gamma=own, n=n, alpha=alpha, seed=seed
         )
-        for batch in run._reader.batches(16_384, newest=replay.capacity):
+        for batch in reader.batches(16_384, newest=replay.capacity):
             replay.add(batch)
         return replay
 
@@ -145,26 +148,11 @@ class Replay:
 
     def sample(self, size: int, beta: float = 0.4) -> Sample:
         """Draw `size` decisions, with replacement. At `beta` 1, weights undo the priorities."""
-        draws, beta = self._rng.random(whole_number("size", size)), fraction("beta", beta)
-        if not self._added:
-            raise InputError("the replay is empty: add transitions before sampling")
-        if self._tree is None:
-            draws *= len(self)
-            return self._sample_at(draws.astype(np.int64), None)
-        if not (total := self._tree.total):
-            raise InputError("every priority is 0, so no decision can be drawn")
-        rows, weights = self._tree.find(draws * total)
-        return self._sample_at(rows, (weights.min() / weights) ** beta)
+        return self._sample_at(*self.draw(size, beta))
 
     def sample_episode(self) -> Sample:
         """Every decision of one episode, in order. Each that is whole here is equally likely."""
-        opens = self._rows["opens_whole_episode"][: len(self)]
-        guesses = self._rng.integers(len(self), size=1024) if self._added else np.zeros(0, int)
-        firsts = guesses[opens[guesses]]  # usually enough, and spares a scan of the whole ring
-        if not len(firsts) and not len(firsts := np.flatnonzero(opens)):
-            state = "holds no whole episode" if self._added else "is empty"
-            raise InputError(f"the replay {state}: add an episode from its start to its end")
-        return self._sample_at(ring.episode_from(self._rows, int(self._rng.choice(firsts))), None)
+        return self._sample_at(*self.draw_episode())
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
         """Set the priorities of sampled rows. Rows overwritten since are ignored."""
@@ -185,31 +173,78 @@ class Replay:
             self._tree.set(ids[live] % self.capacity, weights)
             self._top_weight = weights.max(initial=self._top_weight)
 
-    def _following(self, ids: Array) -> tuple[Array, Sample]:
-        """Which of `ids` have a next decision in their episode, and a sample of those next ones."""
-        links = self._rows["next"][ids % self.capacity]
-        return links >= 0, self._sample_at(links[links >= 0].astype(np.int64), None)
+    # Sojourn's own learners draw rows first, and then choose how long each one's window is.
 
-    def _prioritize(self, alpha: float) -> None:
+    def draw(self, size: int, beta: float) -> tuple[Array, Array]:
+        """Places in the ring, good until the next `add`, and their importance weights."""
+        draws, beta = self._rng.random(whole_number("size", size)), fraction("beta", beta)
+        if not self._added:
+            raise InputError("the replay is empty: add transitions before sampling")
+        if self._tree is None:
+            draws *= len(self)
+            return draws.astype(np.int64), np.ones(len(draws))
+        if not (total := self._tree.total):
+            raise InputError("every priority is 0, so no decision can be drawn")
+        rows, weights = self._tree.find(draws * total)
+        return rows, (weights.min() / weights) ** beta
+
+    def draw_episode(self) -> tuple[Array, Array]:
+        opens = self._rows["opens_whole_episode"][: len(self)]
+        guesses = self._rng.integers(len(self), size=1024) if self._added else np.zeros(0, int)
+        firsts = guesses[opens[guesses]]  # usually enough, and spares a scan of the whole ring
+        if not len(firsts) and not len(firsts := np.flatnonzero(opens)):
+            state = "holds no whole episode" if self._added else "is empty"
+            raise InputError(f"the replay {state}: add an episode from its start to its end")
+        rows = ring.episode_from(self._rows, int(self._rng.choice(firsts)))
+        return rows, np.ones(len(rows))
+
+    def successors(self, rows: Array, n: int) -> Array:
+        """Shape (n, rows): each of `rows`, and those that follow it in its episode, or else -1."""
+        return ring.successors(self._rows, rows, n)
+
+    def windows(self, rows: Array, lengths: Array) -> tuple[Transitions, Array]:
+        """Up to `lengths` decisions from each of `rows`, merged into one long one; and its id."""
+        obs, action, returns, _, durations, next_obs, next_mask, last, ids = self._gather(
+            rows, lengths
+        )
+        merged = unchecked_transitions(
+            obs=obs,
+            action=action,
+            reward=returns,
+            discounted_reward=returns,
+            duration=durations,
+            terminated=self._rows["terminated"][last],
+            next_obs=next_obs,
+            next_mask=next_mask,
+        )
+        return merged, ids
+
+    def prioritize(self, alpha: float) -> None:
         """Start over with equal priorities."""
         self._alpha, self._top_weight = alpha, 1.0
         self._tree = SumTree(self.capacity) if alpha else None
         if self._tree and self._added:
             self._tree.set(np.arange(len(self)), np.ones(len(self)))
 
-    def _sample_at(self, rows: Array, weights: Array | None) -> Sample:
+    def _sample_at(self, rows: Array, weights: Array) -> Sample:
+        lengths = np.empty(len(rows), np.int64)
+        lengths.fill(min(self.n, self.capacity))
+        obs, action, returns, discounts, _, next_obs, mask, _, ids = self._gather(rows, lengths)
+        return Sample(obs, action, returns, discounts, next_obs, mask, weights, ids)
+
+    def _gather(self, rows: Array, lengths: Array) -> tuple[Nested, ...]:
+        """As `ring.gather`, with its bytes unpacked, and the next masks after the next obs."""
         stored = self._rows, self._obs, self._actions, self._spares
-        obs, actions, returns, discounts, next_obs, last, ids = ring.gather(
-            *stored, rows, self.n, self._added - len(self)
+        obs, actions, *sums, next_obs, last, ids = ring.gather(
+            *stored, rows, lengths, self._added - len(self)
         )
-        return Sample(
+        return (
             self._obs_layout.unpack(obs.view(np.uint8)),
             self._action_layout.unpack(actions),
-            returns,
-            discounts,
+            *sums,
             self._obs_layout.unpack(next_obs.view(np.uint8)),
             None if self._next_masks is None else self._next_masks.take(last, axis=0),
-            np.ones(len(rows)) if weights is None else weights,
+            last,
             ids,
         )
 

@@ -15,7 +15,9 @@ ROW = np.dtype(
     [
         ("reward", np.float64),
         ("discount", np.float64),  # gamma ** duration, or 0 after a termination
+        ("duration", np.float64),
         ("next", np.int32),  # the successor's row, or ~slot among the spares
+        ("terminated", np.bool_),
         ("opens_whole_episode", np.bool_),
     ],
     align=True,
@@ -89,6 +91,7 @@ def append(
         _copy(spares, slot, next_obs, i)
         row.reward = reward[i]
         row.discount = 0.0 if terminated[i] else np.exp(log_gamma * duration[i])
+        row.duration, row.terminated = duration[i], terminated[i]
         row.next = ~slot
         row.opens_whole_episode = False
         episode.newest = row_id
@@ -106,12 +109,14 @@ def gather(
     stored_actions: Array,
     spares: Array,
     starts: Array,
-    n: int,
+    lengths: Array,
     oldest: int,
-) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
-    """For the window from each start: obs, action, return, discount, next obs, last row and id."""
+) -> tuple[Array, Array, Array, Array, Array, Array, Array, Array]:
+    """For the window of up to `lengths` rows from each start, its first obs and action, then its
+    return, discount and duration, and then its next obs, last row and id.
+    """
     count = len(starts)
-    returns, discounts = np.empty(count), np.empty(count)
+    returns, discounts, durations = np.empty(count), np.empty(count), np.zeros(count)
     last, ahead, ids = np.empty_like(starts), np.empty_like(starts), np.empty_like(starts)
     obs = np.empty((count, stored_obs.shape[1]), stored_obs.dtype)
     next_obs = np.empty((count, stored_obs.shape[1]), stored_obs.dtype)
@@ -122,15 +127,16 @@ def gather(
         returns[i], discounts[i], ahead[i] = 0.0, 1.0, starts[i]
         ids[i] = lap_start + starts[i] + (len(rows) if lap_start + starts[i] < oldest else 0)
     # All windows advance together, so that their cache misses overlap.
-    for step in range(min(n, len(rows))):
+    for step in range(min(lengths.max(), len(rows))):
         for i in range(count):
             if step == 0:
                 prefetch(stored_obs, starts[i])
                 prefetch(stored_actions, starts[i])
-            if ahead[i] >= 0:
+            if ahead[i] >= 0 and step < lengths[i]:
                 row = rows[ahead[i]]
                 returns[i] += discounts[i] * row.reward
                 discounts[i] *= row.discount
+                durations[i] += row.duration
                 last[i], ahead[i] = ahead[i], row.next
                 prefetch(rows, max(row.next, 0))
     for i in range(count):
@@ -142,7 +148,7 @@ def gather(
             _copy(next_obs, i, stored_obs, ahead[i])
         else:
             _copy(next_obs, i, spares, ~ahead[i])
-    return obs, actions, returns, discounts, next_obs, last, ids
+    return obs, actions, returns, discounts, durations, next_obs, last, ids
 
 
 @kernel
@@ -151,3 +157,14 @@ def episode_from(rows: Array, first: int) -> Array:
     while rows[found[-1]].next >= 0:
         found.append(rows[found[-1]].next)
     return np.array(found)
+
+
+@kernel
+def successors(rows: Array, starts: Array, n: int) -> Array:
+    found = np.empty((n, len(starts)), np.int64)
+    for i in range(len(starts)):
+        at = starts[i]
+        for step in range(n):
+            found[step, i] = at
+            at = max(rows[at].next, -1) if at >= 0 else at
+    return found

@@ -1,7 +1,7 @@
 """Learning curves of several runs in one picture."""
 
+import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib import rc_context
@@ -12,7 +12,9 @@ from sojourn.core.errors import InputError, unknown_name
 from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import Array
 from sojourn.core.text import printable
-from sojourn.runs.run import Run
+from sojourn.pictures import Picture
+from sojourn.runs.frames import episodes_of
+from sojourn.store.reader import RunReader
 
 X_LABELS = {"decisions": "decisions", "seconds": "seconds of training", "episodes": "episodes"}
 Y_LABELS = {
@@ -24,20 +26,21 @@ Y_LABELS = {
 _POINTS = 1000
 
 
-def plot_curves(runs: Sequence[Run], out: Path, x: str, y: str) -> None:
+def draw_curves(runs: Sequence[RunReader], x: str, y: str) -> Figure:
     """Each run's moving mean, with a band over the middle half of its episodes."""
     for option, name, known in [("--x", x, X_LABELS), ("--y", y, Y_LABELS)]:
         if name not in known:
             raise unknown_name(option, name, known)
     names = [run.path.stem for run in runs]
     if len(set(names)) < len(names):
-        names = [str(run.path) for run in runs]
+        shared = os.path.commonpath([run.path.parent for run in runs])
+        names = [os.path.relpath(run.path, shared) for run in runs]
 
     curves = {name: _curve(run, x, y) for name, run in zip(names, runs, strict=True)}
-    _draw(curves, runs, x, f"{Y_LABELS[y]}: moving mean and middle half", out)
+    return _draw(curves, runs, x, f"{Y_LABELS[y]}: moving mean and middle half")
 
 
-def plot_groups(groups: dict[str, list[Run]], out: Path) -> None:
+def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:
     """For each group of runs, the mean of their moving mean scores, with its 95% interval."""
     curves = {}
     for label, runs in groups.items():
@@ -45,18 +48,17 @@ def plot_groups(groups: dict[str, list[Run]], out: Path) -> None:
         along = np.linspace(max(c[0, 0] for c in each), min(c[0, -1] for c in each), 200)
         scores = np.array([np.interp(along, curve[0], curve[1]) for curve in each])
         curves[label] = np.vstack([along, np.transpose([estimate_mean(s) for s in scores.T])])
-    _draw(
+    return _draw(
         curves,
         next(iter(groups.values())),
         "decisions",
         "score: mean over seeds, 95% interval",
-        out,
     )
 
 
-def _draw(curves: dict[str, Array], runs: Sequence[Run], x: str, y_label: str, out: Path) -> None:
+def _draw(curves: dict[str, Array], runs: Sequence[RunReader], x: str, y_label: str) -> Figure:
     with rc_context({"text.parse_math": False}):  # a $ in a file's name is not a formula
-        figure = Figure(figsize=(8, 4.5), dpi=130, layout="constrained")
+        figure = Picture(8, 4.5)
         axes = figure.subplots()
         lines = []
         for along, mean, low, high in curves.values():
@@ -65,23 +67,17 @@ def _draw(curves: dict[str, Array], runs: Sequence[Run], x: str, y_label: str, o
             lines.append(line)
         axes.legend(lines, list(map(printable, curves)), frameon=False)
         axes.set(xlabel=X_LABELS[x], ylabel=y_label)
-        axes.set_title(", ".join(dict.fromkeys(printable(run.env) for run in runs)), loc="left")
+        axes.set_title(
+            ", ".join(dict.fromkeys(printable(run.header().env) for run in runs)), loc="left"
+        )
         axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-        save_figure(figure, out)
+    return figure
 
 
-def save_figure(figure: Figure, out: Path) -> None:
-    kinds = figure.canvas.get_supported_filetypes()
-    if out.suffix.lower().removeprefix(".") not in kinds:
-        raise InputError(f"{out} must end in the kind of picture to write: .png, .svg or .pdf")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(out)
-
-
-def _curve(run: Run, x: str, y: str) -> Array:
-    episodes = run.episodes()
+def _curve(run: RunReader, x: str, y: str) -> Array:
+    episodes = episodes_of(run)
     episodes = episodes.assign(
         reward_rate=episodes["reward"] / episodes["duration"],
         decisions=episodes["decisions"].cumsum(),

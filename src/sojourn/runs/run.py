@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import gymnasium
 
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
+from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
-from sojourn.sources.factory import EnvFactory
+from sojourn.learn.policy import Policy
+from sojourn.sources.factory import EnvFactory, env_options
 from sojourn.sources.loading import load_object
 from sojourn.spaces.structure import Space
-from sojourn.store.reader import EPISODE_COLUMNS, RunReader
+from sojourn.store.reader import RunReader
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
+    from sojourn.learn.learner import Learner
     from sojourn.learn.nets.networks import Encoder
-    from sojourn.learn.policy import Policy
     from sojourn.logs.fit_report import FitReport
     from sojourn.oar.dates import TimeUnit
+
+
+class UsersCode(NamedTuple):
+    """What a run file cannot hold, and only the process that trained it still has."""
+
+    factory: EnvFactory | None = None
+    algo: type[Learner] | None = None
+    encoder: Encoder | None = None
 
 
 class Run:
@@ -33,14 +44,15 @@ class Run:
         env: the name of the environment.
         algo: the algorithm, or None if the run holds only imported data.
         gamma: the discount per unit of time.
-        observation_space, action_space: as the environment declared them.
+        observation_space: as the environment declared it.
+        action_space: as the environment declared it.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        self._reader = RunReader(self.path.absolute())
-        self._encoder: Encoder | None = None  # known only to the process that trained with it
-        header = self._reader.header()
+        self.reader = RunReader(self.path.absolute())
+        self.code = UsersCode()
+        header = self.reader.header()
         self.env, self.algo, self.gamma = header.env, header.algo, header.gamma
         self.observation_space: Space = header.spaces[0]
         self.action_space: Space = header.spaces[1]
@@ -48,74 +60,96 @@ class Run:
     @property
     def settings(self) -> dict[str, Any]:
         """The algorithm's settings, defaults included."""
-        return self._reader.header().settings
+        return self.reader.header().settings
 
     def policy(
         self,
         checkpoint: Literal["latest", "best"] = "latest",
         *,
         encoder: Encoder | str | None = None,
+        algo: type[Learner] | str | None = None,
     ) -> Policy:
         """The trained policy: `run.policy()(obs, mask)` is the greedy action.
 
-        "best" is the checkpoint at which recent training episodes scored highest. A run file holds
-        weights and no code, so a run that was trained with an `encoder` needs it again here.
+        A run file holds weights and no code. So a run that was trained with your own `encoder`, or
+        your own learner as `algo`, needs it again here, unless this `Run` came from `train`.
+
+        Args:
+            checkpoint: "latest", or "best" for the one that scored highest in training.
+            encoder: as for `train`.
+            algo: as for `train`.
         """
-        from sojourn.learn.policy import Policy, load_network
+        from sojourn.learn.algorithms import stored_learner
+        from sojourn.learn.checkpoint import actor_weights, actor_with, read_checkpoint
+        from sojourn.learn.learner import Problem
 
         if checkpoint not in ("latest", "best"):
             raise unknown_name("checkpoint", checkpoint, ["latest", "best"])
-        header = self._reader.header()
-        saved = self._reader.checkpoint(checkpoint) or self._reader.checkpoint("latest")
+        header = self.reader.header()
+        saved = self.reader.checkpoint(checkpoint) or self.reader.checkpoint("latest")
         if saved is None or header.algo is None:
             raise InputError(f"{self.path} holds no policy")
         built = load_object(encoder) if isinstance(encoder, str) else encoder
-        built = self._encoder if built is None else built
+        built = self.code.encoder if built is None else built
         if header.custom_encoder and built is None:
             raise InputError(
                 f"{self.path} was trained with its own encoder, and a run file holds no code: "
                 "pass it again with encoder= or --encoder"
             )
-        return Policy(
-            load_network(saved.tensors, header.algo, header.settings, header.spaces, built)
-        )
+        kind = stored_learner(self.path, header.algo, algo or self.code.algo)
+        problem = Problem(*header.spaces, Objective(header.gamma), encoder=built)
+        weights = actor_weights(read_checkpoint(saved.tensors))
+        actor = actor_with(weights, kind, problem, kind.Settings().changed(header.settings))
+        return Policy(actor, *header.spaces)
+
+    def plot(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        x: str = "decisions",
+        y: str = "score",
+    ) -> Figure:
+        """The learning curve, as a Matplotlib figure that a notebook shows by itself.
+
+        Args:
+            out: also save it here, as .png, .svg or .pdf.
+            x: "decisions", "seconds" or "episodes".
+            y: "score", "reward", "discounted_return" or "reward_rate".
+        """
+        from sojourn.pictures import save_figure
+        from sojourn.runs.curves import draw_curves
+
+        figure = draw_curves([self.reader], x, y)
+        if out is not None:
+            save_figure(figure, Path(out).expanduser())
+        return figure
 
     def episodes(self) -> pd.DataFrame:
         """One row for each finished episode, indexed by its number from 1."""
-        import pandas as pd
+        from sojourn.runs.frames import episodes_of
 
-        frame = pd.DataFrame(self._reader.episodes(), columns=list(EPISODE_COLUMNS))
-        frame = frame.astype(EPISODE_COLUMNS).set_index("id").rename_axis("episode")
-        frame.insert(
-            frame.columns.to_list().index("interrupted"), "truncated", ~frame["terminated"]
-        )
-        return frame
+        return episodes_of(self.reader)
 
     def metrics(self) -> pd.DataFrame:
         """Losses and other training figures, indexed by the number of decisions made by then."""
-        import pandas as pd
+        from sojourn.runs.frames import metrics_of
 
-        frame = pd.DataFrame(
-            self._reader.metrics(), columns=["decisions", "seconds", "name", "value"]
-        )
-        wide = frame.pivot_table("value", ["decisions", "seconds"], "name", aggfunc="last")
-        return wide.reset_index("seconds").rename_axis(columns=None)
+        return metrics_of(self.reader)
 
     def transitions(self) -> Transitions:
         """Every recorded decision, episode by episode. Unfinished episodes end as truncated."""
-        batches = list(self._reader.batches(2**62)) or [self._reader.episode(0)]
-        return batches[0] if len(batches) == 1 else Transitions.concatenate(batches)
+        return self.reader.transitions()
 
     def iter_transitions(self, batch_size: int = 65_536) -> Iterator[Transitions]:
         """The rows of `transitions()`, `batch_size` at a time, for files beyond memory."""
         size = whole_number("batch_size", batch_size)
-        return _in_batches_of(size, self._reader.batches(size))
+        return _in_batches_of(size, self.reader.batches(size))
 
     def to_oar(self) -> pd.DataFrame:
         """The recorded decisions as an OAR frame, which `from_oar` and `fit` take back."""
         from sojourn.logs.log import Log
 
-        return Log.of_run(self._reader.header(), self.transitions()).to_frame()
+        return Log.of_run(self.reader.header(), self.transitions()).to_frame()
 
     @staticmethod
     def from_oar(
@@ -136,15 +170,18 @@ class Run:
         """What `fit` expects of this run's policy, beside what the logged one earned."""
         from sojourn.logs.fit_report import FitReport
 
-        if (stored := self._reader.header().notes.get("report")) is None:
+        if (stored := self.reader.header().fit) is None:
             raise InputError(f"{self.path} has no report: it was not made by fit")
-        return FitReport.from_data(stored)
+        return FitReport.from_data(stored.report)
 
     def recommend(self, table: pd.DataFrame) -> pd.DataFrame:
         """The policy's action for each row of a flat table or an OAR frame, with its labels."""
         from sojourn.logs.recommend import recommend_for_frame
 
-        return recommend_for_frame(self, table)
+        return recommend_for_frame(self.reader.header(), self.policy(), table)
+
+    def __fspath__(self) -> str:
+        return str(self.reader.path)
 
     def __repr__(self) -> str:
         return f"<Run {str(self.path)!r}: {self.algo or 'data'} on {self.env!r}>"
@@ -155,23 +192,21 @@ def open_run(path: str | os.PathLike[str]) -> Run:
     return Run(path)
 
 
-def factory_of(
-    run: Run, env: str | None, *, env_args: dict[str, Any], **options: Any
-) -> EnvFactory:
-    """The run's environment as it was built for training, but for what is given here.
+def factory_of(run: Run, env: Any, given: Mapping[str, Any]) -> EnvFactory:
+    """The run's environment as it was built for training, but for what is `given`.
 
     A name from a file is only ever looked up among the ids that are registered already.
     """
+    if env is None and run.code.factory:
+        return run.code.factory.changed(**given)
     if env is None and run.env not in gymnasium.registry:
         raise InputError(
             f"{run.path} was made with {run.env}, which is not a registered id. "
             "Sojourn runs no code that a file names: name the environment with --env"
         )
-    stored = run._reader.header().env_options if env in (None, run.env) else {}
-    options = {
-        name: stored.get(name) if given is None else given for name, given in options.items()
-    }
-    return EnvFactory(env or run.env, (stored.get("env_args") or {}) | env_args, **options)
+    is_the_same = env is None or EnvFactory(env).name == run.env
+    stored = run.reader.header().env_options if is_the_same else {}
+    return EnvFactory(run.env if env is None else env, **env_options(given, stored))
 
 
 def _in_batches_of(size: int, batches: Iterator[Transitions]) -> Iterator[Transitions]:

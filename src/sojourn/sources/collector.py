@@ -1,18 +1,13 @@
 """The one collector: arrivals in, completed decisions out."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 
-from sojourn.core.discount import discounted_rewards
+from sojourn.core.actor import Actor, Requests
 from sojourn.core.nested import Array, Nested, grown, map_leaves, put, take
-from sojourn.core.transitions import Transitions, count_streams
+from sojourn.core.objective import Objective
+from sojourn.core.transitions import Transitions, count_streams, unchecked_transitions
 from sojourn.sources.base import Source
 from sojourn.sources.contract import Contract, reward_timing_of
-
-# From a batch of observations and their masks, to actions and a memo that travels with each.
-Actor: TypeAlias = Callable[[Nested, Array | None], tuple[Nested, Array | None]]
 
 
 class Collector:
@@ -22,9 +17,9 @@ class Collector:
     policy, and keeps the memo of the policy that made it.
     """
 
-    def __init__(self, source: Source, gamma: float, seed: int) -> None:
+    def __init__(self, source: Source, objective: Objective, seed: int) -> None:
         self._source = source
-        self._gamma = gamma
+        self._objective = objective
         self._timing = reward_timing_of(source.metadata)
         self._contract = Contract(source.observation_space, source.action_space)
         self._is_open = np.zeros(source.copies, bool)
@@ -33,14 +28,14 @@ class Collector:
         self._contract.enforce(self.arrivals)
         self._make_room()
 
-    def step(self, actor: Actor) -> Transitions:
+    def step(self, actor: Actor, rng: np.random.Generator | None = None) -> Transitions:
         """Decide for the streams that are due, run the source, and return what that completed."""
         arrivals = self.arrivals
         due = _rows(~(arrivals.terminated | arrivals.truncated))
         streams, obs, mask = arrivals.stream[due], take(arrivals.obs, due), take(arrivals.mask, due)
         actions = None
         if len(streams):
-            actions, memo = actor(obs, mask)
+            actions, memo = actor.act(Requests(obs, mask, streams, arrivals.first[due]), rng)
             self._hold(streams, obs=obs, action=actions, mask=mask, memo=memo)
         elif self._open:
             actions = take(self._open["action"], streams)
@@ -70,10 +65,10 @@ class Collector:
         rows = _rows(self._is_open[arrivals.stream] & ~arrivals.first)
         streams = arrivals.stream[rows]
         self._is_open[streams] = False
-        discounted = discounted_rewards(
-            self._gamma, arrivals.reward, arrivals.duration, self._timing, arrivals.events
+        discounted = self._objective.value_at_start(
+            arrivals.reward, arrivals.duration, self._timing, arrivals.events
         )
-        return Transitions._trusted(
+        return unchecked_transitions(
             **{name: take(values, streams) for name, values in self._open.items()},
             stream=streams,
             reward=arrivals.reward[rows],

@@ -2,17 +2,17 @@
 
 import inspect
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict, Unpack, cast
 
 import gymnasium
 import msgspec
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
-from sojourn.core.errors import InputError, whole_number
+from sojourn.core.errors import InputError, unknown_name, whole_number
 from sojourn.envs.decision_requester import DecisionRequester
 from sojourn.envs.horizon import Horizon
 from sojourn.sources.base import Source
@@ -22,30 +22,67 @@ from sojourn.sources.unity.source import UnityScene, UnitySource
 from sojourn.sources.workers import WorkerPool
 
 
-@dataclass(frozen=True)
-class EnvFactory:
-    """How to build an environment, as often as needed and in any process.
+class EnvOptions(TypedDict, total=False):
+    """How to build an environment. Every function that takes one takes these keywords too.
 
-    `env` is a Gymnasium id, "file.py:factory", "module:factory", "unity:PATH", a callable, or an
-    environment that is already built. `env_args` go to its constructor.
+    Attributes:
+        horizon: truncate episodes after this much time on the environment's clock.
+        decision_period: decide only every so many steps of the environment, and repeat between.
+            For Unity, it states the scene's own fixed period.
+        env_args: keyword arguments for building the environment.
     """
 
-    env: Any
-    env_args: dict[str, Any] = field(default_factory=dict)
-    horizon: float | None = None
-    decision_period: int | None = None
+    horizon: float | None
+    decision_period: int | None
+    env_args: dict[str, Any] | None
+
+
+def env_options(given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> EnvOptions:
+    """The options that a run has `stored`, but for those that are `given` anew."""
+    for name in given.keys() - EnvOptions.__annotations__:
+        raise unknown_name("option", name, EnvOptions.__annotations__)
+    if not isinstance(env_args := given.get("env_args") or {}, dict):
+        raise InputError(f"env_args must be a table of names and values, not {env_args!r}")
+    stored = {name: (stored or {}).get(name) for name in EnvOptions.__annotations__}
+    merged = stored | {name: value for name, value in given.items() if value is not None}
+    return cast(EnvOptions, merged | {"env_args": (stored["env_args"] or {}) | env_args})
+
+
+class EnvFactory:
+    """Builds an environment, as often as needed and in any process.
+
+    `env` is a Gymnasium id, "file.py:factory", "module:factory", "unity:PATH", a callable, or an
+    environment that is already built.
+    """
+
+    def __init__(self, env: Any, **options: Unpack[EnvOptions]) -> None:
+        self.env, self.options = env, env_options(options)
+        self.env_args = self.options["env_args"] or {}
+        self.horizon, self.decision_period = (
+            self.options["horizon"],
+            self.options["decision_period"],
+        )
+
+    def changed(self, env: Any = None, **options: Unpack[EnvOptions]) -> "EnvFactory":
+        return EnvFactory(self.env if env is None else env, **env_options(options, self.options))
+
+    @property
+    def is_built(self) -> bool:
+        """Whether `env` is the one and only copy."""
+        target = self.target
+        return not (isinstance(target, EnvSpec) or callable(target) or _is_simulation(target))
 
     @property
     def name(self) -> str:
         """A label for people. It is a Gymnasium id only if that id alone builds the env."""
         if isinstance(self.env, str):
-            return self.env if ":" in self.env else str(self._target.id)
+            return self.env if ":" in self.env else str(self.target.id)
         if isinstance(self.env, EnvSpec):
             return self.env.id
         return f"<{getattr(self.env, '__name__', type(self.env).__name__)}>"
 
     @property
-    def options(self) -> dict[str, Any]:
+    def stored_options(self) -> dict[str, Any]:
         """All but `env`, as the run file keeps it: without arguments that are not plain data."""
         env_args = {}
         for name, value in self.env_args.items():
@@ -60,7 +97,7 @@ class EnvFactory:
     @property
     def is_native_vector(self) -> bool:
         """Whether the id has its own vector implementation, and nothing needs single envs."""
-        spec = self._target
+        spec = self.target
         if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None:
             return False
         fits = _misfit(_creator(spec.vector_entry_point), self.env_args) is None
@@ -70,7 +107,7 @@ class EnvFactory:
 
     def make(self) -> Any:
         """One environment, with its wrappers."""
-        target = self._target
+        target = self.target
         if isinstance(target, EnvSpec):
             self._check_arguments(_creator(target.entry_point), target.kwargs)
             # The contract checks all that Gymnasium's checker would, and says it in one line.
@@ -89,11 +126,11 @@ class EnvFactory:
         copies = whole_number("envs", copies)
         if whole_number("workers", workers, minimum=0):
             # Ids are looked up here, where they were registered; files are imported over there.
-            is_id = isinstance(self._target, EnvSpec)
-            portable = replace(self, env=self._target if is_id else self.env)
+            is_id = isinstance(self.target, EnvSpec)
+            portable = self.changed(self.target if is_id else None)
             return WorkerPool(portable.open, copies, workers)
         if self.is_native_vector:
-            return VectorSource(gymnasium.make_vec(self._target, copies, **self.env_args))
+            return VectorSource(gymnasium.make_vec(self.target, copies, **self.env_args))
         first = self.make()
         if isinstance(first, VectorEnv):
             return VectorSource(first)
@@ -122,7 +159,7 @@ class EnvFactory:
         if self.horizon is None:
             return env
         if _is_simulation(env):
-            return env._with_horizon(self.horizon)
+            return env.with_horizon(self.horizon)
         return Horizon(self._single("horizon", env), self.horizon)
 
     def _single(self, option: str, env: Any) -> gymnasium.Env[Any, Any]:
@@ -131,7 +168,7 @@ class EnvFactory:
         return env
 
     def _copies_of(self, first: Any, copies: int) -> list[Any]:
-        if not isinstance(self._target, EnvSpec) and not callable(self._target):
+        if self.is_built:
             return [first]
         envs = [first, *(self.make() for _ in range(copies - 1))]
         if copies > 1 and envs[1].unwrapped is first.unwrapped:
@@ -139,12 +176,12 @@ class EnvFactory:
         return envs
 
     @cached_property
-    def _target(self) -> Any:
+    def target(self) -> Any:
         return find_env(self.env) if isinstance(self.env, str) else self.env
 
     def _check_arguments(self, creator: Any, preset: dict[str, Any]) -> None:
         arguments = preset | self.env_args
-        if isinstance(self._target, EnvSpec):
+        if isinstance(self.target, EnvSpec):
             arguments.pop("max_episode_steps", None)  # Gymnasium takes that one itself
         if misfit := _misfit(creator, arguments, complete=True):
             raise InputError(f"cannot build {self.name}: {misfit}")

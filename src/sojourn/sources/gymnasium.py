@@ -232,7 +232,7 @@ def _protect_infos(env: Any) -> None:
     It takes the dtype of the first env to report, so that durations 0 and 2.75 become 0 and 2,
     and it keeps `final_obs` by reference while the env resets.
     """
-    add_info = env._add_info
+    add_info = env._add_info  # noqa: SLF001 (Gymnasium has no public hook here)
     casts: dict[str, Any] = {
         "duration": float,
         "score": float,
@@ -244,4 +244,4 @@ def _protect_infos(env: Any) -> None:
         cast = {key: to(info[key]) for key, to in casts.items() if info.get(key) is not None}
         return add_info(infos, {k: v for k, v in info.items() if k not in casts} | cast, index)
 
-    env._add_info = add_cast_info
+    env._add_info = add_cast_info  # noqa: SLF001

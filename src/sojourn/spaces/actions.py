@@ -53,6 +53,20 @@ class ActionCodec:
         choices, controls = (np.concatenate(columns[kind], axis=1) for kind in (False, True))
         return choices.astype(np.int64) - self._starts, (controls - self.centre) / self.radius
 
+    def fault_in(self, actions: Nested, mask: Array | None) -> tuple[int, str] | None:
+        """The first row whose action is outside the space or forbidden, and what it does wrong."""
+        choices, controls = self.encode(actions)
+        sound = ((choices >= 0) & (choices < self.branches)).all(1) & np.isfinite(controls).all(1)
+        reason = "is not in the action space"
+        if sound.all() and mask is not None:
+            flags = choices + (self.branches.cumsum() - self.branches)
+            sound, reason = np.take_along_axis(mask, flags, 1).all(1), "the mask forbids"
+        if sound.all():
+            return None
+        row = int(sound.argmin())
+        action = map_leaves(lambda leaf: leaf[row].tolist(), actions)
+        return row, f"chose the action {action}, which {reason}"
+
     def random(self, rows: int, mask: Array | None, rng: np.random.Generator) -> Nested:
         """Actions drawn evenly from those allowed."""
         draws = rng.random((rows, int(self.branches.sum())))

@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array
-from sojourn.core.transitions import Transitions
+from sojourn.core.transitions import Transitions, unchecked_transitions
 from sojourn.spaces.structure import Space, branches_of, layout_of
 
 # Each row of the `frames` view loads its chunk's BLOBs anew, so chunks must stay modest.
@@ -121,7 +121,7 @@ class ChunkCodec:
             mask, next_mask = chain(masks, bool, self._mask_width)
         one = np.ones(1, _FLOAT).tobytes()
         actions = column((c.actions for c in chunks), np.uint8, self._action.nbytes)
-        return Transitions._trusted(
+        return unchecked_transitions(
             obs=self._obs.unpack(obs),
             next_obs=self._obs.unpack(next_obs),
             action=self._action.unpack(actions),

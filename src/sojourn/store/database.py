@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib import resources
 from pathlib import Path
@@ -12,12 +12,10 @@ import msgspec
 from sojourn.core.errors import RunFileError
 from sojourn.spaces.structure import layout_of
 from sojourn.store.header import Header, write_header
+from sojourn.store.migrations import MIGRATIONS
 
 APPLICATION_ID = int.from_bytes(b"SJRN")
 PAGE_SIZE = 16384
-
-# MIGRATIONS[0] takes a file from format 1 to 2, and so on. Each runs inside one transaction.
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = []
 
 
 def format_version() -> int:

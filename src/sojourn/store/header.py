@@ -13,6 +13,34 @@ from sojourn.spaces.description import build_space, describe_space
 from sojourn.spaces.structure import Space
 
 
+class StoredOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The training options that stay as they were when a resumed run leaves them out."""
+
+    gamma: float | None = None  # only if the user gave one
+    decisions: int | None = None
+    seconds: float | None = None
+    envs: int | None = None
+    keep: str | None = None
+    evaluate_every: int | None = None
+    stop_at: float | None = None
+
+
+class Origin(msgspec.Struct, kw_only=True):
+    """What a run keeps of the table that it came from."""
+
+    obs: dict[str, list[Any] | None]
+    action: dict[str, list[Any] | None]
+    reward: str = "reward"
+    episodes: dict[str, list[Any]] = {}  # their names, for each level
+    time_unit: str | None = None  # if the dates were times
+    open_ends: bool = False  # truncated episodes lack their final observation
+
+
+class FitRecord(msgspec.Struct):
+    report: dict[str, Any]
+    ranges: list[tuple[float, float]]  # of each observed column in the log
+
+
 class Header(msgspec.Struct, kw_only=True, dict=True):
     """Plain data only. Nothing in it is ever imported or run."""
 
@@ -28,7 +56,9 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     created: str = ""
     versions: dict[str, str] = {}
     seconds: float = 0.0  # of training, over all sittings
-    notes: dict[str, Any] = {}  # whatever else the maker of the run needs to keep
+    options: StoredOptions = StoredOptions()
+    origin: Origin | None = None  # if the decisions came from a table
+    fit: FitRecord | None = None  # if the policy was fitted to them
 
     @classmethod
     def new(cls, observation_space: Space, action_space: Space, **fields: Any) -> "Header":

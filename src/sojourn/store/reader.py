@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sojourn.core.errors import RunFileError, SojournError
+from sojourn.core.errors import InputError, RunFileError, SojournError
 from sojourn.core.transitions import Transitions
 from sojourn.store import database
 from sojourn.store.chunks import ChunkCodec, StoredChunk
@@ -77,6 +77,15 @@ class RunReader:
             ).fetchall()
         return Totals._make([*counts, [score for (score,) in reversed(recent)]])
 
+    def count_recorded(self) -> int:
+        """How many decisions are on record, for those who cannot do without any."""
+        ((count,),) = self.query("SELECT sum(length) FROM chunks")
+        if not count:
+            raise InputError(
+                f"{self.path} has no recorded decisions; was it trained with keep=none?"
+            )
+        return int(count)
+
     def episodes(self) -> list[tuple[Any, ...]]:
         """The finished episodes, as rows of `EPISODE_COLUMNS`."""
         return self.query(f"SELECT {', '.join(EPISODE_COLUMNS)} FROM episodes WHERE id > 0")
@@ -95,6 +104,10 @@ class RunReader:
     def episode(self, episode: int) -> Transitions:
         """What is recorded of one episode."""
         return self._decode(self.query(_CHUNKS.format("c.episode = ?"), episode))
+
+    def transitions(self) -> Transitions:
+        batches = list(self.batches(2**62)) or [self.episode(0)]
+        return batches[0] if len(batches) == 1 else Transitions.concatenate(batches)
 
     def batches(self, size: int, *, newest: int | None = None) -> Iterator[Transitions]:
         """The recorded decisions, episode by episode, in batches of whole chunks of about `size`.
@@ -158,7 +171,8 @@ class RunReader:
         copy_path = Path(self._scratch.name, "run.db")
         with self._connect() as original, closing(sqlite3.connect(copy_path)) as copy:
             original.backup(copy)
-            database.migrate(copy)
+            with self._blaming_damage():
+                database.migrate(copy)
         self._readable = copy_path
 
 

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -18,10 +18,12 @@ from sojourn.core.nested import leaves
 from sojourn.core.transitions import Transitions
 from sojourn.store import database
 from sojourn.store.header import Header, read_header, to_json, write_header
+from sojourn.store.paths import refuse_existing
 from sojourn.store.recorder import Recorder
 
 COMMIT_SECONDS = 0.75
 _MAX_PENDING_BYTES = 16_000_000
+_ADD_METRIC = "INSERT INTO metrics VALUES (?, ?, ?, ?)"
 
 
 @dataclass
@@ -83,6 +85,10 @@ class RunWriter:
         """Whether old decisions have had to go."""
         return self._recorder.retention.has_dropped
 
+    @property
+    def is_closed(self) -> bool:
+        return self._closing.is_set()
+
     def add(self, batch: Transitions, seconds: float = 0.0) -> None:
         """Record decisions completed `seconds` into training. They must not change after."""
         if len(batch):
@@ -121,7 +127,7 @@ class RunWriter:
 
     def add_metrics(self, decisions: int, seconds: float, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
-            self._queue("INSERT INTO metrics VALUES (?, ?, ?, ?)", decisions, seconds, name, value)
+            self._queue(_ADD_METRIC, decisions, seconds, name, value)
 
     def add_event(self, decisions: int, seconds: float, kind: str, detail: object) -> None:
         sql = "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)"
@@ -224,9 +230,12 @@ def whole_or_nothing(path: Path, header: Header) -> Iterator[RunWriter]:
     writer.close()
 
 
-def refuse_existing(path: Path) -> None:
-    if path.exists() or path.is_symlink():
-        raise RunFileError(f"{path} already exists, and is never overwritten; choose another --out")
+def add_metric_to_closed(
+    path: Path, decisions: int, seconds: float, name: str, value: float
+) -> None:
+    with database.explained(path), closing(sqlite3.connect(path, timeout=30)) as connection:
+        connection.execute(_ADD_METRIC, (decisions, seconds, name, value))
+        connection.commit()
 
 
 def _lock_out_other_writers(path: Path, cleanup: ExitStack) -> None:

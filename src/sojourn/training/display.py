@@ -9,11 +9,18 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from sojourn.core.errors import needs_extra
 from sojourn.core.text import format_runtime
-from sojourn.training.loop import Training, Watcher
+from sojourn.training.callbacks import Callback, TimedCallback
+from sojourn.training.plan import Plan
+from sojourn.training.training import Training
 
 
-def progress_display() -> Watcher:
-    return ProgressBar() if sys.stderr.isatty() else ProgressLines()
+def displays_for(plan: Plan) -> list[Callback]:
+    displays: list[Callback] = []
+    if plan.options.get("progress"):
+        displays.append(ProgressBar() if sys.stderr.isatty() else ProgressLines())
+    if (folder := plan.options.get("tensorboard")) is not None:
+        displays.append(TensorBoardLog(folder))
+    return displays
 
 
 def _status(training: Training) -> str:
@@ -22,8 +29,8 @@ def _status(training: Training) -> str:
     return f"{training.decisions:,} decisions, {recent}"
 
 
-class ProgressBar(Watcher):
-    def start(self, training: Training) -> None:
+class ProgressBar(TimedCallback):
+    def on_start(self, training: Training) -> None:
         self._bar = Progress(
             BarColumn(bar_width=24),
             TaskProgressColumn(),
@@ -38,36 +45,36 @@ class ProgressBar(Watcher):
         self._shown_at = 0.0
         self._bar.start()
 
-    def tick(self, training: Training) -> None:
+    def on_tick(self, training: Training) -> None:
         if training.seconds >= self._shown_at + 0.25:
             self._shown_at = training.seconds
             done, status = training.progress, _status(training)
             self._bar.update(self._task, completed=done, description=status, refresh=True)
 
-    def finish(self, training: Training) -> None:
+    def on_finish(self, training: Training) -> None:
         self._bar.stop()
 
 
-class ProgressLines(Watcher):
+class ProgressLines(TimedCallback):
     """A line for each tenth of the budget, and at least one a minute."""
 
-    def start(self, training: Training) -> None:
+    def on_start(self, training: Training) -> None:
         self._mark = self._next_mark(training)
 
-    def tick(self, training: Training) -> None:
+    def on_tick(self, training: Training) -> None:
         if (mark := self._next_mark(training)) != self._mark:
             self._mark = mark
             done = f"{training.progress:4.0%} {format_runtime(training.seconds):>7}"
             print(f"{done}  {_status(training)}", file=sys.stderr, flush=True)
 
-    def finish(self, training: Training) -> None:
-        self.tick(training)
+    def on_finish(self, training: Training) -> None:
+        self.on_tick(training)
 
     def _next_mark(self, training: Training) -> tuple[int, int]:
         return int(training.progress * 10), int(training.seconds / 60)
 
 
-class TensorBoardLog(Watcher):
+class TensorBoardLog(Callback):
     """Writes the recorded metrics to a folder named after the run, inside `folder`."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -75,12 +82,13 @@ class TensorBoardLog(Watcher):
             from tensorboard.summary import Writer
         self._writer_type, self._folder = Writer, Path(folder)
 
-    def start(self, training: Training) -> None:
-        self._writer = self._writer_type(str(self._folder / training.plan.path.stem))
+    def on_start(self, training: Training) -> None:
+        self._writer = self._writer_type(str(self._folder / training.path.stem))
+        training.log_listeners.append(lambda name, value: self.on_report(training, {name: value}))
 
-    def report(self, training: Training, metrics: dict[str, float]) -> None:
+    def on_report(self, training: Training, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
             self._writer.add_scalar(name, value, training.decisions)
 
-    def finish(self, training: Training) -> None:
+    def on_finish(self, training: Training) -> None:
         self._writer.close()

@@ -1,28 +1,30 @@
 """The arguments of a training, checked and completed before anything is started or written."""
 
-import itertools
 import math
 import os
-import re
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
-from sojourn.core.discount import choose_gamma, log_of
-from sojourn.core.errors import InputError, positive_number, unknown_name, whole_number
-from sojourn.learn.algorithms import find_device, learner_type
-from sojourn.learn.learner import Settings
-from sojourn.learn.nets.networks import Encoder
+from sojourn.core.discount import choose_gamma, given_gamma, log_of
+from sojourn.core.errors import InputError, positive_number, whole_number
+from sojourn.learn.algorithms import find_learner, name_of, online_algorithm, stored_learner
+from sojourn.learn.learner import Learner
+from sojourn.learn.nets.runtime import find_device
+from sojourn.learn.settings import Settings
 from sojourn.sources.base import Source
-from sojourn.sources.factory import EnvFactory
+from sojourn.sources.factory import EnvFactory, EnvOptions, env_options
 from sojourn.sources.loading import load_object
-from sojourn.store.header import Header, to_json
+from sojourn.store.header import Header, StoredOptions, to_json
+from sojourn.store.paths import refuse_existing, unused_path
 from sojourn.store.reader import RunReader
 from sojourn.store.retention import DEFAULT_KEEP, parse_keep
-from sojourn.store.writer import refuse_existing
+from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions, settings_among
 
 DEFAULT_DECISIONS = 100_000
 DEFAULT_ENVS = 16
@@ -42,75 +44,39 @@ class Budget:
 
 
 class Plan:
-    """See `train` for the arguments. On resuming, those left out come from the run file."""
+    """`arguments` are `TrainingOptions` and settings. A resumed run supplies those left out."""
 
-    def __init__(
-        self,
-        env: Any,
-        *,
-        algo: str = "ppo",
-        gamma: float | None = None,
-        half_life: float | None = None,
-        decisions: int | None = None,
-        seconds: float | None = None,
-        seed: int = 0,
-        out: str | os.PathLike[str] | None = None,
-        resume: bool = False,
-        envs: int | None = None,
-        device: str = "cpu",
-        workers: int = 0,
-        cluster: Any = None,
-        keep: str | int | None = None,
-        encoder: Encoder | str | None = None,
-        horizon: float | None = None,
-        decision_period: int | None = None,
-        env_args: dict[str, Any] | None = None,
-        **settings: Any,
-    ) -> None:
-        given = locals()
-        self.arguments = {name: given[name] for name in ("env", *ARGUMENTS)}
-        self.algo, self.learner_type = algo, learner_type(algo)
-        self.seed = whole_number("seed", seed, minimum=0)
-        self.device = find_device(device)
-        self.workers = whole_number("workers", workers, minimum=0)
-        self.cluster = cluster
-        if workers and cluster is not None:
-            raise InputError("give workers or cluster, not both")
-        self.encoder = load_object(encoder) if isinstance(encoder, str) else encoder
-        self._gamma = None if gamma is half_life is None else choose_gamma(gamma, half_life)
-
-        if not isinstance(out, str | os.PathLike | None):
-            raise InputError(f"out must be a path, not {out!r}")
-        if not isinstance(env_args, dict | None):
-            raise InputError(f"env_args must be a table of names and values, not {env_args!r}")
-        if resume and out is None:
-            raise InputError("resume needs the run file to go on with: give --out")
-        self.path = _unused_path(EnvFactory(env).name) if out is None else Path(out).expanduser()
-        self.resumed = self._header_to_resume() if resume else None
-        if not resume:
+    def __init__(self, env: Any, **arguments: Any) -> None:
+        self.env = env
+        given = {k: v for k, v in arguments.items() if k in OPTIONS and v is not None}
+        self.given = cast(TrainingOptions, given)
+        self.path = self._path()
+        self.resumed = self._header_to_resume() if given.get("resume") else None
+        if not self.resumed:
             refuse_existing(self.path)
-        stored = self.resumed.env_options if self.resumed else {}
-        self.factory = EnvFactory(
-            env,
-            stored.get("env_args", {}) | (env_args or {}),
-            stored.get("horizon") if horizon is None else horizon,
-            stored.get("decision_period") if decision_period is None else decision_period,
-        )
-        self.env_name = self.factory.name
-        earlier = self.resumed.notes if self.resumed else {}
+        self.options = options = cast(TrainingOptions, DEFAULTS | self._stored(given) | given)
 
-        self.settings = self._settings(settings)
-        self.keep = earlier.get("keep", DEFAULT_KEEP) if keep is None else keep
+        self.learner_type = self._learner_type()
+        self.algo = name_of(self.learner_type)
+        self.settings = self._settings(settings_among(arguments, self.learner_type))
+        self.encoder = self._encoder()
+        self.device = find_device(options["device"])
+        self.seed = whole_number("seed", options["seed"], minimum=0)
+        self._gamma = given_gamma(options.get("gamma"), options.get("half_life"))
+        self.budget = self._budget()
+
+        for_env = {name: given[name] for name in given.keys() & EnvOptions.__annotations__}
+        stored = self.resumed.env_options if self.resumed else None
+        self.factory = EnvFactory(env, **env_options(for_env, stored))
+        self.env_name = self.factory.name
+        self.workers = whole_number("workers", options["workers"], minimum=0)
+        self.cluster = options.get("cluster")
+        if self.workers and self.cluster is not None:
+            raise InputError("give workers or cluster, not both")
+        self.envs = whole_number("envs", options.get("envs", self._default_envs()))
+        self.keep = options.get("keep", DEFAULT_KEEP)
         self.keep_bytes = parse_keep(self.keep)
-        if decisions is seconds is None:
-            decisions, seconds = earlier.get("decisions", DEFAULT_DECISIONS), earlier.get("seconds")
-        self.budget = Budget(
-            None if decisions in (None, math.inf) else whole_number("decisions", decisions),
-            None if seconds is None else positive_number("seconds", seconds),
-        )
-        if envs is None:
-            envs = earlier.get("envs") or self._default_envs()
-        self.envs = whole_number("envs", envs)
+        self.evaluate_every, self.stop_at = self._evaluation_period(), self._target_score()
 
     def connect(self) -> AbstractContextManager[Any]:
         """The Dask client to collect through, or None."""
@@ -126,16 +92,12 @@ class Plan:
 
     def would_make(self, header: Header) -> bool:
         """Whether this plan, but for its budget, is the one that made the run with `header`."""
-        same_gamma = self._gamma == (header.gamma if header.notes.get("gamma_given") else None)
-        ours = (self.env_name, self.factory.options, self.envs, self.settings)
-        theirs = (header.env, header.env_options, header.notes.get("envs"), header.settings)
-        return same_gamma and to_json(ours) == to_json(theirs)
-
-    def gamma_for(self, source: Source) -> float:
-        """The run's gamma, once the environment has had its say."""
-        if self._gamma is None and self.resumed and self.resumed.notes.get("gamma_given"):
-            return self.resumed.gamma
-        return choose_gamma(self._gamma, declared=source.metadata.get("gamma"))
+        ours = self.env_name, self.algo, self.factory.stored_options, self.envs, self._gamma
+        stored = EnvFactory(None, **env_options({}, header.env_options)).stored_options
+        theirs = header.env, header.algo, stored, header.options.envs, header.options.gamma
+        return to_json(ours) == to_json(theirs) and self.settings == self.settings.changed(
+            header.settings
+        )
 
     def header_for(self, source: Source) -> Header:
         """What the run file should now say. A resumed run must be the same problem."""
@@ -143,20 +105,21 @@ class Plan:
             source.observation_space,
             source.action_space,
             env=self.env_name,
-            env_options=self.factory.options,
-            gamma=self.gamma_for(source),
+            env_options=self.factory.stored_options,
+            gamma=choose_gamma(self._gamma, declared=source.metadata.get("gamma")),
             algo=self.algo,
-            settings=msgspec.to_builtins(self.settings),
+            settings=self.settings.as_data(),
             custom_encoder=self.encoder is not None,
             seed=self.seed,
-            notes={
-                "decisions": self.budget.decisions,
-                "seconds": self.budget.seconds,
-                "keep": str(self.keep),
-                "envs": self.envs,
-                "gamma_given": self._gamma is not None
-                or bool(self.resumed and self.resumed.notes.get("gamma_given")),
-            },
+            options=StoredOptions(
+                gamma=self._gamma,
+                decisions=self.budget.decisions,
+                seconds=self.budget.seconds,
+                envs=self.envs,
+                keep=str(self.keep),
+                evaluate_every=self.evaluate_every,
+                stop_at=self.stop_at,
+            ),
         )
         if before := self.resumed:
             if not math.isclose(log_of(header.gamma), log_of(before.gamma), rel_tol=1e-9):
@@ -166,54 +129,93 @@ class Plan:
                     self._refuse_change(name, before.spaces[i], header.spaces[i])
         return header
 
-    def _default_envs(self) -> int:
-        """More copies make cheaper steps but fewer updates, which only a long run can afford."""
-        copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
-        if self.factory.is_native_vector:
-            budget = self.budget
-            is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20
-            copies = 256 if is_long and self.algo == "ppo" else 32
-        return max(copies, self.workers)
+    def _path(self) -> Path:
+        if (out := self.given.get("out")) is None:
+            if self.given.get("resume"):
+                raise InputError("resume needs the run file to go on with: give --out")
+            return unused_path(EnvFactory(self.env).name)
+        if not isinstance(out, str | os.PathLike):
+            raise InputError(f"out must be a path, not {out!r}")
+        return Path(out).expanduser()
 
     def _header_to_resume(self) -> Header:
         if not self.path.exists():
             raise InputError(
                 f"there is no run to resume at {self.path}; drop --resume to start one"
             )
-        header = RunReader(self.path).header()
-        if header.algo != self.algo:
-            self._refuse_change("algo", header.algo, self.algo)
-        if header.custom_encoder != (self.encoder is not None):
-            kinds = ["the default", "your own"]
-            self._refuse_change(
-                "encoder", kinds[header.custom_encoder], kinds[not header.custom_encoder]
-            )
-        return header
+        return RunReader(self.path).header()
+
+    def _stored(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The resumed run's options, less those that something `given` stands in for."""
+        if not self.resumed:
+            return {}
+        stored = msgspec.to_builtins(self.resumed.options) | {"seed": self.resumed.seed or 0}
+        if not {"decisions", "seconds"} & stored.keys():
+            stored["decisions"] = math.inf
+        for rivals in ({"gamma", "half_life"}, {"decisions", "seconds"}):
+            if rivals & given.keys():
+                stored = {name: stored[name] for name in stored.keys() - rivals}
+        return dict(stored)
+
+    def _learner_type(self) -> type[Learner]:
+        if not self.resumed:
+            return find_learner(self.options["algo"])
+        if (before := self.resumed.algo) is None:
+            raise InputError(f"cannot resume {self.path}: it holds data, and was never trained")
+        if "algo" not in self.given:
+            return online_algorithm(name_of(stored_learner(self.path, before, None)))
+        if name_of(kind := find_learner(self.given["algo"])) != before:
+            self._refuse_change("algo", before, name_of(kind))
+        return kind
 
     def _settings(self, changes: dict[str, Any]) -> Settings:
-        defaults = self.learner_type.defaults
-        for name in changes.keys() - set(defaults.__struct_fields__):
-            raise unknown_name(
-                f"{self.algo} setting", name, [*defaults.__struct_fields__, *ARGUMENTS]
-            )
-        before = defaults.changed(self.resumed.settings) if self.resumed else defaults
+        before = self.learner_type.Settings().changed(self.resumed.settings if self.resumed else {})
         settings = before.changed(changes)
-        if self.resumed and settings.hidden != before.hidden:
-            self._refuse_change("hidden", before.hidden, settings.hidden)
+        for name in self.learner_type.structural_settings if self.resumed else ():
+            if getattr(settings, name) != getattr(before, name):
+                self._refuse_change(name, getattr(before, name), getattr(settings, name))
         return settings
+
+    def _encoder(self) -> Any:
+        encoder = self.options.get("encoder")
+        if self.resumed and (was_own := self.resumed.custom_encoder) != (encoder is not None):
+            kinds = ["the default", "your own"]
+            self._refuse_change("encoder", kinds[was_own], kinds[not was_own])
+        return load_object(encoder) if isinstance(encoder, str) else encoder
+
+    def _budget(self) -> Budget:
+        decisions, seconds = self.options.get("decisions"), self.options.get("seconds")
+        if decisions is seconds is None:
+            decisions = DEFAULT_DECISIONS
+        return Budget(
+            None if decisions in (None, math.inf) else whole_number("decisions", decisions),
+            None if seconds is None else positive_number("seconds", seconds),
+        )
+
+    def _default_envs(self) -> int:
+        """More copies make cheaper steps but fewer updates, which only a long run can afford."""
+        copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
+        if self.factory.is_native_vector:
+            budget = self.budget
+            is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20
+            copies = self.learner_type.most_copies if is_long else 32
+        return max(copies, self.workers)
+
+    def _evaluation_period(self) -> int | None:
+        if (period := self.options.get("evaluate_every")) is None:
+            return None
+        if self.factory.is_built:
+            raise InputError(
+                f"evaluate_every needs copies of its own, and {self.env_name} is built already; "
+                "pass a function that builds it"
+            )
+        return whole_number("evaluate_every", period)
+
+    def _target_score(self) -> float | None:
+        score = self.options.get("stop_at")
+        if score is not None and not (isinstance(score, Real) and math.isfinite(score)):
+            raise InputError(f"stop_at must be a score, not {score!r}")
+        return None if score is None else float(score)
 
     def _refuse_change(self, name: str, before: object, now: object) -> None:
         raise InputError(f"cannot resume {self.path}: its {name} was {before}, and is now {now}")
-
-
-ARGUMENTS = tuple(Plan.__init__.__kwdefaults__ or ())
-
-
-def file_stem(env_name: str) -> str:
-    stem = env_name.rpartition("/")[2].replace(".py:", "-")
-    return re.sub(r"[^\w-]+", "-", stem).strip("-") or "run"
-
-
-def _unused_path(env_name: str) -> Path:
-    candidates = (Path("runs", f"{file_stem(env_name)}-{n}.db") for n in itertools.count(1))
-    return next(path for path in candidates if not path.exists())

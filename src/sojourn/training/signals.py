@@ -4,6 +4,9 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -28,3 +31,12 @@ def stop_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def run_until_signal(run: Callable[[], T], stop: Callable[[], None]) -> T:
+    """A signal calls `stop`, and takes its usual effect once `run` has returned."""
+    with stop_on_signals(stop) as received:
+        result = run()
+    if received:
+        signal.raise_signal(received[0])
+    return result

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -15,9 +16,9 @@ from sojourn.core.estimate import Estimate, estimate_mean
 from sojourn.runs.run import Run
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter
-from sojourn.training.loop import Training
+from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
-from sojourn.training.train import train
+from sojourn.training.signals import run_until_signal
 
 MAX_RUNS = 10_000
 RECENT_EPISODES = 100
@@ -33,8 +34,8 @@ class Job:
     env: Any
     arguments: dict[str, Any]
 
-    def plan(self) -> Plan:
-        return Plan(self.env, out=self.path, resume=self.path.exists(), **self.arguments)
+    def plan(self, **defaults: Any) -> Plan:
+        return Plan(self.env, out=self.path, resume=self.path.exists(), **defaults | self.arguments)
 
     def is_finished(self) -> bool:
         """This also checks the arguments, and that an existing file was made with the same."""
@@ -51,7 +52,7 @@ class Job:
 def make_jobs(
     env: str, folder: Path, grid: dict[str, list[Any]], seeds: int, arguments: dict[str, Any]
 ) -> list[Job]:
-    for name in {"seed", "out", "resume", "cluster"} & {*grid, *arguments}:
+    for name in {"seed", "out", "resume", "cluster", "serve", "router"} & {*grid, *arguments}:
         raise InputError(f"a sweep sets {name} itself")
     points = list(itertools.islice(itertools.product(*grid.values()), MAX_RUNS + 1))
     if len(points) * whole_number("seeds", seeds) > MAX_RUNS:
@@ -69,7 +70,8 @@ def make_jobs(
 
 def run_here(jobs: list[Job]) -> Iterator[Job]:
     for job in jobs:
-        train(job.env, out=job.path, resume=job.path.exists(), **job.arguments)
+        loop = TrainingLoop(job.plan(progress=sys.stderr.isatty()))
+        run_until_signal(loop.run, loop.stop)
         yield job
 
 
@@ -88,7 +90,8 @@ def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
             ).close()  # folds in what a kill left beside it
             begun = job.path.read_bytes()
         env = dask.portable(plan.factory).env
-        task = dask.pack((env, plan.factory.name, job.arguments | {"encoder": plan.encoder}))
+        code = {"encoder": plan.encoder, "algo": plan.learner_type}
+        task = dask.pack((env, plan.factory.name, job.arguments | code))
         pending[dask.submit(client, _train_elsewhere, task, begun)] = job
     for future in distributed.as_completed(list(pending), loop=client.loop):
         job = pending.pop(future)
@@ -113,7 +116,7 @@ def _train_elsewhere(task: bytes, begun: bytes | None) -> bytes:
         plan = Plan(env, out=path, resume=bool(begun), **arguments)
         plan.env_name = name
         with _ONE_AT_A_TIME:
-            Training(plan).run()
+            TrainingLoop(plan).run()
         return path.read_bytes()
 
 

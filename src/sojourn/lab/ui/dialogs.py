@@ -13,7 +13,8 @@ from textual.widgets import Button, Input, Label, Select
 from sojourn.lab.protocol import Changes, Status
 from sojourn.lab.ui.text import plain
 
-_CHOICES = {"algo": ("ppo", "dqn"), "replay": ("uniform", "prioritized", "episode")}
+_REPLAYS = ("uniform", "prioritized", "episode")
+_CHOICES = ("algo", "replay")
 _FIELDS = {
     "algo": ("Algorithm", "a change begins a new run"),
     "learning_rate": ("Learning rate", "above 0"),
@@ -23,7 +24,6 @@ _FIELDS = {
     "replay": ("Replay", "dqn"),
     "move_delay": ("Move delay", "seconds, 0 to 10"),
 }
-_DQN_ONLY = ("epsilon_start", "epsilon_decay", "epsilon_floor", "replay")
 
 
 class SettingsForm(ModalScreen[Changes | None]):
@@ -38,7 +38,11 @@ class SettingsForm(ModalScreen[Changes | None]):
     def __init__(self, status: Status) -> None:
         super().__init__()
         current = status.settings | {"algo": status.algo, "move_delay": status.move_delay}
-        self._before = {name: _as_text(name, current.get(name)) for name in _FIELDS}
+        self._algorithms = status.algorithms or {str(status.algo): list(status.settings)}
+        self._options = {"algo": tuple(self._algorithms), "replay": _REPLAYS}
+        self._before = {name: _as_text(current.get(name)) for name in _FIELDS}
+        for name, options in self._options.items():
+            self._before[name] = str(current[name]) if current.get(name) in options else options[0]
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
@@ -57,13 +61,13 @@ class SettingsForm(ModalScreen[Changes | None]):
     def _field(self, name: str) -> Input | Select[str]:
         if name not in _CHOICES:
             return Input(self._before[name], "default", id=name, compact=True)
-        options = [(choice, choice) for choice in _CHOICES[name]]
+        options = [(plain(choice), choice) for choice in self._options[name]]
         return Select(options, value=self._before[name], allow_blank=False, id=name, compact=True)
 
     @on(Select.Changed, "#algo")
     def _offer_what_applies(self, event: Select.Changed) -> None:
-        for name in _DQN_ONLY:
-            self.query_one(f"#{name}").disabled = event.value != "dqn"
+        for name in _FIELDS.keys() - {"algo", "move_delay"}:
+            self.query_one(f"#{name}").disabled = name not in self._algorithms[str(event.value)]
 
     @on(Input.Submitted)
     @on(Button.Pressed, "#apply")
@@ -84,16 +88,14 @@ class SettingsForm(ModalScreen[Changes | None]):
         self.dismiss(Changes(**changes) if changes else None)
 
 
-def _as_text(name: str, value: object) -> str:
-    if name in _CHOICES:
-        return str(value) if value in _CHOICES[name] else _CHOICES[name][0]
+def _as_text(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else ""
 
 
 def _as_value(name: str, text: str) -> object:
     if name in _CHOICES or (name == "epsilon_decay" and not text):
         return text or None
-    if not 0 <= (value := float(text)) <= (1 if name in _DQN_ONLY else 1e9):
+    if not 0 <= (value := float(text)) <= (1 if name.startswith("epsilon") else 1e9):
         raise ValueError(text)
     try:
         return getattr(msgspec.convert({name: value}, Changes), name)

@@ -59,6 +59,15 @@ def _choose(
             start = stop
 
 
+def probabilities(logits: Array, mask: Array | None, branches: Array) -> Array:
+    """The softmax of each branch over its allowed choices."""
+    starts = branches.cumsum() - branches
+    scores = np.where(True if mask is None else mask, logits.astype(np.float64), -np.inf)
+    odds = np.exp(scores - np.maximum.reduceat(scores, starts, axis=1).repeat(branches, axis=1))
+    chances: Array = odds / np.add.reduceat(odds, starts, axis=1).repeat(branches, axis=1)
+    return chances
+
+
 def log_prob_and_entropy(
     outputs: Tensor,
     log_std: Tensor,

@@ -4,15 +4,17 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
+from sojourn.learn.nets.runtime import suit_threads_to
 from sojourn.learn.nets.scaling import ArrayViews, ObservationScaling, is_image
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space, layout_of, parts_of
@@ -109,7 +111,7 @@ class DefaultEncoder(nn.Module):
         return features[0] if len(features) == 1 else torch.cat(features, dim=1)
 
 
-class PolicyNetwork(nn.Module):
+class PolicyNetwork(nn.Module, Actor):
     """Scaling, an encoder and a way to act. Subclasses add the heads."""
 
     def __init__(self, observation_space: Space, action_space: Space, encoder: Encoder | None):
@@ -124,9 +126,23 @@ class PolicyNetwork(nn.Module):
         is_box = isinstance(observation_space, spaces.Box)
         self._takes_vectors = is_box and encoder is None and not is_image(observation_space)
 
-    def place_on(self, device: torch.device) -> None:
-        self.device = device
-        self.to(device)
+    def place_on(self, device: str) -> Self:
+        self.device = torch.device(device)
+        suit_threads_to(self)
+        return self.to(self.device)
+
+    def act(
+        self, requests: Requests, rng: np.random.Generator | None
+    ) -> tuple[Nested, Array | None]:
+        if rng is None:
+            return self.greedy(requests.obs, requests.mask), None
+        return self.explore(requests.obs, requests.mask, rng)
+
+    def weights(self) -> dict[str, Array]:
+        return arrays_of(self)
+
+    def load_weights(self, weights: dict[str, Array]) -> None:
+        load_arrays(self, weights)
 
     def tensors(self, batch: Nested) -> Nested:
         """A batch of arrays, on this network's device."""
@@ -140,22 +156,19 @@ class PolicyNetwork(nn.Module):
         """For each row, a score for every discrete choice, and then the best controls."""
         raise NotImplementedError
 
-    def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        """The discounted return expected from each of a batch of observations."""
-        raise NotImplementedError
-
     def explore(
-        self, obs: Nested, mask: Array | None, rng: np.random.Generator, epsilon: float
+        self, obs: Nested, mask: Array | None, rng: np.random.Generator
     ) -> tuple[Nested, Array | None]:
-        """Actions to learn from, and a memo for each. By default, random with chance `epsilon`."""
-        rows = len(next(leaves(obs)))
-        (exploring,) = (rng.random(rows) < epsilon).nonzero()
-        if len(exploring) == rows:
-            return self.codec.random(rows, mask, rng), None
-        scores = self.outputs(obs)
-        if len(exploring):
-            scores[exploring] = rng.random((len(exploring), scores.shape[1]))
-        return self.codec.decode(self.codec.best(scores, mask)), None
+        """Actions to learn from, and a memo for each. By default, the greedy ones."""
+        return self.greedy(obs, mask), None
+
+    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
+        branches = self.codec.branches
+        scores = self.outputs(obs)[:, : branches.sum()]
+        chances = np.zeros(scores.shape)
+        best = self.codec.best(scores, mask) + (branches.cumsum() - branches)
+        np.put_along_axis(chances, best, 1, axis=1)
+        return chances
 
     def outputs(self, obs: Nested) -> Array:
         """`forward`, from arrays to an array."""
@@ -188,6 +201,20 @@ class PolicyNetwork(nn.Module):
             found = tuple(features.shape) if isinstance(features, Tensor) else type(features)
             raise InputError(f"the encoder must return shape (batch, features); it gave {found}")
         return features.shape[1]
+
+
+def arrays_of(module: nn.Module) -> dict[str, Array]:
+    return {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, arrays: dict[str, Array]) -> None:
+    try:
+        module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()
+        raise InputError(
+            f"the saved weights do not fit this network or encoder: {detail}"
+        ) from None
 
 
 def _build_encoder(encoder: Encoder, space: Space) -> nn.Module:

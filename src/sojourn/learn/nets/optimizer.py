@@ -40,6 +40,3 @@ class FlatAdam(nn.Module):
         correction = math.sqrt(1 - _BETA2**steps)
         size = learning_rate * correction / (1 - _BETA1**steps)
         self._flat.addcdiv_(momentum, square.sqrt().add_(self._epsilon * correction), value=-size)
-
-    def weights_are_finite(self) -> bool:
-        return bool(self._flat.isfinite().all())

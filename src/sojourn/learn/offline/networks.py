@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested, leaves
@@ -132,13 +131,3 @@ class ImplicitNetwork(OfflineNetwork):
         controls = outputs[:, self.choices :] / scaling.gain + scaling.mean
         controls = torch.minimum(torch.maximum(controls, self.low), self.high)
         return torch.cat([outputs[:, : self.choices], controls], dim=1)
-
-
-NETWORKS: dict[str, type[OfflineNetwork]] = {
-    "conservative-q": ConservativeNetwork,
-    "iql": ImplicitNetwork,
-}
-
-
-def algo_for(action_space: Space) -> str:
-    return "conservative-q" if isinstance(action_space, spaces.Discrete) else "iql"

@@ -1,13 +1,17 @@
 """Learning a policy from a log, by the clock, without straying from what the log has tried."""
 
 import math
+from abc import abstractmethod
+from typing import ClassVar
 
 import numpy as np
-import safetensors.torch
 import torch
+from gymnasium import spaces
 from torch import Tensor
 
 from sojourn.core.transitions import Transitions
+from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.offline.fitted_q import fit_judge
 from sojourn.learn.offline.networks import (
     ConservativeNetwork,
     Critic,
@@ -15,8 +19,9 @@ from sojourn.learn.offline.networks import (
     OfflineNetwork,
 )
 from sojourn.learn.offline.sweeps import Regression, Rows, backed_up, rescaled, sweeps
+from sojourn.learn.settings import Count, Settings
+from sojourn.spaces.structure import Space
 
-HIDDEN = (64, 64)
 SWEEPS = 160
 _SITUATIONS = 30  # about how many kinds of situation a network tells apart, each with its own error
 _EXPECTILE = 0.85
@@ -24,20 +29,59 @@ _GREED = 2.0  # the log-weight of an action that is better by one standard devia
 _MAX_WEIGHT = 100.0
 
 
-def fit_scaling(network: OfflineNetwork, log: Transitions) -> None:
-    controls = torch.from_numpy(network.codec.encode(log.action)[1])
-    network.scaling.observe(network.tensors(log.obs))
-    network.control_scaling.observe(controls)
-    if isinstance(network, ImplicitNetwork):
-        network.low.copy_(controls.amin(dim=0))
-        network.high.copy_(controls.amax(dim=0))
+class OfflineSettings(Settings):
+    hidden: tuple[Count, ...] = (64, 64)
 
 
-def fit_policy(network: OfflineNetwork, log: Rows, rng: np.random.Generator) -> None:
-    if isinstance(network, ConservativeNetwork):
-        _conservative_q_learning(network, log, rng)
-    else:
-        _implicit_q_learning(network, log, rng)
+class OfflineLearner(Learner):
+    """`learn` is called once, with all the decisions that there are to learn from."""
+
+    Settings = OfflineSettings
+    network_type: ClassVar[type[OfflineNetwork]]
+    actor: OfflineNetwork
+
+    @classmethod
+    def build_actor(cls, problem: Problem, settings: OfflineSettings) -> OfflineNetwork:
+        spaces = problem.observation_space, problem.action_space
+        return cls.network_type(*spaces, settings.hidden).place_on("cpu")
+
+    def learn(self, batch: Transitions, progress: float) -> dict[str, float]:
+        network = self.actor
+        controls = torch.from_numpy(network.codec.encode(batch.action)[1])
+        network.scaling.observe(network.tensors(batch.obs))
+        network.control_scaling.observe(controls)
+        log = self.rows_of(batch)
+        self._fit_policy(log, controls)
+        fit_judge(network, log, self.rng)
+        return {"share_without_choice": share_without_choice(network, log)}
+
+    def rows_of(self, batch: Transitions) -> Rows:
+        return Rows.of(self.actor, batch, self.objective.terms(batch)[1])
+
+    @abstractmethod
+    def _fit_policy(self, log: Rows, controls: Tensor) -> None: ...
+
+
+class ConservativeQ(OfflineLearner):
+    network_type = ConservativeNetwork
+    actor: ConservativeNetwork
+
+    def _fit_policy(self, log: Rows, controls: Tensor) -> None:
+        _conservative_q_learning(self.actor, log, self.rng)
+
+
+class ImplicitQ(OfflineLearner):
+    network_type = ImplicitNetwork
+    actor: ImplicitNetwork
+
+    def _fit_policy(self, log: Rows, controls: Tensor) -> None:
+        self.actor.low.copy_(controls.amin(dim=0))
+        self.actor.high.copy_(controls.amax(dim=0))
+        _implicit_q_learning(self.actor, log, self.rng)
+
+
+def offline_learner_for(action_space: Space) -> type[OfflineLearner]:
+    return ConservativeQ if isinstance(action_space, spaces.Discrete) else ImplicitQ
 
 
 def _conservative_q_learning(
@@ -136,9 +180,3 @@ def share_without_choice(network: OfflineNetwork, log: Rows) -> float:
         int((network.support(rows.state)[1].sum(dim=1) == 1).sum()) for rows in log.pieces()
     )
     return alone / log.size
-
-
-def checkpoint_of(network: OfflineNetwork) -> bytes:
-    # Copies, because safetensors refuses tensors that are views of one flat vector.
-    tensors = {f"network.{name}": value.clone() for name, value in network.state_dict().items()}
-    return safetensors.torch.save(tensors)

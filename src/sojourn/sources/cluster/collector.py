@@ -8,12 +8,14 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from sojourn.core.actor import Actor
 from sojourn.core.errors import SojournError, needs_extra, warn
-from sojourn.core.nested import Array, Nested
+from sojourn.core.nested import Array
+from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
 from sojourn.sources.cluster import dask
 from sojourn.sources.collector import Collector
@@ -26,16 +28,6 @@ with needs_extra("cluster"):
 _ROLLOUT_SECONDS = 1.0
 _WORKER_CHECK_SECONDS = 0.5
 _PATIENCE_SECONDS = 5
-
-
-class RemoteActor(Protocol):
-    """An actor that is sent to each worker once, and then brought up to date for each rollout."""
-
-    def __call__(self, obs: Nested, mask: Array | None) -> tuple[Nested, Array | None]: ...
-
-    def snapshot(self) -> object: ...
-
-    def restore(self, snapshot: Any, seed: int) -> None: ...
 
 
 @dataclass
@@ -59,13 +51,13 @@ class ClusterCollector:
         client: Any,
         factory: EnvFactory,
         copies: int,
-        gamma: float,
+        objective: Objective,
         seed: int,
-        actor: RemoteActor,
+        build_actor: Callable[[], Actor],
         on_lost: Callable[[list[int]], None],
     ) -> None:
-        self._client, self._actor, self._on_lost = client, actor, on_lost
-        self._setup = dask.pack((dask.portable(factory), copies, gamma, actor))
+        self._client, self._on_lost = client, on_lost
+        self._setup = dask.pack((dask.portable(factory), copies, objective, build_actor))
         self._seeds = np.random.default_rng(seed)
         self._slots: dict[str, _WorkerSlot] = {}
         self._unfit: set[str] = set()
@@ -74,10 +66,10 @@ class ClusterCollector:
         self._has_collected = self._said_waiting = False
         self._next_worker_check, self._had_workers_at = 0.0, time.monotonic()
 
-    def step(self, decisions: int) -> Transitions | None:
+    def step(self, actor: Actor, decisions: int) -> Transitions | None:
         """One worker's rollout, or None if none is ready. The workers share `decisions`."""
         if time.monotonic() >= self._next_worker_check:
-            self._check_workers(decisions)
+            self._check_workers(actor, decisions)
         try:
             address, slot = self._ready.get(timeout=0.1)
         except queue.Empty:
@@ -88,7 +80,7 @@ class ClusterCollector:
             self._lose(address)
             return None
         self._has_collected = True
-        self._send(address, slot, decisions, setup=None)
+        self._send(address, slot, actor, decisions, setup=None)
         local, rows = np.unique(batch.stream, return_inverse=True)
         for stream in set(local.tolist()) - slot.streams.keys():
             slot.streams[stream] = next(self._stream_numbers)
@@ -105,7 +97,7 @@ class ClusterCollector:
             ]
             distributed.wait(closing, timeout=2 * _ROLLOUT_SECONDS)
 
-    def _check_workers(self, decisions: int) -> None:
+    def _check_workers(self, actor: Actor, decisions: int) -> None:
         present = self._present_workers()
         for address in self._slots.keys() - present:
             self._lose(address)
@@ -114,7 +106,7 @@ class ClusterCollector:
         }
         self._slots |= joined
         for address, slot in joined.items():
-            self._send(address, slot, decisions, self._setup)
+            self._send(address, slot, actor, decisions, self._setup)
         now = time.monotonic()
         self._next_worker_check = now + _WORKER_CHECK_SECONDS
         if self._slots:
@@ -129,9 +121,11 @@ class ClusterCollector:
                 return set(self._client.nthreads())
         raise SojournError(dask.SCHEDULER_LOST)
 
-    def _send(self, address: str, slot: _WorkerSlot, decisions: int, setup: bytes | None) -> None:
+    def _send(
+        self, address: str, slot: _WorkerSlot, actor: Actor, decisions: int, setup: bytes | None
+    ) -> None:
         share, seed = -(-decisions // len(self._slots)), int(self._seeds.integers(2**30))
-        arguments = slot.key, setup, self._actor.snapshot(), share, seed
+        arguments = slot.key, setup, actor.weights(), share, seed
         slot.future = dask.submit(self._client, _roll_out, *arguments, workers=[address])
         slot.future.add_done_callback(lambda _: self._ready.put((address, slot)))
 
@@ -162,26 +156,28 @@ class ClusterCollector:
 
 class _WorkerState:
     def __init__(self, setup: bytes, seed: int) -> None:
-        factory, copies, gamma, self.actor = pickle.loads(setup)
+        factory, copies, objective, build_actor = pickle.loads(setup)
+        self.actor = build_actor()
         self.source = factory.open(copies)
-        self.collector = Collector(self.source, gamma, seed)
+        self.collector = Collector(self.source, objective, seed)
 
 
 _worker_states: dict[str, _WorkerState] = {}
 
 
 def _roll_out(
-    key: str, setup: bytes | None, snapshot: object, decisions: int, seed: int
+    key: str, setup: bytes | None, weights: dict[str, Array], decisions: int, seed: int
 ) -> Transitions | None:
     if setup is not None:
         _worker_states[key] = _WorkerState(setup, seed)
     if (state := _worker_states.get(key)) is None:
         return None  # the worker was restarted under its old address
-    state.actor.restore(snapshot, seed)
+    state.actor.load_weights(weights)
+    rng = np.random.default_rng([seed, 1])  # not the stream of an env with this seed
     batches: list[Transitions] = []
     deadline = time.monotonic() + _ROLLOUT_SECONDS
     while not batches or (decisions > 0 and time.monotonic() < deadline):
-        batches.append(state.collector.step(state.actor))
+        batches.append(state.collector.step(state.actor, rng))
         decisions -= len(batches[-1])
     return Transitions.concatenate(batches)
 

@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-import sojourn
 from sojourn.core.errors import InputError, SojournError, needs_extra
+from sojourn.core.version import VERSION
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.workers import WorkerTraceback
 
@@ -35,7 +35,7 @@ class UnfitWorker(SojournError):
 
 
 @contextmanager
-def connect(cluster: Any, **tls: Path | None) -> Iterator[Any]:
+def connect(cluster: Any, **tls: Path) -> Iterator[Any]:
     """A client for an address or "local:N". The caller's own client is used, and left open."""
     if isinstance(cluster, distributed.Client):
         yield cluster
@@ -48,7 +48,7 @@ def connect(cluster: Any, **tls: Path | None) -> Iterator[Any]:
             target = stack.enter_context(_local_cluster(cluster.partition(":")[2]))
         try:
             client = distributed.Client(
-                target, timeout=_CONNECT_SECONDS, set_as_default=False, security=_security(**tls)
+                target, timeout=_CONNECT_SECONDS, set_as_default=False, security=_security(tls)
             )
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             reason = error.__cause__ or error
@@ -56,12 +56,10 @@ def connect(cluster: Any, **tls: Path | None) -> Iterator[Any]:
         yield stack.enter_context(client)
 
 
-def _security(
-    ca_file: Path | None = None, cert: Path | None = None, key: Path | None = None
-) -> Any:
+def _security(files: dict[str, Path]) -> Any:
     """None leaves it to Dask's own configuration."""
-    files = {"tls_ca_file": ca_file, "tls_client_cert": cert, "tls_client_key": key}
-    given = {name: str(path) for name, path in files.items() if path}
+    names = {"tls_cert": "tls_client_cert", "tls_key": "tls_client_key"}
+    given = {names.get(name, name): str(path) for name, path in files.items()}
     return distributed.Security(require_encryption=True, **given) if given else None
 
 
@@ -86,11 +84,11 @@ def _local_cluster(count: str) -> Any:
 
 def portable(factory: EnvFactory) -> EnvFactory:
     """`factory` with the thing itself in place of its name, which workers may not know."""
-    target = factory._target
+    target = factory.target
     if isinstance(target, EnvSpec) and isinstance(target.entry_point, str):
         creator: Any = load_env_creator(target.entry_point)
         target = replace(target, entry_point=creator)
-    return replace(factory, env=target)
+    return factory.changed(target)
 
 
 def pack(value: object) -> bytes:
@@ -121,7 +119,9 @@ def _users_modules() -> list[ModuleType]:
     }
     named = [f for m, f in files.items() if m.__name__.startswith(("_sojourn_file_", "__main__"))]
     homes = {Path.cwd().resolve(), *(file.parent for file in named)}
-    installed = {Path(p).resolve() for p in (sys.prefix, sys.base_prefix, *sojourn.__path__)}
+    installed = {
+        Path(p).resolve() for p in (sys.prefix, sys.base_prefix, Path(__file__).parents[2])
+    }
     return [
         module
         for module, file in files.items()
@@ -140,11 +140,11 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any, **options
     """
     if client.status != "running":
         raise SojournError(SCHEDULER_LOST)
-    version = sojourn.__version__
+    version = VERSION
 
     def call(payload: bytes) -> bytes | str:  # nested, so that it is sent by value
         try:
-            from sojourn import __version__ as found
+            found = __import__("sojourn").__version__
         except ImportError as error:
             return f"cannot import Sojourn ({error})"
         if found != version:
@@ -174,9 +174,7 @@ def result_of(future: Any, worker: str = "a worker", timeout: float | None = Non
     except OSError:
         raise SojournError(SCHEDULER_LOST) from None
     if isinstance(reply, str):
-        raise UnfitWorker(
-            f"{worker} {reply}; install Sojourn {sojourn.__version__} on every worker"
-        )
+        raise UnfitWorker(f"{worker} {reply}; install Sojourn {VERSION} on every worker")
     if isinstance(result := pickle.loads(reply), Exception):
         raise result
     return result

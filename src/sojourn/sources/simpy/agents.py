@@ -28,9 +28,9 @@ class Agent:
     """One decision-maker in a simulation. Its action lasts until it next decides, or ends."""
 
     def __init__(self, name: Hashable, run: "Replication") -> None:
-        self._name, self._run, self._sim = name, run, run.sim
-        self._stream: int | None = None
-        self._acting = False  # it has an action under way that will be recorded
+        self.name, self._run, self._sim = name, run, run.sim
+        self.stream: int | None = None
+        self.is_acting = False  # it has an action under way that will be recorded
         self._question: _Decision | None = None
         self._asker: simpy.Process | None = None
         self._ends_once_answered = False
@@ -48,20 +48,20 @@ class Agent:
         now, process = sim.now, sim.active_process
         if self._question or (process is not self._asker and self._has_just_asked()):
             raise ContractError(
-                f"agent {self._name!r} asked for two decisions at once, at time {now:g}; let one "
+                f"agent {self.name!r} asked for two decisions at once, at time {now:g}; let one "
                 "process yield each decision in turn, or give each process an agent of its own"
             )
         self._question, self._asker, self._obs = _Decision(sim), process, obs
         try:
-            if self._acting:
+            if self.is_acting:
                 self._close_action(mask, truncated=now >= run.horizon)
-            if not self._acting:
+            if not self.is_acting:
                 if now >= run.horizon and not run.acting:
                     question, self._question = self._question, None
                     return question  # the run is over, so there is nobody left to answer for
                 self._start(mask)
         except ContractError as error:
-            raise ContractError(f"agent {self._name!r} at time {now:g}: {error}") from None
+            raise ContractError(f"agent {self.name!r} at time {now:g}: {error}") from None
         self._since = self._rate_since = now
         run.asking.append(self)
         run.paused = True
@@ -84,11 +84,24 @@ class Agent:
         if self._question:
             self._ends_once_answered = True
             return
-        if self._acting:
+        if self.is_acting:
             self._close_action(None, terminated=True)
-        self._release_stream()
+        self.release_stream()
         self._asker, self._events = None, []
         self._rate = self._earned = 0.0
+
+    # The rest is for `Replication`, and no part of what a model may call.
+
+    def receive(self, action: Any) -> None:
+        question, self._question = self._question, None
+        assert question
+        if self._ends_once_answered:
+            self._ends_once_answered = False
+            self.end()
+        question.deliver(action)
+
+    def cut_short(self) -> None:
+        self._close_action(None, truncated=True)
 
     def _has_just_asked(self) -> bool:
         return self._asker is not None and self._asker.is_alive and self._since == self._sim.now
@@ -96,22 +109,22 @@ class Agent:
     def _start(self, mask: Any) -> None:
         """Open an episode. Past the horizon it is never closed, and so never recorded."""
         run = self._run
-        if self._stream is None:
-            self._stream = run.streams.take()
-        run.log.start(self._stream, self._obs, mask)
+        if self.stream is None:
+            self.stream = run.streams.take()
+        run.log.start(self.stream, self._obs, mask)
         self._accrue()
         self._score = self._uncredited = self._earned
         self._earned, self._events = 0.0, []
         if self._sim.now < run.horizon:
-            self._acting = True
+            self.is_acting = True
             run.acting += 1
 
     def _close_action(self, mask: Any, terminated: bool = False, truncated: bool = False) -> None:
-        assert self._stream is not None
+        assert self.stream is not None
         self._accrue()
         self._score += self._earned
         self._run.log.arrive(
-            self._stream,
+            self.stream,
             self._obs,
             mask,
             self._earned,
@@ -123,7 +136,7 @@ class Agent:
         )
         self._earned, self._events = 0.0, []
         if terminated or truncated:
-            self._acting = False
+            self.is_acting = False
             self._run.acting -= 1
             self._run.paused = True
 
@@ -135,10 +148,10 @@ class Agent:
             self._events.append((start - self._since, now - self._since, amount))
         self._rate_since = now
 
-    def _release_stream(self) -> None:
-        if self._stream is not None:
-            self._run.streams.give_back(self._stream)
-            self._stream = None
+    def release_stream(self) -> None:
+        if self.stream is not None:
+            self._run.streams.give_back(self.stream)
+            self.stream = None
 
     def _finite(self, what: str, value: Any) -> float:
         try:
@@ -147,7 +160,7 @@ class Agent:
         except TypeError:
             pass
         raise ContractError(
-            f"agent {self._name!r} at time {self._sim.now:g}: "
+            f"agent {self.name!r} at time {self._sim.now:g}: "
             f"the {what} must be a finite number, not {value!r}"
         )
 
@@ -185,13 +198,8 @@ class Replication:
     def answer(self, actions: Mapping[Any, Any]) -> None:
         """Give each agent that asked the action for its stream, in the order of asking."""
         asking, self.asking = self.asking, []
-        for agent, action in [(agent, actions[agent._stream]) for agent in asking]:
-            question, agent._question = agent._question, None
-            assert question
-            if agent._ends_once_answered:
-                agent._ends_once_answered = False
-                agent.end()
-            question.deliver(action)
+        for agent, action in [(agent, actions[agent.stream]) for agent in asking]:
+            agent.receive(action)
 
     def advance(self) -> None:
         """Run until an agent asks or ends, or the run is over."""
@@ -206,20 +214,20 @@ class Replication:
             if self.acting:
                 raise ContractError(
                     f"the simulation ran out of events at time {sim.now:g}, while the action of "
-                    f"agent {self._unfinished()[0]._name!r} was under way; keep its process going, "
+                    f"agent {self._unfinished()[0].name!r} was under way; keep its process going, "
                     "or call agent.end() when its work is done"
                 ) from None
         if not self.paused:
             self._finish()
 
     def _unfinished(self) -> list[Agent]:
-        return [agent for agent in self.agents.values() if agent._acting]
+        return [agent for agent in self.agents.values() if agent.is_acting]
 
     def _finish(self) -> None:
         if unfinished := self._unfinished():
-            self._on_cut(unfinished[0]._name)
+            self._on_cut(unfinished[0].name)
         for agent in unfinished:
-            agent._close_action(None, truncated=True)
+            agent.cut_short()
         for agent in self.agents.values():
-            agent._release_stream()
+            agent.release_stream()
         self.over = True

@@ -57,9 +57,9 @@ class Simulation:
             if not isinstance(space, gymnasium.Space):
                 raise InputError(f"{name} must be a Gymnasium space, not {space!r}")
             parts_of(space)
-        self._build, self._horizon = build, positive_number("horizon", horizon)
+        self.build, self.horizon = build, positive_number("horizon", horizon)
         self.observation_space, self.action_space = observation_space, action_space
-        self._metadata = (
+        self.metadata = (
             {} if gamma is half_life is None else {"gamma": choose_gamma(gamma, half_life)}
         )
 
@@ -67,9 +67,9 @@ class Simulation:
         """The model as a plain Gymnasium env. It must have one agent."""
         return _SimulationEnv(self)
 
-    def _with_horizon(self, horizon: float) -> "Simulation":
+    def with_horizon(self, horizon: float) -> "Simulation":
         changed = copy.copy(self)
-        changed._horizon = positive_number("horizon", horizon)
+        changed.horizon = positive_number("horizon", horizon)
         return changed
 
 
@@ -87,7 +87,7 @@ class _Replicator:
 
     def start(self, rng: np.random.Generator) -> Replication:
         """A new run, brought to its first decision."""
-        build, horizon = self._simulation._build, self._simulation._horizon
+        build, horizon = self._simulation.build, self._simulation.horizon
         for _ in range(_MAX_RUNS_WITHOUT_DECISION):
             run = Replication(build, horizon, rng, self.log, self._streams, self._warn_of_cut)
             while not (run.asking or run.over):
@@ -116,7 +116,7 @@ class SimulationSource:
     def __init__(self, simulation: Simulation, copies: int) -> None:
         self.observation_space = simulation.observation_space
         self.action_space = simulation.action_space
-        self.metadata: Mapping[str, Any] = simulation._metadata
+        self.metadata: Mapping[str, Any] = simulation.metadata
         self.copies = copies
         self._replicator = _Replicator(simulation)
         self._rngs: list[np.random.Generator] = []
@@ -150,7 +150,7 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
     def __init__(self, simulation: Simulation) -> None:
         self.observation_space = simulation.observation_space
         self.action_space = simulation.action_space
-        self.metadata = {"render_modes": [], **simulation._metadata}
+        self.metadata = {"render_modes": [], **simulation.metadata}
         self._replicator = _Replicator(simulation)
         self._run: Replication | None = None
 

@@ -1,0 +1,61 @@
+"""The actor: whatever chooses actions, in training and after it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sojourn.core.errors import InputError
+from sojourn.core.nested import Array, Nested
+
+
+@dataclass(slots=True)
+class Requests:
+    """The streams that need a decision now, one a row.
+
+    Attributes:
+        obs: their observations: an array, or a dict or tuple of arrays.
+        mask: true for the allowed actions, or None if the environment has no masks.
+        stream: which agent in which environment asks.
+        first: true where this decision opens an episode.
+    """
+
+    obs: Nested
+    mask: Array | None
+    stream: Array
+    first: Array
+
+    def __len__(self) -> int:
+        return len(self.stream)
+
+
+class Actor:
+    """Chooses actions for a batch of streams.
+
+    The same class collects, is evaluated, runs on a cluster's workers, plays the lab's live game
+    and stands behind a `Policy`. Each of those builds its own and gives it the learner's `weights`.
+    """
+
+    def act(
+        self, requests: Requests, rng: np.random.Generator | None
+    ) -> tuple[Nested, Array | None]:
+        """An action for each row, and a memo for each or None.
+
+        With `rng`, explore as training should. Without it, take the best allowed action. A memo is
+        a row of numbers, such as a log-probability, that the learner gets back in `batch.memo`.
+        """
+        raise InputError(f"{type(self).__name__} must define act()")
+
+    def weights(self) -> dict[str, Array]:
+        """All that another actor of this class needs in order to act alike."""
+        return {}
+
+    def load_weights(self, weights: dict[str, Array]) -> None:
+        """Take over what `weights` gave."""
+
+    def values(self, obs: Nested, mask: Array | None) -> Array:
+        """The return expected from each observation on. Optional: it serves `Policy.value`."""
+        raise InputError(f"{type(self).__name__} does not define values()")
+
+    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
+        """The chance of each choice when exploring. Optional: it serves `Policy.probabilities`."""
+        raise InputError(f"{type(self).__name__} does not define probabilities()")

@@ -1,0 +1,89 @@
+"""What `check` found, as data and in words."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.discount import DEFAULT_GAMMA, describe_gamma
+from sojourn.core.nested import Array
+from sojourn.core.text import format_fields, printable
+from sojourn.spaces.structure import Space
+
+_TIMINGS = {
+    "start": "paid at the start of each action",
+    "end": "paid at the end of each action",
+    "spread": "spread evenly over each action",
+}
+
+
+@dataclass
+class Findings:
+    """The result of `check`. Printed, it is what `sojourn check` shows.
+
+    Attributes:
+        breaches: a sentence for each rule of the contract that the environment broke.
+        advice: a sentence for each thing that is allowed, but may not be meant.
+    """
+
+    env: str
+    observation_space: Space
+    action_space: Space
+    gamma: float = DEFAULT_GAMMA
+    gamma_origin: str = "the default"
+    reward_timing: str = "start"
+    timed: bool = False
+    durations: Array = field(default_factory=lambda: np.zeros(0))  # the valid ones
+    decisions: int = 0
+    decisions_with_events: int = 0
+    terminated: int = 0
+    truncated: int = 0
+    allowed_share: float | None = None  # None without masks
+    breaches: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        """Whether there was no breach."""
+        return not self.breaches
+
+    def duration_figures(self) -> dict[str, float]:
+        if not len(self.durations):
+            return {}
+        kinds: dict[str, Any] = {"mean": np.mean, "min": np.min, "median": np.median, "max": np.max}
+        return {name: float(figure(self.durations)) for name, figure in kinds.items()}
+
+    def __str__(self) -> str:
+        remarks = [
+            f"{label}: {printable(' '.join(line.split()))}"
+            for label, lines in [("warning", self.advice), ("breach", self.breaches)]
+            for line in lines
+        ]
+        verdict = ["The contract holds."] if self.ok else []
+        return "\n".join([format_fields(_fields(self)), "", *remarks, *verdict])
+
+
+def _fields(findings: Findings) -> dict[str, object]:
+    figures = findings.duration_figures()
+    durations = ", ".join(f"{name} {value:.4g}" for name, value in figures.items()) or "none valid"
+    rewards = _TIMINGS[findings.reward_timing]
+    if exact := findings.decisions_with_events:
+        others = "" if exact == findings.decisions else f" on {exact:,} decisions, else {rewards}"
+        rewards = f"timed exactly by reward_events{others}"
+    share = findings.allowed_share
+    fields: dict[str, object] = {
+        "env": findings.env,
+        "observations": findings.observation_space,
+        "actions": findings.action_space,
+        "stepped": f"{findings.decisions:,} random decisions; {findings.terminated:,} episodes "
+        f"terminated and {findings.truncated:,} were truncated",
+        "durations": durations if findings.timed else "not reported, so every action lasts 1",
+        "reward timing": rewards,
+        "masks": "none" if share is None else f"{share:.0%} of actions allowed on average",
+        "gamma": f"{describe_gamma(findings.gamma)} ({findings.gamma_origin})",
+    }
+    if figures.get("mean"):
+        kept = float((findings.gamma**findings.durations).mean())
+        reach = f"about {1 / (1 - kept):,.0f} decisions" if kept < 1 else "without limit"
+        fields["look-ahead"] = f"{reach}: an action keeps {kept:.4g} of what follows, on average"
+    return fields

@@ -1,0 +1,84 @@
+"""A learner as the bytes of a checkpoint, and the way back to a learner or to its actor.
+
+A checkpoint is safetensors: the actor's weights under "network.", the learner's own state, the
+objective's "clock", and the state of the random numbers.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from sojourn.core.actor import Actor
+from sojourn.core.errors import ContractError, InputError, SojournError
+from sojourn.core.nested import Array
+from sojourn.learn.algorithms import checked_actor
+from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.spaces.actors import named_arrays
+
+_ACTOR, _OWN = "network.", "learner."
+_RESERVED = ("clock", "random.numpy", "random.torch")
+
+
+class Diverged(SojournError):
+    """The learner holds numbers that are not finite, so it must not replace a good checkpoint."""
+
+
+def save_learner(learner: Learner) -> bytes:
+    actor = checked_actor(type(learner), learner.actor, learner.problem)
+    state = named_arrays(learner.state(), f"{type(learner).__name__}.state()")
+    if state and type(learner).load_state is Learner.load_state:
+        raise ContractError(f"{type(learner).__name__} has state(), so it needs load_state() too")
+    arrays = {_ACTOR + name: value for name, value in actor.weights().items()}
+    for name, value in state.items():
+        clashes = name in _RESERVED or name.startswith((_ACTOR, _OWN))
+        arrays[_OWN * clashes + name] = value
+    for name, value in arrays.items():
+        if not np.isfinite(value).all():
+            raise Diverged(f"{name!r} is not finite")
+    arrays["clock"] = learner.objective.state()
+    arrays["random.numpy"] = np.frombuffer(
+        json.dumps(learner.rng.bit_generator.state).encode(), np.uint8
+    )
+    arrays["random.torch"] = torch.get_rng_state().numpy()
+    return safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
+
+
+def load_learner(learner: Learner, checkpoint: bytes) -> None:
+    arrays = read_checkpoint(checkpoint)
+    clock, numpy_random, torch_random = map(arrays.pop, _RESERVED)
+    learner.objective.load_state(clock)
+    learner.rng.bit_generator.state = json.loads(numpy_random.tobytes())
+    torch.set_rng_state(torch.from_numpy(torch_random))
+    learner.actor.load_weights(actor_weights(arrays))
+    learner.load_state(
+        {k.removeprefix(_OWN): v for k, v in arrays.items() if not k.startswith(_ACTOR)}
+    )
+
+
+def read_checkpoint(checkpoint: bytes) -> dict[str, Array]:
+    try:
+        return {name: array.copy() for name, array in safetensors.numpy.load(checkpoint).items()}
+    except safetensors.SafetensorError as error:
+        raise InputError(f"the saved weights are damaged: {error}") from None
+
+
+def actor_weights(arrays: dict[str, Array]) -> dict[str, Array]:
+    return {k.removeprefix(_ACTOR): v for k, v in arrays.items() if k.startswith(_ACTOR)}
+
+
+def new_actor(kind: type[Learner], problem: Problem, settings: Any) -> Actor:
+    return checked_actor(kind, kind.build_actor(problem, settings), problem)
+
+
+def actor_with(
+    weights: dict[str, Array], kind: type[Learner], problem: Problem, settings: Any
+) -> Actor:
+    """An actor of its own, which no later update touches."""
+    with seeded_torch(0):  # building draws initial weights, which must not disturb the caller
+        actor = new_actor(kind, problem, settings)
+    actor.load_weights({name: array.copy() for name, array in weights.items()})
+    return actor

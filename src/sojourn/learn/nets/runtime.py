@@ -1,0 +1,42 @@
+"""The state of torch that networks run under: the device, the threads and the random numbers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from sojourn.core.errors import InputError
+
+# A second thread costs more than it saves below about this many weights.
+_WEIGHTS_WORTH_THREADS = 200_000
+
+
+def find_device(name: str) -> str:
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise InputError(f'device must be such as "cpu" or "cuda:0", not {name!r}') from None
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f'device must be "cpu" or "cuda": {name!r} lacks what training needs')
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        found = torch.cuda.device_count()
+        raise InputError(f"device {name!r} is not available: torch sees {found} CUDA devices")
+    return str(device)
+
+
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """Seed torch and let it build graphs inside the block, and give the caller's state back."""
+    threads = torch.get_num_threads()
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def suit_threads_to(network: nn.Module) -> None:
+    if sum(weights.numel() for weights in network.parameters()) < _WEIGHTS_WORTH_THREADS:
+        torch.set_num_threads(1)

@@ -1,0 +1,85 @@
+"""Actors that learn nothing: a random one, a user's rule, and a check around a user's actor."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sojourn.core.actor import Actor, Requests
+from sojourn.core.errors import ContractError
+from sojourn.core.nested import Array, Nested, take
+from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.structure import Space, layout_of
+from sojourn.spaces.values import read_obs, stack
+
+Rule: TypeAlias = Callable[[Any, Any], Any]
+
+
+class RandomActor(Actor):
+    """Picks evenly among the allowed actions."""
+
+    def __init__(self, action_space: Space, seed: int) -> None:
+        self._codec, self._rng = ActionCodec(action_space), np.random.default_rng(seed)
+
+    def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
+        return self._codec.random(len(requests), requests.mask, rng or self._rng), None
+
+
+class RuleActor(Actor):
+    """Asks `rule(obs, mask)` for one row at a time."""
+
+    def __init__(self, rule: Rule, action_space: Space) -> None:
+        self._rule, self._structure = rule, layout_of(action_space).structure
+
+    def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
+        obs, mask = requests.obs, requests.mask
+        actions = [self._rule(take(obs, row), take(mask, row)) for row in range(len(requests))]
+        arrays = [read_obs(self._structure, action, "the policy's action") for action in actions]
+        return stack(arrays), None
+
+
+class CheckedActor(Actor):
+    """Holds a user's actor to the interface, so that a slip is named where it is made."""
+
+    def __init__(self, actor: Actor, action_space: Space) -> None:
+        self._actor, self._name = actor, type(actor).__name__
+        self._structure, self._codec = layout_of(action_space).structure, ActionCodec(action_space)
+
+    def act(
+        self, requests: Requests, rng: np.random.Generator | None
+    ) -> tuple[Nested, Array | None]:
+        result, method = self._actor.act(requests, rng), f"{self._name}.act()"
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ContractError(f"{method} must return (actions, memo); the memo may be None")
+        rows, memo = len(requests), result[1]
+        actions = read_obs(self._structure, result[0], f"the actions of {method}", (rows,))
+        if fault := self._codec.fault_in(actions, requests.mask):
+            raise ContractError(f"{method} {fault[1]}")
+        if memo is not None and (not isinstance(memo, np.ndarray) or memo.shape[:1] != (rows,)):
+            raise ContractError(f"the memo of {method} must be None or an array of {rows} rows")
+        return actions, memo
+
+    def weights(self) -> dict[str, Array]:
+        weights = named_arrays(self._actor.weights(), f"{self._name}.weights()")
+        if weights and type(self._actor).load_weights is Actor.load_weights:
+            raise ContractError(f"{self._name} has weights(), so it needs load_weights() too")
+        return weights
+
+    def load_weights(self, weights: dict[str, Array]) -> None:
+        self._actor.load_weights(weights)
+
+    def values(self, obs: Nested, mask: Array | None) -> Array:
+        return self._actor.values(obs, mask)
+
+    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
+        return self._actor.probabilities(obs, mask)
+
+
+def named_arrays(result: object, method: str) -> dict[str, Array]:
+    """What a user's `method` gave, if that is a dict of NumPy arrays of numbers."""
+    if isinstance(result, dict) and all(
+        isinstance(name, str) and isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+        for name, value in result.items()
+    ):
+        return result
+    raise ContractError(f"{method} must return a dict from names to NumPy arrays of numbers")

@@ -1,0 +1,24 @@
+"""From each format of the run file to the next. Each step runs inside one transaction."""
+
+import sqlite3
+from collections.abc import Callable
+
+import msgspec
+
+from sojourn.store.header import write_header
+
+
+def _to_format_2(connection: sqlite3.Connection) -> None:
+    """The untyped `notes` become `options`, `origin` and `fit`."""
+    rows = connection.execute("SELECT key, value FROM run WHERE key IN ('notes', 'gamma')")
+    header = {key: msgspec.json.decode(value) for key, value in rows}
+    notes = msgspec.convert(header.get("notes", {}), dict)
+    options = {name: notes.get(name) for name in ("decisions", "seconds", "envs", "keep")}
+    options["gamma"] = header.get("gamma") if notes.get("gamma_given") else None
+    fit = notes.get("report") and {"report": notes["report"], "ranges": notes.get("ranges", [])}
+    write_header(connection, options=options, origin=notes.get("origin"), fit=fit)
+    connection.execute("DELETE FROM run WHERE key = 'notes'")
+
+
+# The first takes a file from format 1 to 2, and so on.
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_to_format_2]

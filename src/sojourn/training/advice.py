@@ -1,0 +1,50 @@
+"""Warnings about a training that goes on, but perhaps not as the user meant."""
+
+import numpy as np
+
+from sojourn.core.discount import look_ahead_warning
+from sojourn.core.errors import warn
+from sojourn.core.nested import Array
+from sojourn.core.transitions import Transitions
+from sojourn.training.callbacks import TimedCallback
+from sojourn.training.training import Training
+
+_DURATIONS_TO_JUDGE = 200
+
+
+class Advice(TimedCallback):
+    """Says each thing once."""
+
+    def on_start(self, training: Training) -> None:
+        self._first_durations: list[Array] | None = []
+        self._said_dropping = False
+        if training.plan.resumed and training.progress >= 1:
+            warn(
+                f"{training.path} has spent its budget, which counts over all sittings "
+                f"({training.decisions:,} decisions in {training.seconds:.0f} s); "
+                "raise --decisions or --seconds to train on"
+            )
+
+    def on_transitions(self, training: Training, batch: Transitions) -> None:
+        if self._first_durations is not None:
+            self._first_durations.append(batch.duration * ~batch.terminated)
+            if sum(map(len, self._first_durations)) >= _DURATIONS_TO_JUDGE:
+                self._judge_look_ahead(training)
+
+    def on_tick(self, training: Training) -> None:
+        if training.writer.has_dropped and not self._said_dropping:
+            self._said_dropping = True
+            warn(
+                f"the recorded decisions have reached --keep {training.plan.keep}, so the oldest "
+                "are now dropped, and record-breaking episodes last; episode summaries all stay"
+            )
+
+    def on_finish(self, training: Training) -> None:
+        self._judge_look_ahead(training)
+        self.on_tick(training)
+
+    def _judge_look_ahead(self, training: Training) -> None:
+        durations, self._first_durations = self._first_durations, None
+        gamma = training.learner.objective.gamma
+        if durations and (advice := look_ahead_warning(gamma, np.concatenate(durations))):
+            warn(advice)

@@ -1,0 +1,51 @@
+"""Hooks into a training."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sojourn.core.errors import InputError
+from sojourn.core.transitions import Transitions
+from sojourn.evaluation.evaluate import Evaluation
+from sojourn.training.training import Training
+
+
+class Callback:
+    """Subclass it, override the methods that you need, and pass it in `train(callbacks=[...])`.
+
+    Every call comes between two steps, from the thread that trains. An exception ends training,
+    and reaches the caller of `train` once the run is saved.
+    """
+
+    def on_start(self, training: Training) -> None:
+        """The run file exists, and the first step is next."""
+
+    def on_transitions(self, training: Training, batch: Transitions) -> None:
+        """These decisions have just been completed. They are being recorded: do not change them."""
+
+    def on_report(self, training: Training, metrics: dict[str, float]) -> None:
+        """The learner's figures and the recent score have just been recorded."""
+
+    def on_evaluation(self, training: Training, result: Evaluation) -> None:
+        """The greedy policy has just been evaluated, as `evaluate_every` asked."""
+
+    def on_finish(self, training: Training) -> None:
+        """Training is over, for whatever reason, and the run file is closed."""
+
+
+class TimedCallback(Callback):
+    """For displays and the lab, which must act by the wall clock even when no decision comes."""
+
+    def on_tick(self, training: Training) -> None:
+        """Called up to ten times a second."""
+
+
+def read_callbacks(given: Any) -> list[Callback]:
+    callbacks = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
+    for callback in callbacks:
+        if isinstance(callback, type) and issubclass(callback, Callback):
+            raise InputError(f"callbacks takes instances: write {callback.__name__}()")
+        if not isinstance(callback, Callback):
+            raise InputError(f"each callback must be a sojourn.Callback, not {callback!r}")
+    return callbacks

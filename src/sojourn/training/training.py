@@ -1,0 +1,118 @@
+"""A training that is under way, as callbacks see it."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from sojourn.core.actor import Actor
+from sojourn.core.errors import InputError
+from sojourn.learn.checkpoint import actor_with, save_learner
+from sojourn.learn.learner import Learner
+from sojourn.learn.policy import Policy
+from sojourn.store.writer import RunWriter, add_metric_to_closed
+from sojourn.training.plan import Plan
+
+RECENT_EPISODES = 100
+
+
+class Training:
+    """What a `Callback` is given: the run so far, and the means to stop it or add to its record.
+
+    Attributes:
+        decisions: how many have been completed, counting those before a resume.
+        episodes: how many have ended.
+        seconds: the training time so far.
+        learner: the `Learner` at work.
+    """
+
+    learner: Learner
+    actor: Actor
+    writer: RunWriter
+    metadata: Mapping[str, Any]  # the environment's
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.next_plan: Plan | None = None  # set before a `stop`, it is run next
+        self.decisions = self.episodes = 0
+        self.seconds = 0.0
+        self.recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.stopping = self.reached_target = False
+        self.log_listeners: list[Callable[[str, float], None]] = []
+        self._clock_zero = time.monotonic()
+
+    @property
+    def path(self) -> Path:
+        """The run file."""
+        return self.plan.path
+
+    @property
+    def progress(self) -> float:
+        """The share of the budget that is spent, from 0 to 1."""
+        return self.plan.budget.spent(self.decisions, self.seconds)
+
+    @property
+    def recent_score(self) -> float | None:
+        """The mean score of the last 100 episodes, or None until one has ended."""
+        return sum(self.recent_scores) / len(self.recent_scores) if self.recent_scores else None
+
+    def stop(self) -> None:
+        """End after the current step, with a checkpoint. Safe from any thread or signal handler."""
+        self.stopping = True
+
+    def log(self, name: str, value: float) -> None:
+        """Record a figure of your own at the current number of decisions, for `Run.metrics`."""
+        if not isinstance(name, str) or name in ("", "decisions", "seconds"):
+            raise InputError(f"a figure needs a name other than decisions and seconds: {name!r}")
+        value = value.item() if getattr(value, "ndim", None) == 0 else value  # type: ignore[attr-defined]
+        if not isinstance(value, Real) or math.isinf(value):
+            raise InputError(f"the figure {name!r} must be one finite number, not {value!r}")
+        if self.writer.is_closed:
+            add_metric_to_closed(self.path, self.decisions, self.seconds, name, float(value))
+            return
+        self.writer.add_metrics(self.decisions, self.seconds, {name: float(value)})
+        for listener in self.log_listeners:
+            listener(name, float(value))
+
+    def policy(self) -> Policy:
+        """A copy of the policy as it is now."""
+        learner = self.learner
+        problem = replace(learner.problem, device="cpu")
+        actor = actor_with(self.actor.weights(), type(learner), problem, learner.settings)
+        return Policy(actor, problem.observation_space, problem.action_space)
+
+    # The rest is for the loop and the lab.
+
+    def start_clock(self) -> None:
+        self._clock_zero = time.monotonic() - self.seconds
+
+    def read_clock(self) -> None:
+        self.seconds = time.monotonic() - self._clock_zero
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Time inside the block is not training time."""
+        since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._clock_zero += time.monotonic() - since
+
+    def change_settings(self, changes: dict[str, Any]) -> None:
+        """Learn with other settings from the next update on."""
+        self.learner.reconfigure(changes)
+        settings = self.learner.settings.as_data()
+        self.writer.update_header(settings=settings)
+        self.record_event("settings", {name: settings[name] for name in changes})
+
+    def checkpoint(self, name: str = "latest", score: float | None = None) -> None:
+        score = self.recent_score if score is None else score
+        self.writer.set_checkpoint(name, self.decisions, score, save_learner(self.learner))
+
+    def record_event(self, kind: str, detail: object) -> None:
+        self.writer.add_event(self.decisions, self.seconds, kind, detail)
