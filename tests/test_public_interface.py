@@ -15,7 +15,7 @@ import sojourn
 from sojourn.cli import app
 from sojourn.cli.options import TRAINING_FLAGS
 from sojourn.learn.algorithms import online_algorithms
-from sojourn.sources.factory import EnvOptions
+from sojourn.sources.options import EnvOptions
 from sojourn.training.options import OPTIONS
 
 LISTED = Path(__file__).with_name("public_interface.txt")

@@ -19,9 +19,9 @@ from sojourn.core.nested import take
 from sojourn.sources.arrival_log import events_array, read_events
 from sojourn.sources.contract import OutcomeReader
 from sojourn.sources.factory import EnvFactory
-from sojourn.sources.gymnasium import mask_method, mask_of
+from sojourn.sources.gymnasium import reset_env
 from sojourn.spaces.actions import ActionCodec
-from sojourn.spaces.masks import read_mask
+from sojourn.spaces.masks import MaskReader, find_mask, mask_method
 
 __all__ = [
     "FirstLastMerger",
@@ -109,13 +109,13 @@ class GymStepper:
         outcomes, masks = OutcomeReader(env.metadata), mask_method(env)
         seed = self._seed if self._reseed or self._seed is None else self._seed + env_id
         for episode_n in itertools.count(1):
-            obs, info = env.reset(seed=seed)
+            obs, info = reset_env(env, seed=seed)
             if seed is not None:
                 env.action_space.seed(seed)
             seed = seed if self._reseed else None
             state, total = deepcopy(obs), 0.0  # a copy, since envs may reuse their arrays
             for step_n in itertools.count(1):
-                mask = mask_of(info, masks)
+                mask = find_mask(obs, info, masks)
                 action = self._agent(state, mask) if self._agent else _random_action(env, mask)
                 obs, reward, terminated, truncated, info = env.step(action)
                 outcome = outcomes.read([reward], [info])
@@ -151,8 +151,8 @@ def _random_action(env: gymnasium.Env[Any, Any], mask: Any) -> Any:
     if mask is None:
         return env.action_space.sample()
     codec = ActionCodec(env.action_space)
-    allowed = read_mask(mask, int(codec.branches.sum()))
-    return take(codec.random(1, allowed[None], env.action_space.np_random), 0)
+    allowed = MaskReader(env.action_space).read_batch([mask], 1)
+    return take(codec.random(1, allowed, env.action_space.np_random), 0)
 
 
 class NStepper:

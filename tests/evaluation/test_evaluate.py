@@ -1,4 +1,4 @@
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pytest
@@ -100,3 +100,14 @@ def test_it_can_sample_and_leave_out_the_baseline(cli):
     assert sampled.score.mean == pytest.approx(0.5, abs=0.1)
     sojourn.train("CartPole-v1", decisions=9, out="a.db")
     assert "random" not in cli("evaluate", "a.db", "--sample", "--no-baseline").out
+
+
+def test_a_function_that_wraps_a_policy_is_the_one_that_is_called():
+    policy, calls = sojourn.train("CartPole-v1", decisions=9).policy(), []
+
+    @wraps(policy)
+    def counted(obs, mask):
+        calls.append(obs)
+        return policy(obs, mask)
+
+    assert sojourn.evaluate("CartPole-v1", counted, episodes=1).score.mean == len(calls)

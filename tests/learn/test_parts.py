@@ -12,7 +12,8 @@ from torch import distributions
 from sojourn.learn.dqn import QNetwork
 from sojourn.learn.nets import distribution
 from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scaling import Standardize, ValueScale
+from sojourn.learn.nets.scaling import Standardize
+from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.ppo import ActorCritic
 
 

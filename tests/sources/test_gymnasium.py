@@ -14,7 +14,8 @@ from sojourn import SojournError, SojournWarning, Transitions
 from sojourn.core.objective import Objective
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
-from sojourn.sources.gymnasium import EnvPool, VectorSource
+from sojourn.sources.gymnasium import EnvPool
+from sojourn.sources.vector import VectorSource
 from sojourn.sources.workers import WorkerTraceback
 from sojourn.spaces.actors import RandomActor
 from tests.support.collecting import Acting

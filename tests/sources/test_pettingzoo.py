@@ -166,6 +166,7 @@ def test_an_idle_agent_is_not_closed_when_another_ends():
 def test_agents_join_late_and_rounds_take_time():
     info = {"duration": 2.5, "action_mask": [False, True, False]}
     seen = collect(Rounds(info, a=[0, 1, 2], b=[1, 2, 3]), 2)
+    seen = seen[np.argsort(seen.stream, kind="stable")]
     assert seen.obs[:, 0].tolist() == [0, 1, 101, 102]
     assert seen.duration.tolist() == [2.5] * 4
     assert seen.action[1:].tolist() == [1] * 3

@@ -54,7 +54,7 @@ def test_a_faulty_model_ends_in_one_line_with_the_run_saved(cli, fault, message)
     assert "run.db" in error
     run = sojourn.open_run("run.db")
     assert len(run.transitions()) >= 78
-    assert run.policy()([0]) in (0, 1)
+    assert run.policy()([0], [False, True]) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Environments that do as they are told."""
 
+from copy import deepcopy
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -35,7 +37,11 @@ class AnySpaces(gymnasium.Env):
     """Random observations, durations and ends in any spaces, with a log of all that it did."""
 
     def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space, self.log = observation_space, action_space, []
+        self.observation_space, self.action_space, self.log = (
+            deepcopy(observation_space),
+            action_space,
+            [],
+        )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -72,3 +78,19 @@ SPACES = {
     "binary": (spaces.MultiBinary((2, 2)), spaces.Discrete(2)),
     "nested": (_NESTED, spaces.Tuple([spaces.Box(0, 1, (1,)), spaces.MultiDiscrete([2, 2])])),
 }
+
+
+class Bandit(gymnasium.Env):
+    """Episodes of one decision. `draw(rng)` is what is seen, and `pay(obs, action)` the reward."""
+
+    def __init__(self, observation_space, action_space, draw, pay):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.draw, self.pay = draw, pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs = self.draw(self.np_random)
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float(self.pay(self.obs, action)), True, False, {}

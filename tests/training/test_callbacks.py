@@ -91,6 +91,7 @@ def test_a_callback_that_raises_ends_training_with_its_traceback_and_the_run_sav
     [
         ({"callbacks": [Callback]}, r"write Callback\(\)"),
         ({"callbacks": print}, "must be a sojourn.Callback"),
+        ({"callbacks": on(on_report=lambda training: 0)}, r"must take \(training, metrics\)"),
         ({"evaluate_every": 0}, "evaluate_every must be"),
         ({"stop_at": "high"}, "stop_at must be a score"),
         ({"env": gymnasium.make(WORKSHOP_ID), "evaluate_every": 9}, "pass a function that builds"),
@@ -130,3 +131,15 @@ def test_stop_at_ends_training_at_the_first_score_that_reaches_it(cli, every, co
 def test_a_score_that_is_never_reached_spends_the_budget():
     run = sojourn.train(partial(Scripted, {"terminated": True}), decisions=4096, stop_at=1.5)
     assert len(run.transitions()) == 4096
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"callbacks": on(on_episode_end=print)}, r"on_episode_end\(\) is never called"),
+        ({"evaluate_every": 2000}, "before the first evaluation"),
+    ],
+)
+def test_what_will_never_happen_is_warned_of(options, message):
+    with pytest.warns(sojourn.SojournWarning, match=message):
+        sojourn.train(WORKSHOP_ID, decisions=1024, **options)

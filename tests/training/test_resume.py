@@ -112,3 +112,28 @@ def test_a_changed_problem_is_refused_by_name(change, name):
     with pytest.raises(SojournError, match=f"cannot resume run.db: its {name} was"):
         sojourn.train(decisions=99, resume=True, **command | change)
     assert sojourn.open_run("run.db").path.read_bytes() == before
+
+
+def test_the_algorithm_and_the_seed_stay_as_they_were():
+    def resumed(out, **options):
+        sojourn.train(WORKSHOP_ID, algo="dqn", seed=7, decisions=64, out=out)
+        run = sojourn.train(WORKSHOP_ID, decisions=128, out=out, resume=True, **options)
+        return run.algo, run.transitions().duration.sum()
+
+    assert resumed("a.db") == resumed("b.db", algo="dqn", seed=7) != resumed("c.db", seed=0)
+
+
+@pytest.mark.parametrize("change", [{"env": "CartPole-v0"}, {"env_args": {"max_episode_steps": 5}}])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_another_env_is_warned_of_recorded_and_used_by_evaluate(change):
+    command = {"env": "CartPole-v1", "out": "run.db"}
+    sojourn.train(decisions=64, **command)
+    with pytest.warns(SojournWarning, match="goes on with another environment .env(_args)? was"):
+        sojourn.train(decisions=128, resume=True, **command | change)
+    assert sql("run.db", "SELECT decisions FROM events WHERE kind = 'env changed'") == [(64,)]
+
+    def balance(obs, mask):
+        return int(obs[2] + obs[3] > 0)
+
+    score = sojourn.evaluate("run.db", balance, episodes=2).score.mean
+    assert score == (200 if "env" in change else 5)

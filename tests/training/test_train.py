@@ -166,7 +166,7 @@ def test_an_error_in_the_env_comes_through_and_what_was_learned_is_kept():
     with pytest.raises(ZeroDivisionError, match=r"saved in run\.db"):
         sojourn.train(Breaks(lambda: 1 / 0), out="run.db")
     run = sojourn.open_run("run.db")
-    assert (len(run.transitions()), run.policy()([0]) in (0, 1)) == (1500, True)
+    assert (len(run.transitions()), run.policy().value([0]) > 0) == (1500, True)
     assert sql("run.db", "SELECT decisions FROM checkpoints WHERE name = 'latest'") == [(1500,)]
 
 
@@ -211,6 +211,7 @@ def test_an_existing_file_is_never_overwritten():
         ({"total_timesteps": 8}, "did you mean 'decisions'"),
         ({"buffer_size": 8}, "'capacity' is a setting of dqn"),
         ({"algo": "iql"}, "learns from a log"),
+        ({"hidden": [10**6, 10**6]}, "choose a smaller hidden"),
         ({"halflife": 1}, "did you mean 'half_life'"),
         ({"learning_rate": -1}, "setting learning_rate cannot be -1"),
         ({"epochs": "many"}, "setting epochs cannot be 'many'"),
@@ -223,3 +224,22 @@ def test_bad_input_is_named_and_leaves_no_file(arguments, message):
     with pytest.raises(SojournError, match=message):
         sojourn.train(**{"env": WORKSHOP_ID, "out": "run.db"} | arguments)
     assert not list(Path().glob("run.db*"))
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_an_encoders_batch_norm_is_trained(algo):
+    run = sojourn.train("CartPole-v1", algo=algo, encoder=torch.nn.BatchNorm1d(4), decisions=1100)
+    assert run.policy().actor.encoder.num_batches_tracked > 0
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_the_callers_default_dtype_and_inference_mode_change_nothing(algo):
+    usual = sojourn.train(WORKSHOP_ID, algo=algo, decisions=1100)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            run = sojourn.train(WORKSHOP_ID, algo=algo, decisions=1100)
+            assert run.policy().value(np.eye(5)[0]) == usual.policy().value(np.eye(5)[0])
+        assert torch.get_default_dtype() is torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -10,13 +10,14 @@ from sojourn.cli.output import print_json
 def check(
     env: Env,
     decisions: Annotated[int, option("N", "Random decisions to make. Default: 2000.")] = 2000,
+    timeout: Annotated[float, option("S", "Seconds that one step may take. Default: 30.")] = 30,
     json: Json = False,
     **options: Any,
 ) -> None:
     """Step an env and report its clock and contract breaches."""
     from sojourn.evaluation.check import check
 
-    findings = check(env, decisions=decisions, **options)
+    findings = check(env, decisions=decisions, timeout=timeout, **options)
     if json:
         spaces = {
             name: str(getattr(findings, name)) for name in ("observation_space", "action_space")

@@ -56,6 +56,11 @@ ENV_FLAGS = {
     "env_args": _flag(
         list[str], "KEY=VALUE", "An argument for building the env; repeatable.", "--env-arg"
     ),
+    "duration_key": _flag(str, "KEY", "The key of info that holds each action's time."),
+    "obs_keys": _flag(list[str], "A,B", "The parts of a Dict observation to keep."),
+    "wrappers": _flag(
+        list[str], "NAME", "One of Gymnasium's wrappers, or FILE.py:NAME; repeatable.", "--wrapper"
+    ),
 }
 TRAINING_FLAGS = {
     "algo": _flag(str, "NAME", "ppo (the default), dqn, or your own as FILE.py:CLASS."),

@@ -1,6 +1,7 @@
 """The errors that a user can cause, and the checks that many of them share."""
 
 import difflib
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,6 +34,18 @@ class SojournWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, SojournWarning, stacklevel=2)
+
+
+class WarnOnce:
+    """Gives the first warning on each topic, and keeps quiet about the rest."""
+
+    def __init__(self) -> None:
+        self.topics: set[str] = set()
+
+    def __call__(self, topic: str, message: str) -> None:
+        if topic not in self.topics:
+            self.topics.add(topic)
+            warn(message)
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -70,6 +83,15 @@ def fraction(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise InputError(f"{name} must be a number from 0 to 1, not {value!r}")
     return float(value)
+
+
+def exit_as_error(request: SystemExit, who: str = "the environment") -> ContractError:
+    """A user's `sys.exit(0)` would otherwise end the command as if all had gone well."""
+    place = traceback.extract_tb(request.__traceback__)[-1]
+    return ContractError(
+        f"{who} called sys.exit({request.code!r}) at {place.filename}, line {place.lineno}; "
+        "it must return, or raise an error"
+    )
 
 
 @contextmanager

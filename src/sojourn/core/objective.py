@@ -5,6 +5,7 @@ import numpy as np
 from sojourn.core.discount import RewardTiming, discounted_rewards, log_of
 from sojourn.core.nested import Array
 from sojourn.core.transitions import Transitions
+from sojourn.core.wild import tamed_sum
 
 # Of what follows an average action. With none, time would be free where episodes never end.
 _LEAST_DISCOUNT = 1e-7
@@ -52,8 +53,8 @@ class Objective:
         return discounted_rewards(self.gamma, reward, duration, timing, events)
 
     def observe(self, durations: Array) -> None:
+        self.elapsed += tamed_sum(durations, self.elapsed / (self.decisions or 1))
         self.decisions += len(durations)
-        self.elapsed += float(durations.sum())
 
     def state(self) -> Array:
         return np.array([self.decisions, self.elapsed], np.float64)

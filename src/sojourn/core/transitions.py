@@ -14,15 +14,17 @@ class Transitions:
     """Completed decisions, one a row. Rows of one stream are in order; streams may interleave.
 
     Attributes:
-        obs, action, next_obs: arrays, or dicts and tuples of arrays. At an episode's end,
-            `next_obs` is its true final observation.
+        obs: what was seen: an array, or dicts and tuples of arrays.
+        action: what was done, in the same form.
+        next_obs: what that led to. At an episode's end, its true final observation.
         reward: the plain, undiscounted total of the action.
         terminated: the episode really ended.
         truncated: the episode was cut short. Default false.
         duration: how long the action took. Default 1.
         discounted_reward: what the action earned, discounted to its start. Default `reward`.
         stream: which agent in which environment decided. Default 0.
-        mask, next_mask: true for the actions allowed at `obs` and `next_obs`. None allows all.
+        mask: true for the actions allowed at `obs`. None allows all.
+        next_mask: the same at `next_obs`.
         score: on an episode's last row, its score. None or NaN means the sum of its rewards.
         memo: what the acting policy noted for its own use, such as a log-probability, or None.
     """

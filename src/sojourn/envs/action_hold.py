@@ -8,10 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.errors import InputError, whole_number
-from sojourn.core.nested import Array, map_leaves
+from sojourn.core.nested import Array
 from sojourn.envs.multi_step import Info, MultiStepWrapper, Step
-from sojourn.spaces.actions import ActionCodec
-from sojourn.spaces.structure import parts_of
+from sojourn.spaces.masks import MASK_KEYS
 
 
 class ActionHold(MultiStepWrapper):
@@ -27,7 +26,6 @@ class ActionHold(MultiStepWrapper):
             raise InputError(f"ticks must list the holds on offer, such as (1, 4), not {ticks!r}")
         super().__init__(env, ticks=ticks)
         self._holds = [whole_number("each of ticks", count) for count in ticks]
-        self._codec = ActionCodec(env.action_space)
         if isinstance(env.action_space, spaces.Discrete):
             self.action_space = spaces.Discrete(int(env.action_space.n) * len(ticks))
         else:
@@ -59,12 +57,4 @@ class ActionHold(MultiStepWrapper):
         return np.append(inner, [True] * len(self._holds))
 
     def _with_own_mask(self, info: Info) -> Info:
-        return info | {"action_mask": self.action_masks()} if "action_mask" in info else info
-
-    def _forbids(self, action: Any) -> bool:
-        if (mask := self._inner_mask()) is None:
-            return False
-        parts, branches = parts_of(self.env.action_space), self._codec.branches
-        batch = map_leaves(lambda _, value: np.asarray(value)[None], parts, action)
-        choices = self._codec.encode(batch)[0][0]
-        return not mask[branches.cumsum() - branches + choices].all()
+        return info | {key: self.action_masks() for key in MASK_KEYS if key in info}

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, TypeAlias, get_args
 
 import gymnasium
@@ -10,7 +11,10 @@ import numpy as np
 
 from sojourn.core.discount import RewardTiming
 from sojourn.core.errors import ContractError, unknown_name
-from sojourn.core.nested import Array, leaves, map_leaves
+from sojourn.core.nested import Array, map_leaves
+from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.masks import MaskReader, find_mask, mask_method
+from sojourn.spaces.structure import parts_of
 
 Info: TypeAlias = dict[str, Any]
 Step: TypeAlias = tuple[Any, float, bool, bool, Info]
@@ -71,8 +75,17 @@ class MultiStepWrapper(
         self._terminated = self._truncated = False
         self._timed: bool | None = None
         self._merged = MergedSteps(env.metadata)
-        has_method = env.has_wrapper_attr("action_masks")
-        self._mask_method = env.get_wrapper_attr("action_masks") if has_method else None
+        self._mask_method = mask_method(env)
+
+    # Made on first use, because an env without masks may have actions of any kind.
+
+    @cached_property
+    def _masks(self) -> MaskReader:
+        return MaskReader(self.env.action_space)
+
+    @cached_property
+    def _codec(self) -> ActionCodec:
+        return ActionCodec(self.env.action_space)
 
     @property
     def _ended(self) -> bool:
@@ -104,10 +117,12 @@ class MultiStepWrapper(
 
     def _inner_mask(self) -> Array | None:
         """The flags of all the inner env's choices, end to end, if it has a mask."""
-        mask = self._info.get("action_mask")
-        if mask is None and self._mask_method:
-            mask = self._mask_method()
-        if mask is None:
-            return None
-        parts = leaves(tuple(mask) if isinstance(mask, list) else mask)
-        return np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+        mask = find_mask(self._obs, self._info, self._mask_method)
+        return None if mask is None else self._masks.read(mask)
+
+    def _forbids(self, action: Any) -> bool:
+        if (mask := self._inner_mask()) is None:
+            return False
+        parts = parts_of(self.env.action_space)
+        batch = map_leaves(lambda _, value: np.asarray(value)[None], parts, action)
+        return self._codec.fault_in(batch, mask[None]) is not None

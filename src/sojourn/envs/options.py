@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from sojourn.core.errors import InputError, whole_number
+from sojourn.core.errors import ContractError, InputError, whole_number
 from sojourn.core.nested import Array
 from sojourn.envs.multi_step import Info, MultiStepWrapper, Step
 
@@ -53,7 +53,10 @@ class Options(MultiStepWrapper):
     def step(self, action: Any) -> Step:
         option = self._options[action]
         for _ in range(self._max_ticks):
-            self._tick(option.policy(self._obs, self._inner_mask()))
+            inner = option.policy(self._obs, self._inner_mask())
+            if self._forbids(inner):
+                raise ContractError(f"option {action} chose {inner}, which the env's mask forbids")
+            self._tick(inner)
             if self._ended or option.stop(self._obs, self._info):
                 obs, reward, terminated, truncated, info = self._report()
                 info["action_mask"] = self.action_masks()

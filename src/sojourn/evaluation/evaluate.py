@@ -13,17 +13,24 @@ from sojourn.core.discount import choose_gamma, given_gamma
 from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.estimate import Estimate, estimate_mean, estimate_ratio
+from sojourn.core.generators import seeded_globals
 from sojourn.core.nested import Array
 from sojourn.core.objective import Objective
 from sojourn.evaluation.policies import AnyPolicy, actor_for, as_callable, as_run
 from sojourn.runs.run import factory_of
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
-from sojourn.sources.factory import EnvFactory, EnvOptions
+from sojourn.sources.factory import EnvFactory
+from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import RandomActor
 
 MAX_EPISODE_DECISIONS = 100_000
 COPIES = 8
+
+GREEDY_FALLS_SHORT = (
+    "the greedy policy scores {:.4g}, where training scored {:.4g}: it may earn only by mixing its "
+    "actions, so use policy(obs, sample=True), and evaluate with --sample"
+)
 
 MEASURES = {
     "discounted_return": "discounted return",
@@ -102,7 +109,7 @@ def evaluate(
         gamma = own.gamma if own and gamma is None else gamma
     chosen = as_callable(run or policy)
     episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
-    with closing(factory.open(min(episodes, COPIES))) as source:
+    with seeded_globals(seed), closing(factory.open(min(episodes, COPIES))) as source:
         gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
         rng = np.random.default_rng([seed, 1]) if sample else None
         result = measure(source, actor_for(chosen, source), episodes, gamma, seed, rng)
@@ -148,6 +155,13 @@ def play(
                 "give it a time limit with --horizon or sojourn.Horizon"
             )
     return np.array(finished)
+
+
+def falls_far_short(greedy: Array, sampled: Array) -> bool:
+    """By a good part of the score, and by more than chance."""
+    gap = sampled.mean() - greedy.mean()
+    noise = np.sqrt(max(greedy.var(), sampled.var()) / len(greedy) + sampled.var() / len(sampled))
+    return bool(gap > 0.3 * max(abs(sampled.mean()), abs(greedy.mean())) and gap > 4 * noise)
 
 
 def _summarise(episodes: Array, gamma: float) -> Evaluation:

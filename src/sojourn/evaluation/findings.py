@@ -17,7 +17,7 @@ _TIMINGS = {
 }
 
 
-@dataclass
+@dataclass(repr=False)
 class Findings:
     """The result of `check`. Printed, it is what `sojourn check` shows.
 
@@ -27,8 +27,8 @@ class Findings:
     """
 
     env: str
-    observation_space: Space
-    action_space: Space
+    observation_space: Space | None = None  # None if the env could not be built
+    action_space: Space | None = None
     gamma: float = DEFAULT_GAMMA
     gamma_origin: str = "the default"
     reward_timing: str = "start"
@@ -39,6 +39,7 @@ class Findings:
     terminated: int = 0
     truncated: int = 0
     allowed_share: float | None = None  # None without masks
+    repeats: bool | None = None  # whether a seed plays the same again; None if that was not tried
     breaches: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
 
@@ -53,17 +54,19 @@ class Findings:
         kinds: dict[str, Any] = {"mean": np.mean, "min": np.min, "median": np.median, "max": np.max}
         return {name: float(figure(self.durations)) for name, figure in kinds.items()}
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         remarks = [
             f"{label}: {printable(' '.join(line.split()))}"
             for label, lines in [("warning", self.advice), ("breach", self.breaches)]
             for line in lines
         ]
-        verdict = ["The contract holds."] if self.ok else []
+        verdict = ["The contract holds." + " See the warnings above." * bool(self.advice)] * self.ok
         return "\n".join([format_fields(_fields(self)), "", *remarks, *verdict])
 
 
 def _fields(findings: Findings) -> dict[str, object]:
+    if findings.observation_space is None:
+        return {"env": findings.env}
     figures = findings.duration_figures()
     durations = ", ".join(f"{name} {value:.4g}" for name, value in figures.items()) or "none valid"
     rewards = _TIMINGS[findings.reward_timing]
@@ -82,6 +85,8 @@ def _fields(findings: Findings) -> dict[str, object]:
         "masks": "none" if share is None else f"{share:.0%} of actions allowed on average",
         "gamma": f"{describe_gamma(findings.gamma)} ({findings.gamma_origin})",
     }
+    if findings.repeats is not None:
+        fields["replay"] = f"one seed {'repeats' if findings.repeats else 'does not repeat'}"
     if figures.get("mean"):
         kept = float((findings.gamma**findings.durations).mean())
         reach = f"about {1 / (1 - kept):,.0f} decisions" if kept < 1 else "without limit"

@@ -15,7 +15,7 @@ from sojourn.core.text import printable
 from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command, State
 from sojourn.learn.algorithms import online_algorithm
 from sojourn.learn.learner import Learner
-from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.learn.policy import Policy
 from sojourn.learn.settings import Settings
 from sojourn.training.plan import Plan
@@ -133,7 +133,10 @@ class Controller:
         changes = {name: new for name, new in changes.items() if new != getattr(before, name)}
 
         if algo != plan.algo:
-            with seeded_torch(0):  # building its actor is how an algorithm refuses a space
+            with (
+                torch_at_work(),
+                seeded_torch(0),
+            ):  # building its actor is how an algorithm refuses a space
                 kind.build_actor(training.learner.problem, settings)
             self._go_on_with(_next_path(plan.path), kind, settings)
         else:

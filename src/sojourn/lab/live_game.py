@@ -13,7 +13,7 @@ from sojourn.lab.protocol import Frame, Step
 from sojourn.lab.run_view import describe_action
 from sojourn.learn.policy import Policy
 from sojourn.sources.factory import EnvFactory
-from sojourn.sources.gymnasium import mask_method, mask_of
+from sojourn.spaces.masks import find_mask, mask_method
 
 FRAME_SECONDS = 0.05  # a shorter move delay puts several moves in a frame
 _BURST_SECONDS = 0.6
@@ -73,7 +73,7 @@ class LiveGame:
         return frame
 
     def _step(self, policy: Policy) -> Step:
-        action = policy(self._obs, mask_of(self._info, self._mask_method))
+        action = policy(self._obs, find_mask(self._obs, self._info, self._mask_method))
         self._obs, reward, terminated, truncated, self._info = self._env.step(action)
         self._score += float(reward)
         self._is_over = bool(terminated or truncated)

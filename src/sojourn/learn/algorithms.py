@@ -64,7 +64,7 @@ def stored_learner(path: Path, name: str, given: object) -> type[Learner]:
     if given is None and name not in ALGORITHMS:
         raise InputError(
             f"{path} was trained with your own learner {name}, and a run file holds no code: "
-            f"pass it again with algo= or --algo FILE.py:{name}"
+            f"name it again, with --algo FILE.py:{name}, or algo= in train and Run.policy"
         )
     kind = ALGORITHMS[name] if given is None else find_learner(given)
     if name_of(kind) != name:

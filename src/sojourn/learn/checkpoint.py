@@ -1,7 +1,7 @@
 """A learner as the bytes of a checkpoint, and the way back to a learner or to its actor.
 
 A checkpoint is safetensors: the actor's weights under "network.", the learner's own state, the
-objective's "clock", and the state of the random numbers.
+objective's "clock", and the state of the learner's random numbers.
 """
 
 import json
@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-import torch
 
 from sojourn.core.actor import Actor
 from sojourn.core.errors import ContractError, InputError, SojournError
 from sojourn.core.nested import Array
 from sojourn.learn.algorithms import checked_actor
 from sojourn.learn.learner import Learner, Problem
-from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.spaces.actors import named_arrays
 
 _ACTOR, _OWN = "network.", "learner."
@@ -43,16 +42,15 @@ def save_learner(learner: Learner) -> bytes:
     arrays["random.numpy"] = np.frombuffer(
         json.dumps(learner.rng.bit_generator.state).encode(), np.uint8
     )
-    arrays["random.torch"] = torch.get_rng_state().numpy()
     return safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
 
 
 def load_learner(learner: Learner, checkpoint: bytes) -> None:
     arrays = read_checkpoint(checkpoint)
-    clock, numpy_random, torch_random = map(arrays.pop, _RESERVED)
+    clock, numpy_random = arrays.pop("clock"), arrays.pop("random.numpy")
+    arrays.pop("random.torch", None)  # format 1 kept it
     learner.objective.load_state(clock)
     learner.rng.bit_generator.state = json.loads(numpy_random.tobytes())
-    torch.set_rng_state(torch.from_numpy(torch_random))
     learner.actor.load_weights(actor_weights(arrays))
     learner.load_state(
         {k.removeprefix(_OWN): v for k, v in arrays.items() if not k.startswith(_ACTOR)}
@@ -78,7 +76,10 @@ def actor_with(
     weights: dict[str, Array], kind: type[Learner], problem: Problem, settings: Any
 ) -> Actor:
     """An actor of its own, which no later update touches."""
-    with seeded_torch(0):  # building draws initial weights, which must not disturb the caller
+    with (
+        torch_at_work(),
+        seeded_torch(0),
+    ):  # building draws initial weights, which must not disturb the caller
         actor = new_actor(kind, problem, settings)
     actor.load_weights({name: array.copy() for name, array in weights.items()})
     return actor

@@ -17,7 +17,7 @@ from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Problem
 from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork, duel
 from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scaling import ValueScale
+from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.network_learner import BatchAccumulator, NetworkLearner, NetworkSettings
 from sojourn.learn.settings import Count, Fraction, Positive
 from sojourn.replay.buffer import Replay
@@ -34,11 +34,11 @@ _MOST_ROWS_AT_ONCE = 1024
 class DQNSettings(NetworkSettings):
     max_gradient_norm: Positive = 10.0
     capacity: Count | None = None
-    n: Count = 3
+    n: Annotated[int, Meta(ge=1, le=10_000)] = 3
     replay: Literal["uniform", "prioritized", "episode"] = "uniform"
     priority_alpha: Fraction = 0.6
     priority_beta: Fraction = 0.4
-    batch_size: Count = 256
+    batch_size: Annotated[int, Meta(ge=1, le=1_000_000)] = 256
     learning_starts: Count = 1000
     decisions_per_update: Positive = 16.0
     target_period: Count = 25
@@ -207,7 +207,8 @@ class DQN(NetworkLearner):
         for start in range(0, len(targets), size):
             rows = slice(start, start + size)
             obs, choices, wanted, weight = network.tensors(take(columns, rows))
-            errors = network.chosen(obs, choices) - wanted
+            with network.learning(size):
+                errors = network.chosen(obs, choices) - wanted
             # Squared, not Huber: long actions make rare large targets, and their mean counts.
             loss = errors.square().dot(weight / size)
             self.optimizer.descend(loss, self.learning_rate(self._progress))
@@ -263,9 +264,9 @@ class DQN(NetworkLearner):
         windows, _, best = self._windows(starts)
         chosen = network.chosen(*network.tensors((windows.obs, self._choices(windows))))
         targets, factors = self._targets(windows, best, network), self.objective.terms(windows)[1]
-        leaks = 1 - self.objective.terms(self.replay.windows(starts, np.ones_like(starts))[0])[1]
         errors, weights = targets - scale.values(chosen), weights / weights.mean()
-        level = _LEVEL_RATE * scale.level_error(weights * errors, weights * leaks)
+        level = scale.level_error(weights * errors, weights * (1 - factors))
+        level *= _LEVEL_RATE if scale.spread else 1  # at first there is no level worth keeping
         scale.shift(level)
         scale.refit(targets + factors * level, network.head.last, rate=0.3)
         self.target.load_state_dict(network.state_dict())

@@ -1,15 +1,16 @@
 """A trained actor, as a user calls it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
-from sojourn.core.errors import InputError
+from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import Array, Leaf, Nested, leaves, map_leaves, take
-from sojourn.spaces.masks import read_mask
-from sojourn.spaces.structure import Space, branches_of, layout_of
+from sojourn.spaces.masks import MaskReader, offered_in
+from sojourn.spaces.structure import Space, layout_of
 from sojourn.spaces.values import read_obs, stack
 
 
@@ -27,7 +28,11 @@ class Policy:
         self.actor = actor
         self.observation_space, self.action_space = observation_space, action_space
         self._structure = layout_of(observation_space).structure
-        self._branches = branches_of(action_space)
+        self._masks = MaskReader(action_space)
+        # Under a wrapper that changes the actions, the observation's mask is for the old ones.
+        seen = offered_in(self._structure)
+        width = sum(math.prod(leaf.shape) for leaf in leaves(seen)) if seen else None
+        self._observes_mask = width in (None, self._masks.width) and self._masks.width > 0
         self._rng = np.random.default_rng()
 
     def __call__(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
@@ -38,16 +43,16 @@ class Policy:
         """An action for each of many observations, which are on axis 0 or in a list."""
         if isinstance(obs, list) and obs and not isinstance(self._structure, Leaf):
             batch = stack([read_obs(self._structure, row) for row in obs])
+            offered = [self._own_mask(row) for row in obs]
         else:
             batch = read_obs(self._structure, obs, "the batch", (_count_rows(obs),))
-        rows = len(next(leaves(batch)))
-        if mask is not None and len(mask) != rows:
-            raise InputError(f"there are {len(mask)} masks for {rows} observations")
-        return self._act(*self._checked(batch, mask), sample)
+            offered = self._own_mask(obs)
+        masks = self._masks.read_batch(offered if mask is None else mask, len(next(leaves(batch))))
+        return self._act(*self._checked(batch, masks), sample)
 
     def probabilities(self, obs: Any, mask: Any = None) -> Array:
         """The chance that `sample=True` takes each discrete choice, in the order of a mask."""
-        if not len(self._branches):
+        if not self._masks.width:
             raise InputError(f"actions from {self.action_space} have no probabilities to list")
         chances: Array = self.actor.probabilities(*self._batch_of_one(obs, mask))[0]
         return chances
@@ -58,7 +63,10 @@ class Policy:
 
     def seed(self, seed: int) -> None:
         """Make the sampled actions repeat."""
-        self._rng = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
+
+    def __repr__(self) -> str:
+        return f"<Policy from {self.observation_space} to {self.action_space}>"
 
     def _act(self, obs: Nested, mask: Array | None, sample: bool) -> Nested:
         rows = len(next(leaves(obs)))
@@ -67,20 +75,21 @@ class Policy:
 
     def _batch_of_one(self, obs: Any, mask: Any) -> tuple[Nested, Array | None]:
         batch = map_leaves(lambda leaf: leaf[None], read_obs(self._structure, obs))
-        return self._checked(batch, None if mask is None else [mask])
+        flags = self._masks.read(self._own_mask(obs) if mask is None else mask)
+        return self._checked(batch, None if flags is None else flags[None])
 
-    def _checked(self, batch: Nested, masks: Any) -> tuple[Nested, Array | None]:
+    def _own_mask(self, obs: Any) -> Any:
+        return offered_in(obs) if self._observes_mask else None
+
+    def _checked(self, batch: Nested, masks: Array | None) -> tuple[Nested, Array | None]:
         if not all(np.isfinite(leaf).all() for leaf in leaves(batch)):
             raise InputError("the observation holds NaN or an infinity")
-        if masks is None:
+        if masks is None or not self._masks.width:
             return batch, None
-        branches, width = self._branches, int(self._branches.sum())
-        if getattr(masks, "shape", ())[1:] != (width,):
-            masks = [read_mask(mask, width) for mask in masks]
-        flags = np.array(masks, bool).reshape(-1, width)
-        if not np.logical_or.reduceat(flags, branches.cumsum() - branches, axis=1).all():
+        branches = self._masks.branches
+        if not np.logical_or.reduceat(masks, branches.cumsum() - branches, axis=1).all():
             raise InputError("the action mask is all false: no action is allowed")
-        return batch, flags
+        return batch, masks
 
 
 def _count_rows(obs: Any) -> int:

@@ -15,7 +15,7 @@ from sojourn.learn.learner import Problem
 from sojourn.learn.nets import distribution
 from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork
 from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scaling import ValueScale
+from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.network_learner import BatchAccumulator, NetworkLearner, NetworkSettings
 from sojourn.learn.settings import Count, Fraction, Positive, Weight
 from sojourn.spaces.structure import Space
@@ -23,7 +23,6 @@ from sojourn.spaces.structure import Space
 LAM_PER_AVERAGE_ACTION = 0.95
 _MOST_EPOCHS = 6
 _LARGE_ROLLOUT = 8192  # these come from cheap envs, where fresh data beats a second pass
-_ROUNDING = 1e-5  # of a reward
 _MAX_LOG_RATIO = 10  # so that a very stale decision cannot overflow the loss
 
 
@@ -112,7 +111,7 @@ class PPO(NetworkLearner):
         self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm)
         self.modules["optimizer"] = self.optimizer
         self._accumulator = BatchAccumulator()
-        self._advantages_are_noise = True  # until some decision turns out better than another
+        self._rewards_tell_nothing = True  # until some decision turns out better than another
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: PPOSettings) -> ActorCritic:
@@ -133,8 +132,8 @@ class PPO(NetworkLearner):
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
         self.actor.value_scale.refit(returns, self.actor.critic.last, rate=0.3)
 
-        self._advantages_are_noise &= advantages.std() <= _ROUNDING * np.abs(rollout.reward).mean()
-        if self._advantages_are_noise and self.settings.seek_novelty:
+        self._rewards_tell_nothing &= _are_all_alike(*self.objective.terms(rollout))
+        if self._rewards_tell_nothing and self.settings.seek_novelty:
             advantages = self._gains_in_novelty(rollout)
         figures = self._update(self._experience(rollout, advantages, returns), progress)
         return figures | {"explained_variance": float(explained)}
@@ -185,16 +184,17 @@ class PPO(NetworkLearner):
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
         epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
         losses, log_ratios = [], []
-        self.actor.train()
         for _ in range(epochs):
             order = self.actor.tensors(self.rng.permutation(rows))
             for index in order.chunk(minibatches):
-                policy_loss, value_loss, entropy, log_ratio = self._losses(experience.select(index))
+                with self.actor.learning(len(index)):
+                    policy_loss, value_loss, entropy, log_ratio = self._losses(
+                        experience.select(index)
+                    )
                 loss = policy_loss + settings.value_weight * value_loss - entropy_weight * entropy
                 self.optimizer.descend(loss, self.learning_rate(progress))
                 losses += [loss, policy_loss, value_loss, entropy]
                 log_ratios.append(log_ratio)
-        self.actor.eval()
         return self._figures(losses, log_ratios)
 
     def _losses(self, batch: Experience) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -210,9 +210,9 @@ class PPO(NetworkLearner):
         )
         # min(ratio * A, clip(ratio) * A) caps a ratio on the side that its advantage pushes it to.
         log_ratio, is_good = log_prob - batch.old_log_prob, batch.advantages > 0
-        lowest = torch.where(is_good, -math.inf, math.log(1 - clip) if clip < 1 else -math.inf)
-        highest = torch.where(is_good, math.log(1 + clip), _MAX_LOG_RATIO)
-        ratio = log_ratio.clamp(lowest, highest).exp()
+        lowest = math.log(1 - clip) if clip < 1 else -math.inf
+        capped = log_ratio.clamp(max=math.log(1 + clip))
+        ratio = capped.where(is_good, log_ratio.clamp(lowest, _MAX_LOG_RATIO)).exp()
         values = network.critic.forward(features).squeeze(1)
         policy_loss = ratio.dot(batch.advantages) / -len(ratio)
         return policy_loss, nn.functional.mse_loss(values, batch.value_targets), entropy, log_ratio
@@ -226,6 +226,13 @@ class PPO(NetworkLearner):
             "kl": float((change - log_ratio).mean()),  # an estimate that is never negative
             "clip_fraction": float((change.abs() > self.settings.clip).float().mean()),
         }
+
+
+def _are_all_alike(sums: Array, factors: Array) -> bool:
+    """Whether one value for all states leaves no TD error, but for the rounding of the rewards."""
+    leaks = 1 - factors
+    errors = sums - leaks * (sums.sum() / (leaks.sum() or 1))
+    return bool(errors.std() <= 1e-5 * sums.std() + 1e-12 * np.abs(sums).mean())
 
 
 def _cuts(rollout: Transitions) -> Array:

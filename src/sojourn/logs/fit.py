@@ -13,7 +13,7 @@ from sojourn.core.objective import Objective
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.checkpoint import save_learner
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.learn.offline import fitted_q
 from sojourn.learn.offline.networks import OfflineNetwork
 from sojourn.learn.offline.policies import OfflineLearner, offline_learner_for
@@ -45,7 +45,7 @@ def fit_source(
     log, started = source.log(gamma), time.perf_counter()
     kind, objective = offline_learner_for(log.action.space), Objective(log.gamma)
     objective.observe(log.rows.duration)
-    with seeded_torch(seed):
+    with torch_at_work(), seeded_torch(seed):
         problem = Problem(log.obs.space, log.action.space, objective)
         learner = kind(problem, kind.Settings(), np.random.default_rng(seed))
         report = _learn(learner, log)

@@ -23,16 +23,27 @@ _CACHE_LINE = 64
 
 
 class Sample(NamedTuple):
-    """Decisions drawn from a `Replay`. Their target is `returns + discounts * V(next_obs)`."""
+    """Decisions drawn from a `Replay`. Their target is `returns + discounts * V(next_obs)`.
+
+    Attributes:
+        obs: what was seen at each.
+        action: what was done.
+        returns: the discounted rewards of up to n decisions from there on.
+        discounts: gamma to the time that those took, or 0 if the episode terminated.
+        next_obs: what the last of them led to.
+        next_mask: the actions allowed there; None if no masks were ever added.
+        weights: importance weights, the largest being 1.
+        ids: for `update_priorities`.
+    """
 
     obs: Nested
     action: Nested
-    returns: Array  # the discounted rewards of up to n decisions
-    discounts: Array  # gamma to the time that those took, or 0 if the episode terminated
-    next_obs: Nested  # what the last of them led to
-    next_mask: Array | None  # the actions allowed there; None if no masks were ever added
-    weights: Array  # importance weights, the largest being 1
-    ids: Array  # for `update_priorities`
+    returns: Array
+    discounts: Array
+    next_obs: Nested
+    next_mask: Array | None
+    weights: Array
+    ids: Array
 
 
 class Recorded(Protocol):

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import gymnasium
-
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
 from sojourn.learn.policy import Policy
-from sojourn.sources.factory import EnvFactory, env_options
-from sojourn.sources.loading import load_object
+from sojourn.sources.factory import EnvFactory
+from sojourn.sources.loading import is_registered, load_object
+from sojourn.sources.options import env_options
 from sojourn.spaces.structure import Space
 from sojourn.store.reader import RunReader
 
@@ -199,7 +198,7 @@ def factory_of(run: Run, env: Any, given: Mapping[str, Any]) -> EnvFactory:
     """
     if env is None and run.code.factory:
         return run.code.factory.changed(**given)
-    if env is None and run.env not in gymnasium.registry:
+    if env is None and not is_registered(run.env):
         raise InputError(
             f"{run.path} was made with {run.env}, which is not a registered id. "
             "Sojourn runs no code that a file names: name the environment with --env"

@@ -1,16 +1,16 @@
 """Between environments that speak one Python value at a time and the columns used elsewhere."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from sojourn.core.errors import ContractError
-from sojourn.core.nested import Array, Leaf
+from sojourn.core.errors import ContractError, warn
+from sojourn.core.nested import Array, Leaf, Nested
 from sojourn.sources.base import Arrivals
-from sojourn.spaces.masks import read_mask, stack_masks
-from sojourn.spaces.structure import Space, branches_of, layout_of
+from sojourn.spaces.masks import MASK_KEYS, MaskReader
+from sojourn.spaces.structure import Space, layout_of
 from sojourn.spaces.values import read_obs, stack
 
 
@@ -19,7 +19,8 @@ class ArrivalLog:
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         self._structure = layout_of(observation_space).structure
-        self._mask_width = int(branches_of(action_space).sum())
+        self.masks = MaskReader(action_space)
+        self._has_started = False
         self._rows: list[tuple[Any, ...]] = []
         self._events: list[tuple[Any, ...]] = []
 
@@ -28,7 +29,10 @@ class ArrivalLog:
 
     def start(self, stream: int, obs: Any, mask: Any = None) -> None:
         """`stream` begins an episode and needs its first decision."""
-        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
+        if not self._has_started:
+            self._has_started = True
+            _warn_of_undeclared_keys(self._structure, obs)
+        obs, mask = read_obs(self._structure, obs), self.masks.read(mask)
         self._rows.append((stream, obs, mask, True, 0.0, None, False, False, None))
 
     def arrive(
@@ -46,7 +50,7 @@ class ArrivalLog:
         """The action of `stream` is over. None stands for whatever the environment left unsaid."""
         if events is not None:
             self._events += read_events(len(self._rows), events)
-        obs, mask = read_obs(self._structure, obs), self._read_mask(mask)
+        obs, mask = read_obs(self._structure, obs), self.masks.read(mask)
         if type(reward) is not float:
             reward = _number("the reward", reward)
         if duration is not None and type(duration) is not float:
@@ -73,13 +77,21 @@ class ArrivalLog:
             timed=np.array([value is not None for value in duration]),
             terminated=np.array(terminated),
             truncated=np.array(truncated),
-            mask=stack_masks(masks, self._mask_width),
+            mask=self.masks.stack(masks),
             score=None if score.count(None) == len(score) else np.array(score, float),
             events=events_array(events),
         )
 
-    def _read_mask(self, mask: Any) -> Array | None:
-        return None if mask is None else read_mask(mask, self._mask_width)
+
+def _warn_of_undeclared_keys(structure: Nested, obs: Any) -> None:
+    if isinstance(structure, dict) and isinstance(obs, Mapping):
+        for key in obs:
+            if key in structure:
+                _warn_of_undeclared_keys(structure[key], obs[key])
+            elif key not in MASK_KEYS:
+                warn(
+                    f"the observation has the key {key!r}, and its space has not: no policy sees it"
+                )
 
 
 def read_events(row: int, events: Iterable[Any]) -> list[tuple[Any, ...]]:

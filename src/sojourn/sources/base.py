@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sojourn.core.generators import seed_globals
 from sojourn.core.nested import Array, Nested, concatenate
 from sojourn.spaces.structure import Space
 
@@ -71,3 +72,16 @@ class Source(Protocol):
         """Answer all the streams that last asked, which may be none, and run until one arrives."""
 
     def close(self) -> None: ...
+
+
+class SeededSource:
+    """For a worker process: each reset also seeds the global generators, which are its own."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.step, self.close = source, source.step, source.close
+        self.observation_space, self.action_space = source.observation_space, source.action_space
+        self.metadata, self.copies = source.metadata, source.copies
+
+    def reset(self, seed: int) -> Arrivals:
+        seed_globals(seed)
+        return self._source.reset(seed)

@@ -1,12 +1,16 @@
 """The one collector: arrivals in, completed decisions out."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
+from sojourn.core.errors import exit_as_error
 from sojourn.core.nested import Array, Nested, grown, map_leaves, put, take
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions, count_streams, unchecked_transitions
-from sojourn.sources.base import Source
+from sojourn.sources.base import Arrivals, Source
 from sojourn.sources.contract import Contract, reward_timing_of
 
 
@@ -24,9 +28,7 @@ class Collector:
         self._contract = Contract(source.observation_space, source.action_space)
         self._is_open = np.zeros(source.copies, bool)
         self._open: dict[str, Nested] = {}  # columns of the open decisions, indexed by stream
-        self.arrivals = source.reset(seed)
-        self._contract.enforce(self.arrivals)
-        self._make_room()
+        self._receive(source.reset, seed)
 
     def step(self, actor: Actor, rng: np.random.Generator | None = None) -> Transitions:
         """Decide for the streams that are due, run the source, and return what that completed."""
@@ -39,10 +41,16 @@ class Collector:
             self._hold(streams, obs=obs, action=actions, mask=mask, memo=memo)
         elif self._open:
             actions = take(self._open["action"], streams)
-        self.arrivals = self._source.step(streams, actions)
+        self._receive(self._source.step, streams, actions)
+        return self._close()
+
+    def _receive(self, call: Callable[..., Arrivals], *arguments: Any) -> None:
+        try:
+            self.arrivals = call(*arguments)
+        except SystemExit as request:
+            raise exit_as_error(request) from None
         self._contract.enforce(self.arrivals)
         self._make_room()
-        return self._close()
 
     def _hold(self, streams: Array, **columns: Nested) -> None:
         self._is_open[streams] = True

@@ -15,6 +15,7 @@ from sojourn.sources.base import Arrivals
 from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
 
 MAX_INSTANT_DECISIONS = 10_000
+MAX_REWARD = 1e100  # so that sums of squares stay finite
 
 
 class Breach(NamedTuple):
@@ -29,6 +30,16 @@ def reward_timing_of(metadata: Mapping[str, Any]) -> RewardTiming:
         error = unknown_name('metadata["reward_timing"]', timing, get_args(RewardTiming))
         raise ContractError(str(error))
     return cast(RewardTiming, timing)
+
+
+def unclaimed_reward(agent: object, amount: float) -> str:
+    """The one rule for late pay: it goes to the agent's last action for as long as that is open,
+    and else to the score of its next episode. What neither takes gets this warning.
+    """
+    return (
+        f"agent {agent!r} was paid {amount:g} while it had no episode, so that counts in no score "
+        "and teaches nothing; pay an agent after its first decision, and end it after its last pay"
+    )
 
 
 class Contract:
@@ -48,8 +59,9 @@ class Contract:
     def breaches(self, arrivals: Arrivals) -> Iterator[Breach]:
         """At most one for each rule."""
         yield from self._observation_breaches(arrivals)
-        if (row := _first_false(np.isfinite(arrivals.reward))) is not None:
-            yield Breach("reward", row, f"the reward is {arrivals.reward[row]}; it must be finite")
+        if (row := _first_false(abs(arrivals.reward) < MAX_REWARD)) is not None:
+            rule = f"it must be finite, and within ±{MAX_REWARD:g}"
+            yield Breach("reward", row, f"the reward is {arrivals.reward[row]}; {rule}")
         if (
             arrivals.score is not None
             and (row := _first_false(~np.isinf(arrivals.score))) is not None

@@ -2,50 +2,40 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+import warnings
 from contextlib import suppress
-from functools import cached_property
-from typing import Any, TypedDict, Unpack, cast
+from functools import cached_property, partial
+from typing import Any, Unpack
 
 import gymnasium
 import msgspec
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
-from sojourn.core.errors import InputError, unknown_name, whole_number
+from sojourn.core.errors import (
+    InputError,
+    SojournWarning,
+    exit_as_error,
+    warn,
+    whole_number,
+)
+from sojourn.core.generators import seed_globals
+from sojourn.envs.adapters import DurationKey, ObservationKeys
 from sojourn.envs.decision_requester import DecisionRequester
 from sojourn.envs.horizon import Horizon
-from sojourn.sources.base import Source
-from sojourn.sources.gymnasium import EnvPool, VectorSource
+from sojourn.sources import replays
+from sojourn.sources.base import SeededSource, Source
+from sojourn.sources.gymnasium import EnvPool
 from sojourn.sources.loading import find_env
+from sojourn.sources.options import EnvOptions, env_options
 from sojourn.sources.unity.source import UnityScene, UnitySource
+from sojourn.sources.vector import VectorSource
 from sojourn.sources.workers import WorkerPool
+from sojourn.spaces.structure import parts_of
 
-
-class EnvOptions(TypedDict, total=False):
-    """How to build an environment. Every function that takes one takes these keywords too.
-
-    Attributes:
-        horizon: truncate episodes after this much time on the environment's clock.
-        decision_period: decide only every so many steps of the environment, and repeat between.
-            For Unity, it states the scene's own fixed period.
-        env_args: keyword arguments for building the environment.
-    """
-
-    horizon: float | None
-    decision_period: int | None
-    env_args: dict[str, Any] | None
-
-
-def env_options(given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> EnvOptions:
-    """The options that a run has `stored`, but for those that are `given` anew."""
-    for name in given.keys() - EnvOptions.__annotations__:
-        raise unknown_name("option", name, EnvOptions.__annotations__)
-    if not isinstance(env_args := given.get("env_args") or {}, dict):
-        raise InputError(f"env_args must be a table of names and values, not {env_args!r}")
-    stored = {name: (stored or {}).get(name) for name in EnvOptions.__annotations__}
-    merged = stored | {name: value for name, value in given.items() if value is not None}
-    return cast(EnvOptions, merged | {"env_args": (stored["env_args"] or {}) | env_args})
+_TRUSTED_VECTOR_ENVS = ("sojourn.", "gymnasium.envs.classic_control.")
+_STEPS_TO_TRUST = 500
+_STEPS_TO_REPLAY = 16
 
 
 class EnvFactory:
@@ -73,10 +63,15 @@ class EnvFactory:
         return not (isinstance(target, EnvSpec) or callable(target) or _is_simulation(target))
 
     @property
+    def can_reopen(self) -> bool:
+        """Whether a copy can be had on the side. Unity would launch anew, or wait for Play."""
+        return not self.is_built and not str(self.env).startswith("unity:")
+
+    @property
     def name(self) -> str:
         """A label for people. It is a Gymnasium id only if that id alone builds the env."""
         if isinstance(self.env, str):
-            return self.env if ":" in self.env else str(self.target.id)
+            return self.env if ":" in self.env else str(getattr(self.target, "id", self.env))
         if isinstance(self.env, EnvSpec):
             return self.env.id
         return f"<{getattr(self.env, '__name__', type(self.env).__name__)}>"
@@ -88,49 +83,95 @@ class EnvFactory:
         for name, value in self.env_args.items():
             with suppress(TypeError):
                 env_args[name] = msgspec.to_builtins(value)
+        adapters = {name: self.options.get(name) for name in ("duration_key", "obs_keys")}
+        adapters["wrappers"] = [wrapper.text for wrapper in self.options["wrappers"] or ()]
         return {
             "env_args": env_args,
             "horizon": self.horizon and float(self.horizon),
             "decision_period": self.decision_period and int(self.decision_period),
-        }
+        } | {name: value for name, value in adapters.items() if value}
 
     @property
-    def is_native_vector(self) -> bool:
+    def has_native_vector(self) -> bool:
         """Whether the id has its own vector implementation, and nothing needs single envs."""
         spec = self.target
         if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None:
             return False
         fits = _misfit(_creator(spec.vector_entry_point), self.env_args) is None
-        return (
-            fits and not spec.additional_wrappers and self.horizon is self.decision_period is None
-        )
+        needs_single = any(v not in (None, []) for k, v in self.options.items() if k != "env_args")
+        return fits and not spec.additional_wrappers and not needs_single
+
+    @cached_property
+    def is_native_vector(self) -> bool:
+        """Whether that implementation is used: only if it is the env that the id stands for."""
+        if not self.has_native_vector:
+            return False
+        is_trusted = str(self.target.vector_entry_point).startswith(_TRUSTED_VECTOR_ENVS)
+        return is_trusted or self.target.entry_point is None or not self.native_difference()
+
+    def native_difference(self) -> str | None:
+        with warnings.catch_warnings(action="ignore", category=SojournWarning):
+            single = partial(self.open_singly, 1)
+            try:
+                return replays.native_difference(single, self._open_native, _STEPS_TO_TRUST)
+            except Exception:  # if the fault is the single env's, it will show again
+                return "errors"
 
     def make(self) -> Any:
         """One environment, with its wrappers."""
         target = self.target
-        if isinstance(target, EnvSpec):
-            self._check_arguments(_creator(target.entry_point), target.kwargs)
-            # The contract checks all that Gymnasium's checker would, and says it in one line.
-            env = gymnasium.make(target, disable_env_checker=True, **self.env_args)
-        elif callable(target):
-            self._check_arguments(target, {})
-            env = target(**self.env_args)
-        elif self.env_args:
-            raise InputError(f"{self.name} is built already, so it takes no env arguments")
-        else:
-            env = target
-        return self._on_the_clock(env)
+        try:
+            if isinstance(target, EnvSpec):
+                self._check_arguments(_creator(target.entry_point), target.kwargs)
+                # The contract checks all that Gymnasium's checker would, and says it in one line.
+                env = gymnasium.make(target, disable_env_checker=True, **self.env_args)
+            elif callable(target):
+                self._check_arguments(target, {})
+                env = target(**self.env_args)
+            elif self.env_args:
+                raise InputError(f"{self.name} is built already, so it takes no env arguments")
+            else:
+                env = target
+        except SystemExit as request:
+            raise exit_as_error(request) from None
+        return self._on_the_clock(self._adapted(env))
 
     def open(self, copies: int, workers: int = 0) -> Source:
         """A source of `copies` environments. A built or vector env decides its own number."""
         copies = whole_number("envs", copies)
         if whole_number("workers", workers, minimum=0):
-            # Ids are looked up here, where they were registered; files are imported over there.
-            is_id = isinstance(self.target, EnvSpec)
-            portable = self.changed(self.target if is_id else None)
-            return WorkerPool(portable.open, copies, workers)
-        if self.is_native_vector:
-            return VectorSource(gymnasium.make_vec(self.target, copies, **self.env_args))
+            return WorkerPool(self.portable().open, copies, workers)
+        return self._open_native(copies) if self.is_native_vector else self.open_singly(copies)
+
+    def open_to_train(self, copies: int, workers: int = 0, seed: int | None = None) -> Source:
+        """`open`, and the checks that cost a training next to nothing.
+
+        `seed` is for the global generators of a process that nobody else has seeded.
+        """
+        if workers:
+            opener = partial(self.portable().open_to_train, seed=0)
+            return WorkerPool(opener, copies, workers)
+        if seed is not None:
+            seed_globals(seed)
+        source = self.open(copies)
+        is_suspect = source.copies > 1 and self.can_reopen and not self.is_native_vector
+        if is_suspect and (found := self.replay_briefly()):
+            for fault in found.faults():
+                warn(fault)
+        return source if seed is None else SeededSource(source)
+
+    def portable(self) -> "EnvFactory":
+        """Ids are looked up here, where they were registered; files are imported over there."""
+        return self.changed(self.target if isinstance(self.target, EnvSpec) else None)
+
+    def replay_briefly(self) -> replays.Replays | None:
+        """A brief replay on copies of its own. None if that fails, as the real ones then will."""
+        with warnings.catch_warnings(action="ignore", category=SojournWarning), suppress(Exception):
+            return replays.replay(partial(self.open_singly, 1), _STEPS_TO_REPLAY, seconds=1)
+        return None
+
+    def open_singly(self, copies: int) -> Source:
+        """Never through a native vector env that was not asked for by name."""
         first = self.make()
         if isinstance(first, VectorEnv):
             return VectorSource(first)
@@ -140,16 +181,30 @@ class EnvFactory:
             from sojourn.sources.simpy.simulation import SimulationSource
 
             return SimulationSource(first, copies)
-        if _is_instance(first, "pettingzoo", "AECEnv", "ParallelEnv"):
+        if _is_pettingzoo(first):
             from sojourn.sources.pettingzoo import PettingZooSource
 
-            return PettingZooSource(self._copies_of(first, copies))
+            key = self.options["duration_key"] or "duration"
+            return PettingZooSource(self._copies_of(first, copies), key)
         if not isinstance(first, gymnasium.Env):
             raise InputError(f"{self.name} gives a {type(first).__name__}, not an environment")
         for space in ("observation_space", "action_space"):
             if not isinstance(getattr(first, space, None), gymnasium.Space):
                 raise InputError(f"{self.name} must set {space} to a Gymnasium space")
+        _suggest_obs_keys(first.observation_space)
         return EnvPool(self._copies_of(first, copies))
+
+    def _open_native(self, copies: int = 1) -> Source:
+        return VectorSource(gymnasium.make_vec(self.target, copies, **self.env_args))
+
+    def _adapted(self, env: Any) -> Any:
+        if (key := self.options["duration_key"]) and not _is_pettingzoo(env):
+            env = DurationKey(self._single("duration_key", env), key)
+        for wrapper in self.options["wrappers"] or ():
+            env = wrapper(env)
+        if keys := self.options["obs_keys"]:
+            env = ObservationKeys(self._single("obs_keys", env), keys)
+        return env
 
     def _on_the_clock(self, env: Any) -> Any:
         """`env` with the decision period and the horizon applied."""
@@ -195,6 +250,24 @@ def _is_instance(value: object, module: str, *classes: str) -> bool:
 
 def _is_simulation(value: object) -> bool:
     return _is_instance(value, "sojourn.sources.simpy.simulation", "Simulation")
+
+
+def _is_pettingzoo(value: object) -> bool:
+    return _is_instance(value, "pettingzoo", "AECEnv", "ParallelEnv")
+
+
+def _suggest_obs_keys(space: gymnasium.Space[Any]) -> None:
+    parts = dict(space) if isinstance(space, gymnasium.spaces.Dict) else {}
+    usable = []
+    for key, part in parts.items():
+        with suppress(InputError):
+            parts_of(part)
+            usable.append(key)
+    if usable and (unusable := [key for key in parts if key not in usable]):
+        raise InputError(
+            f"the observation's {unusable[0]!r} is a {type(parts[unusable[0]]).__name__}, which "
+            f"is not supported; keep the other parts with --obs-keys {','.join(usable)}"
+        )
 
 
 def _creator(entry_point: Any) -> Any:

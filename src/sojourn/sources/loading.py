@@ -3,15 +3,16 @@
 import importlib
 import importlib.util
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
+from gymnasium.envs.registration import find_highest_version, parse_env_id
 
-from sojourn.core.errors import InputError, unknown_name
+from sojourn.core.errors import InputError, exit_as_error, unknown_name
 from sojourn.sources.unity.source import UnityScene
 
 
@@ -21,10 +22,7 @@ def load_object(reference: str) -> Any:
     if not where:
         raise InputError(f"{reference!r} must read FILE.py:NAME or MODULE:NAME")
     module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
-    if not hasattr(module, name):
-        defined = [key for key, value in vars(module).items() if callable(value)]
-        raise InputError(f"{where}: {unknown_name('name', name, defined)}")
-    return getattr(module, name)
+    return _attribute(module, where, name)
 
 
 def find_env(name: str) -> Any:
@@ -36,22 +34,65 @@ def find_env(name: str) -> Any:
         raise InputError(f"name the function or class that builds the env, as in {name}:make_env")
     if name in gymnasium.registry or not where:
         return _registered(name)
-    if last.isidentifier():
-        return load_object(name)
-    _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    if hasattr(module, last) or (last.isidentifier() and not is_registered(last)):
+        return _attribute(module, where, last)
     return _registered(last)  # Gymnasium's "module:Id-v0", where importing registers the id
 
 
-def _registered(name: str) -> EnvSpec:
+def is_registered(name: str) -> bool:
+    """Whether Gymnasium or PettingZoo knows this id. Nothing that `name` says is imported."""
+    return _lookup(name) is not None
+
+
+def _registered(name: str) -> Any:
+    if (found := _lookup(name)) is not None:
+        return found
+    error = unknown_name("environment", name, gymnasium.registry)
+    if "did you mean" in str(error):
+        raise error
+    raise InputError(
+        f"unknown environment {name!r}; if a package registers it, write PACKAGE:{name}"
+    )
+
+
+def _lookup(name: str) -> Any:
     try:
         namespace, stem, version = parse_env_id(name)
     except gymnasium.error.Error:
-        raise unknown_name("environment", name, gymnasium.registry) from None
-    if version is None and (latest := find_highest_version(namespace, stem)) is not None:
-        name = f"{name}-v{latest}"
-    if name not in gymnasium.registry:
-        raise unknown_name("environment", name, gymnasium.registry)
-    return gymnasium.registry[name]
+        return None
+    latest = find_highest_version(namespace, stem) if version is None else None
+    full = name if latest is None else f"{name}-v{latest}"
+    return gymnasium.registry.get(full) or _from_pettingzoo(name)
+
+
+def _from_pettingzoo(name: str) -> Any:
+    try:
+        import pettingzoo
+        from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+    except ImportError:  # it is an extra, and older versions have no registry
+        return None
+    for form in ("parallel", "aec"):
+        with suppress(PettingZooRegistryError, ValueError):
+            return partial(_make_pettingzoo, form, pettingzoo.spec(form, name))
+    return None
+
+
+def _make_pettingzoo(form: str, spec: Any, /, **arguments: Any) -> Any:
+    import pettingzoo
+    from pettingzoo.env_registry.exceptions import FailedToImport
+
+    try:
+        return pettingzoo.make(form, spec, **arguments)
+    except FailedToImport as error:
+        raise InputError(str(error)) from None
+
+
+def _attribute(module: ModuleType, where: str, name: str) -> Any:
+    if not hasattr(module, name):
+        defined = [key for key, value in vars(module).items() if callable(value)]
+        raise InputError(f"{where}: {unknown_name('name', name, defined)}")
+    return getattr(module, name)
 
 
 def _import_module(name: str) -> ModuleType:
@@ -79,5 +120,8 @@ def _import_file(path: Path) -> ModuleType:
     assert spec
     assert spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except SystemExit as request:
+        raise exit_as_error(request, f"importing {path.name}") from None
     return module

@@ -1,29 +1,37 @@
 """PettingZoo environments as sources. A decision collects all that is earned until the next."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from sojourn.core.errors import ContractError, InputError
+from sojourn.core.errors import ContractError, InputError, WarnOnce
 from sojourn.core.nested import Array, Nested
 from sojourn.envs.multi_step import MergedSteps
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
+from sojourn.sources.contract import unclaimed_reward
+from sojourn.sources.gymnasium import reset_env
 from sojourn.sources.streams import StreamPool, actions_by_stream
+from sojourn.spaces.masks import find_mask, offered_in
 from sojourn.spaces.structure import Space
+
+_MAX_ROUNDS_WITHOUT_DECISION = 100_000
 
 
 class PettingZooSource:
     """Copies of an AEC or parallel env, whose agents all share one policy."""
 
-    def __init__(self, envs: Sequence[Any]) -> None:
+    def __init__(self, envs: Sequence[Any], duration_key: str = "duration") -> None:
+        self.duration_key, self.warn_once = duration_key, WarnOnce()
         first = envs[0]
         if not (agents := getattr(first, "possible_agents", None)):
-            first.reset(seed=0)  # its agents are made up as it goes
+            reset_env(first, seed=0)  # its agents are made up as it goes
             agents = first.agents
         if not agents:
             raise InputError(f"the PettingZoo env {first} has no agents")
@@ -91,6 +99,7 @@ class _Game(ABC):
         self._env, self._source = env, source
         self._players: dict[Hashable, _Player] = {}
         self._asking: list[Hashable] = []
+        self._is_timed: bool | None = None
 
     def restart(self, seed: int | None) -> None:
         for agent, player in self._players.items():
@@ -123,6 +132,20 @@ class _Game(ABC):
             self._players[agent] = _Player(MergedSteps(self._source.metadata))
         return self._players[agent]
 
+    def _duration_in(self, infos: Iterable[Any]) -> Any:
+        """The first that is stated. Not every entry of `infos` is an agent's."""
+        key = self._source.duration_key
+        stated = next(
+            (info[key] for info in infos if isinstance(info, Mapping) and key in info), None
+        )
+        if stated is None and key != "duration":
+            raise ContractError(f"duration_key is {key!r}, but a step's infos have no such key")
+        if self._is_timed == (stated is None):
+            message = 'info["duration"] is missing on some steps, which count as lasting 1'
+            self._source.warn_once("duration", f"{message}; report it on every step")
+        self._is_timed = stated is not None
+        return 1 if stated is None else stated
+
     def _arrive(
         self, agent: Hashable, obs: Any, info: Any, terminated: bool, truncated: bool
     ) -> None:
@@ -130,8 +153,7 @@ class _Game(ABC):
         player, source, ended = self._player(agent), self._source, terminated or truncated
         merged, player.merged = player.merged, MergedSteps(source.metadata)
         player.score += merged.reward
-        in_obs = isinstance(obs, Mapping) and "action_mask" in obs
-        mask = obs["action_mask"] if in_obs else info.get("action_mask")
+        mask = find_mask(obs, info) if (mask := offered_in(obs)) is None else mask
         if player.stream is not None:
             score = info.get("score", player.score if player.uncredited else None)
             outcome = merged.reward, merged.duration, terminated, truncated, merged.events, score
@@ -141,6 +163,8 @@ class _Game(ABC):
         elif not ended:
             player.stream, player.uncredited = source.streams.take(), merged.reward
             source.log.start(player.stream, obs, mask)
+        elif merged.reward:
+            source.warn_once("unclaimed", unclaimed_reward(agent, merged.reward))
         if ended:
             del self._players[agent]
         else:
@@ -151,14 +175,14 @@ class _TurnGame(_Game):
     """Agents move one at a time, and each move takes time on the clock of all."""
 
     def _reset(self, seed: int | None) -> None:
-        self._env.reset(seed=seed)
+        reset_env(self._env, seed=seed)
         self._next_turn()
 
     def _step(self, actions: dict[Hashable, Any]) -> None:
         ((mover, action),) = actions.items()
         self._env.step(action)
         infos = self._env.infos
-        duration = infos.get(mover, {}).get("duration", 1)
+        duration = self._duration_in([infos.get(mover)])
         for agent in self._env.agents:
             events = infos.get(agent, {}).get("reward_events")
             self._player(agent).merged.add(self._env.rewards.get(agent, 0), duration, events)
@@ -168,7 +192,8 @@ class _TurnGame(_Game):
         env = self._env
         while env.agents and not self._asking:
             agent = env.agent_selection
-            obs, _, terminated, truncated, info = env.last()
+            obs, reward, terminated, truncated, info = env.last()
+            self._settle(agent, reward)
             self._arrive(agent, obs, info, terminated, truncated)
             if terminated or truncated:
                 env.step(None)
@@ -177,37 +202,75 @@ class _TurnGame(_Game):
                         f"agent {agent!r} has ended, but step(None) left it in play"
                     )
 
+    def _settle(self, agent: Hashable, told: Any) -> None:
+        """`last()` is what PettingZoo's own loop pays, and `rewards` only says when it came."""
+        merged = self._player(agent).merged
+        if told is None or math.isclose(told, merged.reward, rel_tol=1e-5, abs_tol=1e-9):
+            return
+        if merged.reward:
+            self._source.warn_once(
+                "rewards",
+                f"env.last() pays agent {agent!r} {told:g}, but env.rewards gave it "
+                f"{merged.reward:g} since its last turn; Sojourn follows last(). Reset the mover's "
+                "_cumulative_rewards, and call _accumulate_rewards(), in each step",
+            )
+        merged.add(told - merged.reward, 0)
+
 
 class _ParallelGame(_Game):
     """Agents move together. One that is given no observation sits the round out."""
 
     def _reset(self, seed: int | None) -> None:
-        observations, infos = self._env.reset(seed=seed)
+        self._ending: dict[Hashable, tuple[Any, ...]] = {}  # open for as long as they are paid
+        observations, infos = reset_env(self._env, seed=seed)
         for agent in self._env.agents:
             if agent in observations:
                 self._arrive(agent, observations[agent], infos.get(agent, {}), False, False)
 
     def _step(self, actions: dict[Hashable, Any]) -> None:
-        self._round(actions)
-        while self._env.agents and not self._asking:
-            self._round({})
+        for _ in range(_MAX_ROUNDS_WITHOUT_DECISION):
+            self._round(actions)
+            if self._asking or not self._env.agents:
+                return
+            actions = {}
+        raise ContractError(
+            f"{_MAX_ROUNDS_WITHOUT_DECISION:,} steps in a row gave no agent an observation; "
+            "when the episode is over, end every agent and empty env.agents"
+        )
 
     def _round(self, actions: dict[Hashable, Any]) -> None:
-        playing = list(self._env.agents)
+        playing = [agent for agent in self._env.agents if agent not in self._ending]
         observations, rewards, terminations, truncations, infos = self._env.step(actions)
-        stated = (info["duration"] for info in infos.values() if _states_duration(info))
-        duration = next(stated, 1)
-        for agent in dict.fromkeys(playing + list(self._env.agents)):
-            info = infos.get(agent, {})
-            self._player(agent).merged.add(
-                rewards.get(agent, 0), info.get("duration", duration), info.get("reward_events")
+        duration, remaining = self._duration_in(infos.values()), list(self._env.agents)
+        ended = {agent for flags in (terminations, truncations) for agent in flags if flags[agent]}
+        if remaining and ended.issuperset(remaining):
+            raise ContractError(
+                f"agent {remaining[0]!r} has ended, but is still in env.agents; "
+                "take each agent out of that list in the step that ends it"
             )
-            terminated, truncated = terminations.get(agent, False), truncations.get(agent, False)
-            if agent in observations:
-                self._arrive(agent, observations[agent], info, terminated, truncated)
-            elif terminated or truncated:
-                raise ContractError(f"agent {agent!r} has ended without a final observation")
+        present = dict.fromkeys(playing + [agent for agent in remaining if agent not in ended])
+        self._pay_the_absent(rewards, present)
+        for agent in present:
+            info = infos.get(agent, {})
+            own = info.get(self._source.duration_key, duration)
+            self._player(agent).merged.add(rewards.get(agent, 0), own, info.get("reward_events"))
+            if agent in ended:
+                if agent not in observations:
+                    raise ContractError(f"agent {agent!r} has ended without a final observation")
+                ends = terminations.get(agent, False), truncations.get(agent, False)
+                self._ending[agent] = deepcopy(observations[agent]), dict(info), *ends
+            elif agent in observations:
+                self._arrive(agent, observations[agent], info, False, False)
+        for agent in [] if remaining else list(self._ending):
+            self._arrive(agent, *self._ending.pop(agent))
 
-
-def _states_duration(info: Any) -> bool:
-    return isinstance(info, Mapping) and "duration" in info  # not every key names an agent
+    def _pay_the_absent(self, rewards: Mapping[Any, Any], present: Mapping[Any, None]) -> None:
+        """An ended agent's last action stays open while the env goes on listing its rewards."""
+        for agent in list(self._ending):
+            if agent in present or agent not in rewards:
+                self._arrive(agent, *self._ending.pop(agent))
+        for agent in rewards.keys() - present.keys():
+            if agent in self._ending:
+                self._player(agent).merged.add(rewards[agent], 0)
+            elif rewards[agent]:
+                self._source.warn_once("unclaimed", unclaimed_reward(agent, rewards[agent]))

@@ -6,11 +6,14 @@ from gymnasium import spaces
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
 
+_NO_BOUND = 1e9  # environments write "unbounded" as 1e9, as 2**31 or as the largest float
+_LARGEST_INT = np.nextafter(2.0**63, 0)  # the largest int64 would round up, and overflow
+
 
 class ActionCodec:
     """Turns choices, which count from 0, and controls, which span -1 to 1, into actions and back.
 
-    A control whose Box has an infinite bound is not scaled.
+    A control with one bound spans the stretch just inside it, and may go as far as it likes.
     """
 
     def __init__(self, space: Space) -> None:
@@ -20,11 +23,24 @@ class ActionCodec:
         boxes = [part for part in leaves(self._parts) if isinstance(part, spaces.Box)]
         self.low = np.concatenate([np.zeros(0), *(box.low.ravel() for box in boxes)])
         self.high = np.concatenate([np.zeros(0), *(box.high.ravel() for box in boxes)])
-        # Some environments write "unbounded" as the largest float32.
+        self.centre, self.radius = self.declared_range()
+        # A lone bound is the only hint of where the actions lie, and how far apart.
+        is_wide = self.high - self.low >= _NO_BOUND / 2
+        has_low, has_high = (~is_wide | (abs(x) < _NO_BOUND) for x in (self.low, self.high))
+        self.centre[~(has_low & has_high)], self.radius[~(has_low & has_high)] = 0, 1
+        for bound, inward, is_lone in [
+            (self.low, 1, has_low & ~has_high & (self.low > -1)),
+            (self.high, -1, has_high & ~has_low & (self.high < 1)),
+        ]:
+            self.radius[is_lone] = np.maximum(abs(bound[is_lone]) / 2, 1)
+            self.centre[is_lone] = bound[is_lone] + inward * self.radius[is_lone]
+        self.controls = len(self.low)
+
+    def declared_range(self) -> tuple[Array, Array]:
+        """The centre and radius of each control that has two bounds, and else 0 and 1."""
         bounded = (abs(self.low) < 1e30) & (abs(self.high) < 1e30) & (self.low < self.high)
         low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-        self.centre, self.radius = (high + low) / 2, (high - low) / 2
-        self.controls = len(self.low)
+        return (high + low) / 2, (high - low) / 2
 
     def decode(self, choices: Array, controls: Array | None = None) -> Nested:
         """A batch of actions as the environment takes them, clipped to their bounds."""
@@ -39,7 +55,7 @@ class ActionCodec:
             size = int(np.prod(shape)) if shape else 1
             values, pending[is_box] = pending[is_box][:, :size], pending[is_box][:, size:]
             if is_box and np.dtype(part.dtype).kind != "f":
-                values = values.round()
+                values = values.round().clip(-_LARGEST_INT, _LARGEST_INT)
             return values.astype(part.dtype).reshape(len(choices), *shape)
 
         return map_leaves(next_part, self._parts)

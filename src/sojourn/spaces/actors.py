@@ -30,12 +30,16 @@ class RuleActor(Actor):
 
     def __init__(self, rule: Rule, action_space: Space) -> None:
         self._rule, self._structure = rule, layout_of(action_space).structure
+        self._codec = ActionCodec(action_space)
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
         obs, mask = requests.obs, requests.mask
         actions = [self._rule(take(obs, row), take(mask, row)) for row in range(len(requests))]
         arrays = [read_obs(self._structure, action, "the policy's action") for action in actions]
-        return stack(arrays), None
+        batch = stack(arrays)
+        if fault := self._codec.fault_in(batch, mask):
+            raise ContractError(f"the policy {fault[1]}")
+        return batch, None
 
 
 class CheckedActor(Actor):

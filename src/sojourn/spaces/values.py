@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import ContractError
-from sojourn.core.nested import Leaf, Nested, map_leaves, take
+from sojourn.core.nested import Array, Leaf, Nested, map_leaves, take
 
 
 def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: Any = ()) -> Nested:
     """A copy of `obs` in the dtypes of its space: environments may reuse their arrays."""
     try:
         if type(structure) is Leaf:
-            array = np.array(obs, structure.dtype)
+            whole = structure.dtype.kind != "f"
+            array = _whole(obs, structure.dtype, name) if whole else np.array(obs, structure.dtype)
         elif isinstance(structure, dict):
             return {k: read_obs(v, obs[k], f"{name}[{k!r}]", rows) for k, v in structure.items()}
         else:
@@ -26,8 +27,24 @@ def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: A
     except (TypeError, ValueError, IndexError, OverflowError) as error:
         raise ContractError(f"{name} does not fit its space: {error}") from None
     if array.shape != (shape := rows + structure.shape):
-        raise ContractError(f"{name} has shape {array.shape}, but its space says {shape}")
+        each = f" for {rows[0]} rows of {structure.shape}" if rows else ""
+        raise ContractError(f"{name} has shape {array.shape}, but its space says {shape}{each}")
     return array
+
+
+def _whole(values: Any, dtype: np.dtype[Any], name: str) -> Array:
+    """A cast alone would round 0.7 down to 0, and wrap 300 around to 44."""
+    given = np.array(values)
+    if given.dtype == dtype:
+        return given
+    with np.errstate(invalid="ignore"):
+        cast = given.astype(dtype)
+    if (changed := cast != given).any():
+        raise ContractError(
+            f"{name} holds {given[changed].flat[0]}, which its space's dtype {dtype} cannot; "
+            "round it yourself, or declare a dtype that holds it"
+        )
+    return cast
 
 
 def stack(values: Sequence[Nested]) -> Nested:

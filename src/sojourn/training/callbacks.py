@@ -1,9 +1,10 @@
 """Hooks into a training."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
-from sojourn.core.errors import InputError
+from sojourn.core.errors import InputError, warn
 from sojourn.core.transitions import Transitions
 from sojourn.evaluation.evaluate import Evaluation
 from sojourn.training.training import Training
@@ -48,4 +49,23 @@ def read_callbacks(given: Any) -> list[Callback]:
             raise InputError(f"callbacks takes instances: write {callback.__name__}()")
         if not isinstance(callback, Callback):
             raise InputError(f"each callback must be a sojourn.Callback, not {callback!r}")
+        _check_hooks(callback)
     return callbacks
+
+
+def _check_hooks(callback: Callback) -> None:
+    """A misspelt hook would never be called, and a wrong one would fail only when its time came."""
+    owner, hooks = type(callback).__name__, [name for name in vars(Callback) if name[:3] == "on_"]
+    for name in dir(callback):
+        if name in hooks:
+            _, *wanted = inspect.signature(getattr(Callback, name)).parameters
+            try:
+                inspect.signature(getattr(callback, name)).bind(*wanted)
+            except TypeError:
+                raise InputError(f"{owner}.{name}() must take ({', '.join(wanted)})") from None
+        elif (
+            name[:3] == "on_"
+            and not hasattr(TimedCallback, name)
+            and callable(getattr(callback, name))
+        ):
+            warn(f"{owner}.{name}() is never called; the hooks are {', '.join(hooks)}")

@@ -11,13 +11,15 @@ import msgspec
 import numpy as np
 
 from sojourn.core.episodes import EpisodeTotals
-from sojourn.core.errors import RunFileError, SojournError
+from sojourn.core.errors import RunFileError, SojournError, warn
+from sojourn.core.generators import refuse_shared_draws, reseed_globals, seeded_globals
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
+from sojourn.core.wild import WildRewards
 from sojourn.learn.algorithms import checked_actor
 from sojourn.learn.checkpoint import Diverged, load_learner, new_actor
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.runs.run import Run, UsersCode
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
@@ -27,6 +29,11 @@ from sojourn.store.writer import RunWriter
 from sojourn.training.advice import Advice
 from sojourn.training.callbacks import Callback, TimedCallback, read_callbacks
 from sojourn.training.display import displays_for
+from sojourn.training.last_look import (
+    warn_if_greedy_falls_short,
+    warn_if_never_evaluated,
+    warn_if_never_updated,
+)
 from sojourn.training.plan import Plan
 from sojourn.training.reports import Reports
 from sojourn.training.training import Training
@@ -58,7 +65,8 @@ class TrainingLoop:
     def _run_plan(self) -> Run:
         training, plan = self.training, self.training.plan
         with ExitStack() as stack:
-            stack.enter_context(seeded_torch(_derived_seed(plan.seed, "weights")))
+            stack.enter_context(torch_at_work())
+            stack.enter_context(seeded_globals(_derived_seed(plan.seed, "globals")))
             client = stack.enter_context(plan.connect())
             source = stack.enter_context(closing(plan.open_source()))
             header, training.metadata = plan.header_for(source), source.metadata
@@ -74,7 +82,18 @@ class TrainingLoop:
                 callback.on_start(training)
                 finishing.callback(callback.on_finish, training)
             seed = _derived_seed(plan.seed, "evaluation")
-            self._train(collect, Reports(training, self._callbacks, best_score, seed), header)
+            reports, began_at = (
+                Reports(training, self._callbacks, best_score, seed),
+                training.decisions,
+            )
+            self._train(collect, reports, header)
+        if training.progress >= 1 and training.decisions > began_at:
+            warn_if_never_evaluated(training)
+            if not reports.updates:
+                warn_if_never_updated(training)
+            elif plan.factory.can_reopen:
+                with torch_at_work(), seeded_globals(seed):
+                    warn_if_greedy_falls_short(training, seed)
         run = Run(plan.path)
         run.code = UsersCode(plan.factory, plan.learner_type, plan.encoder)
         return run
@@ -83,7 +102,8 @@ class TrainingLoop:
         training, plan = self.training, self.training.plan
         spaces, objective = (source.observation_space, source.action_space), Objective(header.gamma)
         problem = Problem(*spaces, objective, source.copies, plan.device, plan.encoder)
-        learner = plan.learner_type(problem, plan.settings, np.random.default_rng(plan.seed))
+        with seeded_torch(_derived_seed(plan.seed, "weights")):
+            learner = plan.learner_type(problem, plan.settings, np.random.default_rng(plan.seed))
         if not hasattr(learner, "actor"):
             raise SojournError(f"{plan.algo}.__init__() must call super().__init__() first")
         training.learner = learner
@@ -92,6 +112,8 @@ class TrainingLoop:
     def _start_collecting(self, source: Source, client: Any, stack: ExitStack) -> Collect:
         training, plan, learner = self.training, self.training.plan, self.training.learner
         seed = _derived_seed(plan.seed, training.decisions)  # a resumed run must not replay itself
+        if plan.resumed:
+            reseed_globals(seed)
         if client is None:
             collector = Collector(source, learner.objective, seed)
             return partial(collector.step, training.actor, learner.rng)
@@ -119,13 +141,22 @@ class TrainingLoop:
         if latest := reader.checkpoint("latest"):
             load_learner(training.learner, latest.tensors)
         training.learner.recall(lambda count: reader.batches(16_384, newest=count))
-        training.writer.update_header(
-            settings=header.settings, env_options=header.env_options, options=header.options
-        )
+        self._record_change_of_env(before, header)
+        changes = ("settings", "env", "env_options", "options", "seed")
+        training.writer.update_header(**{name: getattr(header, name) for name in changes})
         best = reader.checkpoint("best")
         # Scores of training and of evaluation are not comparable.
         is_alike = bool(before.options.evaluate_every) == bool(header.options.evaluate_every)
         return best.score if best and best.score is not None and is_alike else -math.inf
+
+    def _record_change_of_env(self, before: Header, now: Header) -> None:
+        was, is_now = ({"env": header.env, **header.env_options} for header in (before, now))
+        if changed := _differences(was, is_now):
+            self.training.record_event("env changed", {"before": was, "after": is_now})
+            warn(
+                f"{self.training.path} goes on with another environment ({changed}); "
+                "its earlier episodes are from the old one, and evaluate will play the new one"
+            )
 
     def _train(self, collect: Collect, reports: Reports, header: Header) -> None:
         training = self.training
@@ -134,6 +165,7 @@ class TrainingLoop:
         training.record_event("resume" if training.plan.resumed else "start", details)
         try:
             self._loop(collect, reports)
+            refuse_shared_draws()
             training.checkpoint()
             reports.finish()
         except Diverged as error:
@@ -154,7 +186,7 @@ class TrainingLoop:
 
     def _loop(self, collect: Collect, reports: Reports) -> None:
         training, learner = self.training, self.training.learner
-        totals = EpisodeTotals(learner.objective.gamma)
+        totals, wild = EpisodeTotals(learner.objective.gamma), WildRewards()
         timed = [callback for callback in self._callbacks if isinstance(callback, TimedCallback)]
         training.start_clock()
         next_tick = next_checkpoint = training.seconds
@@ -168,8 +200,9 @@ class TrainingLoop:
             if batch:
                 self._record(batch, totals)
                 learner.objective.observe(batch.duration)
-                reports.after_learning(learner.learn(batch, training.progress))
+                reports.after_learning(learner.learn(wild.tamed(batch), training.progress))
             if training.seconds >= next_tick:
+                refuse_shared_draws()
                 for callback in timed:
                     callback.on_tick(training)
                 next_tick = training.seconds + TICK_SECONDS
@@ -190,6 +223,12 @@ class TrainingLoop:
             training.writer.close()
         else:
             training.writer.discard()  # so that the same command works once the env is mended
+
+
+def _differences(before: dict[str, Any], after: dict[str, Any]) -> str:
+    before, after = (msgspec.json.decode(msgspec.json.encode(each)) for each in (before, after))
+    names = [name for name in before | after if before.get(name) != after.get(name)]
+    return "; ".join(f"{name} was {before.get(name)}, now {after.get(name)}" for name in names)
 
 
 def _derived_seed(seed: int, purpose: str | int) -> int:

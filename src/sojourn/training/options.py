@@ -8,7 +8,7 @@ from sojourn.core.errors import InputError, unknown_name
 from sojourn.learn.algorithms import name_of, online_algorithms
 from sojourn.learn.learner import Learner
 from sojourn.learn.nets.networks import Encoder
-from sojourn.sources.factory import EnvOptions
+from sojourn.sources.options import EnvOptions
 
 
 class TrainingOptions(EnvOptions, total=False):
@@ -18,8 +18,9 @@ class TrainingOptions(EnvOptions, total=False):
         algo: "ppo" (the default), "dqn", a subclass of `Learner`, or "file.py:Class".
         gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
-        decisions: stop after this many, over all sittings. Default: 100,000 without `seconds`.
-        seconds: stop after this much training time, over all sittings.
+        decisions: stop after this many in all, counting those before a resume. Default: 100,000,
+            or no limit if `seconds` is given.
+        seconds: stop after this much training time, counted likewise.
         seed: the same seed and number of decisions give the same run. Default: 0.
         out: the run file, which must not exist yet. Default: a new one under `runs/`.
         resume: go on with the run at `out`. Options that are left out stay as they were.

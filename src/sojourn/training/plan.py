@@ -18,8 +18,9 @@ from sojourn.learn.learner import Learner
 from sojourn.learn.nets.runtime import find_device
 from sojourn.learn.settings import Settings
 from sojourn.sources.base import Source
-from sojourn.sources.factory import EnvFactory, EnvOptions, env_options
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.loading import load_object
+from sojourn.sources.options import EnvOptions, env_options
 from sojourn.store.header import Header, StoredOptions, to_json
 from sojourn.store.paths import refuse_existing, unused_path
 from sojourn.store.reader import RunReader
@@ -88,7 +89,7 @@ class Plan:
 
     def open_source(self) -> Source:
         """With a cluster, one copy here serves only to tell the spaces and the metadata."""
-        return self.factory.open(self.envs if self.cluster is None else 1, self.workers)
+        return self.factory.open_to_train(self.envs if self.cluster is None else 1, self.workers)
 
     def would_make(self, header: Header) -> bool:
         """Whether this plan, but for its budget, is the one that made the run with `header`."""

@@ -7,6 +7,7 @@ from contextlib import closing
 from numbers import Real
 
 from sojourn.core.errors import ContractError
+from sojourn.core.generators import seeded_globals
 from sojourn.evaluation.evaluate import COPIES, MEASURES, measure
 from sojourn.learn.checkpoint import Diverged
 from sojourn.training.callbacks import Callback
@@ -25,12 +26,13 @@ class Reports:
         self._best_score, self._seed = best_score, seed
         self._figures: dict[str, list[float]] = defaultdict(list)
         self._next_report = training.decisions + DECISIONS_BETWEEN_REPORTS
-        self._evaluated_at = training.decisions
+        self._evaluated_at, self.updates = training.decisions, 0
 
     def after_learning(self, figures: Mapping[str, float] | None) -> None:
         """Reports follow an update, unless the learner is long in making or telling of one."""
         training = self._training
         if figures is not None:
+            self.updates += 1
             self._take(figures)
         if training.decisions >= self._next_report and (
             figures is not None
@@ -79,7 +81,8 @@ class Reports:
         """Always on the same episodes, so that two results differ only by the policy."""
         training, self._evaluated_at = self._training, self._training.decisions
         gamma = training.learner.objective.gamma
-        with training.paused(), closing(training.plan.factory.open(COPIES)) as source:
+        factory = training.plan.factory
+        with training.paused(), seeded_globals(self._seed), closing(factory.open(COPIES)) as source:
             actor = training.policy().actor
             result = measure(source, actor, EVALUATION_EPISODES, gamma, self._seed)
         for name in MEASURES:

@@ -67,8 +67,8 @@ class Training:
 
     def log(self, name: str, value: float) -> None:
         """Record a figure of your own at the current number of decisions, for `Run.metrics`."""
-        if not isinstance(name, str) or name in ("", "decisions", "seconds"):
-            raise InputError(f"a figure needs a name other than decisions and seconds: {name!r}")
+        if not isinstance(name, str) or name in ("", "decisions", "seconds", "score"):
+            raise InputError(f"a figure cannot be called {name!r}; give it a name of its own")
         value = value.item() if getattr(value, "ndim", None) == 0 else value  # type: ignore[attr-defined]
         if not isinstance(value, Real) or math.isinf(value):
             raise InputError(f"the figure {name!r} must be one finite number, not {value!r}")

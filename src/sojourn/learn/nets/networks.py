@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
@@ -15,7 +16,7 @@ from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.learn.nets.runtime import suit_threads_to
-from sojourn.learn.nets.scaling import ArrayViews, ObservationScaling, is_image
+from sojourn.learn.nets.scaling import ArrayViews, ObservationScaling, has_channels_last, is_image
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space, layout_of, parts_of
 
@@ -25,11 +26,17 @@ Encoder: TypeAlias = nn.Module | Callable[[Space], nn.Module]
 
 # Up to this many rows, torch spends longer on starting an operation than NumPy does on all of it.
 _FEW_ROWS = 64
+MAX_WEIGHTS = 200_000_000
 
 
 class MLP(nn.Module):
     def __init__(self, sizes: Sequence[int], last_gain: float) -> None:
         super().__init__()
+        if (count := sum(before * after for before, after in pairwise(sizes))) > MAX_WEIGHTS:
+            raise InputError(
+                f"layers of {', '.join(map(str, sizes))} units need {count:,} weights, and a "
+                f"network can have {MAX_WEIGHTS:,}; choose a smaller hidden"
+            )
         self._layers = [nn.Linear(before, after) for before, after in pairwise(sizes)]
         self.layers = nn.ModuleList(self._layers)
         self._weights = [(layer.weight, layer.bias) for layer in self._layers]
@@ -70,7 +77,7 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self._channels_last = len(shape) == 3 and shape[2] < shape[0]
+        self._channels_last = has_channels_last(shape)
         self._shape = (1, *shape) if len(shape) == 2 else shape
         channels, height, width = np.roll(self._shape, int(self._channels_last)).tolist()
         layers: list[nn.Module] = []
@@ -120,7 +127,7 @@ class PolicyNetwork(nn.Module, Actor):
         self.codec = ActionCodec(action_space)
         self.scaling = ObservationScaling(observation_space)
         self.encoder = _build_encoder(encoder or DefaultEncoder, observation_space)
-        self.device = torch.device("cpu")
+        self._has_own_encoder, self.device = encoder is not None, torch.device("cpu")
         self.eval()  # learners switch to training mode only while they take gradient steps
         self.feature_count = self._count_features()
         is_box = isinstance(observation_space, spaces.Box)
@@ -139,10 +146,25 @@ class PolicyNetwork(nn.Module, Actor):
         return self.explore(requests.obs, requests.mask, rng)
 
     def weights(self) -> dict[str, Array]:
-        return arrays_of(self)
+        ranges = {"control_range": np.array([self.codec.centre, self.codec.radius])}
+        return arrays_of(self) | (ranges if self.codec.controls else {})
 
     def load_weights(self, weights: dict[str, Array]) -> None:
+        weights = dict(weights)
+        ranges = weights.pop("control_range", self.codec.declared_range())  # as format 1 had it
+        self.codec.centre, self.codec.radius = ranges
         load_arrays(self, weights)
+
+    @contextmanager
+    def learning(self, rows: int) -> Iterator[None]:
+        """Training mode, for an encoder's dropout and batch norm. The latter needs two rows."""
+        if self._has_own_encoder:
+            self.encoder.train(rows > 1)
+        try:
+            yield
+        finally:
+            if self._has_own_encoder:
+                self.encoder.eval()
 
     def tensors(self, batch: Nested) -> Nested:
         """A batch of arrays, on this network's device."""
@@ -224,4 +246,4 @@ def _build_encoder(encoder: Encoder, space: Space) -> nn.Module:
         built = built(space)
     if not isinstance(built, nn.Module):
         raise InputError(f"encoder must be a torch module, or build one; it gave {built!r}")
-    return built
+    return built.float()

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from sojourn.core.errors import InputError
+from sojourn.core.generators import LOCK
 
 # A second thread costs more than it saves below about this many weights.
 _WEIGHTS_WORTH_THREADS = 200_000
@@ -26,15 +27,27 @@ def find_device(name: str) -> str:
 
 
 @contextmanager
-def seeded_torch(seed: int) -> Iterator[None]:
-    """Seed torch and let it build graphs inside the block, and give the caller's state back."""
+def torch_at_work() -> Iterator[None]:
+    """Let torch build graphs inside the block, and give the caller's number of threads back."""
     threads = torch.get_num_threads()
     try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
+        with torch.inference_mode(False), torch.enable_grad():
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """For building networks: in float32, from `seed` alone, and leaving no trace in torch."""
+    with LOCK, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
 
 
 def suit_threads_to(network: nn.Module) -> None:

@@ -1,4 +1,4 @@
-"""Scaling of what goes into a network and of the values that come out. Both are saved with it."""
+"""Scaling of the observations that go into a network. It is saved with the network."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,9 @@ from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.spaces.structure import Space, choices_of, parts_of
 
 _LIMIT = 5  # standard deviations
+_FARTHEST = 1e30  # so that an overflow stays finite
+_WILD_RANGES = 3
+_PIXELS_TO_OBSERVE = 200_000
 
 
 def is_image(space: Space) -> bool:
@@ -22,6 +25,10 @@ def is_image(space: Space) -> bool:
     if len(space.shape) == 2:
         return space.dtype == np.uint8 and min(space.shape) >= 16
     return len(space.shape) == 3 and sorted(space.shape)[1] >= 8
+
+
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] < shape[0]
 
 
 class ArrayViews:
@@ -41,51 +48,112 @@ class ArrayViews:
 
 
 class Standardize(nn.Module):
-    """Subtracts the mean of all that it has seen, and divides by the spread."""
+    """Subtracts the mean of all that it has seen, and divides by the spread.
+
+    Beyond `_LIMIT` spreads the result grows as a logarithm, so that unusual values stay apart
+    without swamping the network.
+    """
 
     moments: Tensor
+    origin: Tensor
     mean: Tensor
     gain: Tensor
+    tail: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: Any = np.float32) -> None:
         super().__init__()
+        # Wide numbers are centred as they are: a time of 1.7e9 has no seconds left in float32.
+        dtype = np.dtype(dtype)
+        self._is_wide = dtype.itemsize > (4 if dtype.kind == "f" else 2)
+        exact = torch.float64 if dtype.kind == "f" else torch.int64
         # Count, mean and sum of squared deviations, which float32 would round away on long runs.
         self.register_buffer("moments", torch.zeros(3, *shape, dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("origin", torch.zeros(shape, dtype=exact))
+        self.register_buffer("mean", torch.zeros(shape))  # from the origin
         self.register_buffer("gain", torch.ones(shape))
+        self.register_buffer("tail", torch.ones(()))
         self._views = ArrayViews()
 
     def observe(self, batch: Tensor) -> None:
         count, mean, squares = self.moments
-        batch = batch.double()
+        batch = self._tamed(batch.double())
         batch_mean = batch.mean(0)
         shift, total = batch_mean - mean, count + len(batch)
         squares += (batch - batch_mean).square().sum(0) + shift**2 * count * len(batch) / total
         mean += shift * len(batch) / total
         count += len(batch)
-        spread = (squares / count).sqrt()
-        self.mean.copy_(mean)
-        self.gain.copy_(torch.where(spread > 1e-6 * mean.abs() + 1e-30, 1 / spread, 1))
+        spread, rounding = (squares / count).sqrt(), 1e-13 if self._is_wide else 1e-6
+        if self._is_wide:
+            self.origin.copy_(mean)
+        self.mean.copy_(mean - self.origin)
+        self.gain.copy_(torch.where(spread > rounding * mean.abs() + 1e-30, 1 / spread, 1))
+        self.tail.fill_(1)
 
     def forward(self, batch: Tensor) -> Tensor:
-        return (batch.float() - self.mean).mul_(self.gain).clamp_(-_LIMIT, _LIMIT)
+        centred = batch.to(self.origin.dtype) - self.origin if self._is_wide else batch
+        scaled = (centred.float() - self.mean).mul_(self.gain)
+        usual = scaled.clamp(-_LIMIT, _LIMIT)
+        beyond = (scaled - usual).clamp_(-_FARTHEST, _FARTHEST)
+        return usual + self.tail * beyond.sign() * (beyond.abs() + 1).log()
 
     def forward_array(self, batch: Array) -> Array:
-        mean, gain = self._views.of((self.mean, self.gain))
-        scaled: Array = np.minimum(
-            np.maximum((batch.astype(np.float32) - mean) * gain, -_LIMIT), _LIMIT
-        )
-        return scaled
+        origin, mean, gain, tail = self._views.of((self.origin, self.mean, self.gain, self.tail))
+        centred = batch - origin if self._is_wide else batch
+        scaled: Array = (centred.astype(np.float32) - mean) * gain
+        if not np.count_nonzero(np.abs(scaled) > _LIMIT):
+            return scaled
+        usual: Array = np.minimum(np.maximum(scaled, -_LIMIT), _LIMIT)
+        beyond = np.minimum(np.abs(scaled - usual), _FARTHEST)
+        usual += tail * np.copysign(np.log1p(beyond), scaled)
+        return usual
+
+    def _tamed(self, batch: Tensor) -> Tensor:
+        """`batch`, with wild values brought in, so that one of them cannot flatten all the rest.
+
+        A value is wild if it lies many ranges outside the range of nearly all the others.
+        """
+        count, mean, squares = self.moments
+        reach = _LIMIT * (squares / count.clamp(min=1)).sqrt()
+        # Sorting is slow, and seldom needed.
+        suspects = (batch - mean).abs().amax(dim=0) > _WILD_RANGES * 2 * reach
+        if len(batch) < 8 or not suspects.any():
+            return batch
+        ordered, few = batch[:, suspects].sort(dim=0).values, math.ceil(len(batch) / 50)
+        low, high, is_known = ordered[few], ordered[-1 - few], (count > 0)[suspects]
+        low = low.minimum((mean - reach)[suspects]).where(is_known, low)
+        high = high.maximum((mean + reach)[suspects]).where(is_known, high)
+        # Where all the others are equal, as for a rare flag, there is no range to judge by.
+        margin = (_WILD_RANGES * (high - low)).where(high > low, math.inf)
+        tamed, values = batch.clone(), batch[:, suspects]
+        inside = values.clamp(low, high)
+        tamed[:, suspects] = inside.where((values - inside).abs() > margin, values)
+        return tamed
+
+    def _load_from_state_dict(self, saved: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A checkpoint of format 1 lacks some buffers, and must go on acting as it did."""
+        if f"{prefix}tail" not in saved:
+            before = dict(self.named_buffers()) | {"tail": torch.zeros(())}
+            saved |= {prefix + k: v.clone() for k, v in before.items() if prefix + k not in saved}
+        super()._load_from_state_dict(saved, prefix, *rest)
 
 
-class ToUnitRange(nn.Module):
+class StandardizeChannels(Standardize):
+    """For an image: one mean and spread for each channel. Until then, its declared range."""
+
     def __init__(self, space: spaces.Box) -> None:
-        super().__init__()
-        self.low = float(space.low.min())
-        self.span = float(space.high.max()) - self.low or 1.0
+        self._channel_axis = {2: None, 3: 3 if has_channels_last(space.shape) else 1}[
+            len(space.shape)
+        ]
+        shape = [n if i == self._channel_axis else 1 for i, n in enumerate(space.shape, 1)]
+        super().__init__(tuple(shape))
+        low = float(space.low.min())
+        self.mean.fill_(max(low, -_FARTHEST))
+        self.gain.fill_(1 / (float(space.high.max()) - low or 1))
 
-    def forward(self, batch: Tensor) -> Tensor:
-        return (batch.float() - self.low).div_(self.span)
+    def observe(self, batch: Tensor) -> None:
+        some = batch[:: math.ceil(batch.numel() / _PIXELS_TO_OBSERVE)]
+        by_pixel = some.movedim(self._channel_axis, -1) if self._channel_axis else some
+        super().observe(by_pixel.reshape(-1, *self.mean.shape))
 
 
 class OneHot(nn.Module):
@@ -124,7 +192,7 @@ class ObservationScaling(nn.Module):
         """How far each row's numbers lie from their usual values. Images and categories aside."""
         novelty = np.zeros(len(next(leaves(obs))))
         for part, batch in zip(self.parts, leaves(obs), strict=True):
-            if isinstance(part, Standardize):
+            if type(part) is Standardize:
                 squares = part.forward(batch).square().reshape(len(batch), -1)
                 novelty += squares.sum(dim=1).numpy(force=True)
         return novelty
@@ -132,66 +200,6 @@ class ObservationScaling(nn.Module):
 
 def _scaling_for(space: Any) -> nn.Module:
     if is_image(space):
-        return ToUnitRange(space)
+        return StandardizeChannels(space)
     is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    return OneHot(space) if is_category else Standardize(space.shape)
-
-
-class ValueScale(nn.Module):
-    """value = offset + spread * output, so that a network's outputs stay near unit size.
-
-    The offset matters more than usual here. A TD error charges an action for its time through
-    (1 - gamma**d) * V, so while the general level of V is wrong, time has the wrong price. With
-    gamma near 1 bootstrapping would take ages to find that level; `level_error` solves for it.
-    """
-
-    state: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("state", torch.zeros(3, dtype=torch.float64))
-
-    @property
-    def offset(self) -> float:
-        return float(self.state[0])
-
-    @property
-    def spread(self) -> float:
-        return float(self.state[1])
-
-    def values(self, outputs: Tensor | Array) -> Array:
-        array = outputs.numpy(force=True) if isinstance(outputs, Tensor) else outputs
-        return self.offset + self.spread * array.astype(np.float64)
-
-    def outputs(self, values: Array) -> Array:
-        return ((values - self.offset) / (self.spread or 1)).astype(np.float32)
-
-    def level_error(self, td_errors: Array, leaks: Array) -> float:
-        """The constant which, added to every value, makes the mean TD error 0.
-
-        `leaks` are 1 minus the factor that each TD error bootstraps with.
-        """
-        # A batch that happens to hold no termination leaks far less than usual, and would
-        # overshoot by as much. So the usual leak is the least that is assumed.
-        leak = float(leaks.mean())
-        usual = float(self.state[2]) or leak
-        self.state[2] = usual + 0.2 * (leak - usual)
-        return float(td_errors.mean()) / max(leak, usual) if leak > 0 else 0.0
-
-    def shift(self, amount: float) -> None:
-        self.state[0] += amount
-
-    @torch.no_grad()
-    def refit(self, targets: Array, layer: nn.Linear, rate: float) -> None:
-        """Move toward the mean and spread of `targets`, and change `layer` to keep its values.
-
-        This is PopArt (van Hasselt et al., 2016).
-        """
-        rate = rate if self.spread else 1.0
-        offset = self.offset + rate * (float(targets.mean()) - self.offset)
-        spread = math.sqrt((1 - rate) * self.spread**2 + rate * float(targets.var()))
-        spread = max(spread, 1e-9 * abs(offset))
-        if self.spread:
-            layer.weight *= self.spread / spread
-            layer.bias.mul_(self.spread / spread).add_((self.offset - offset) / spread)
-        self.state[0], self.state[1] = offset, spread
+    return OneHot(space) if is_category else Standardize(space.shape, space.dtype)

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested, leaves
 from sojourn.learn.nets.networks import MLP, PolicyNetwork, duel
-from sojourn.learn.nets.scaling import Standardize, ValueScale
+from sojourn.learn.nets.scaling import Standardize
+from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.spaces.structure import Space
 
 _UNSUPPORTED = 1e3  # a penalty that no advantage, in units of its critic, makes up for
@@ -68,7 +69,7 @@ class OfflineNetwork(PolicyNetwork):
         """Each choice one-hot, and then the standardized controls."""
         branches = self.codec.branches
         hot = torch.from_numpy(choices + branches.cumsum() - branches)
-        one_hot = torch.zeros(len(hot), self.choices).scatter_(1, hot, 1.0)
+        one_hot = torch.zeros(len(hot), self.choices, dtype=torch.float32).scatter_(1, hot, 1.0)
         return torch.cat([one_hot, self.control_scaling.forward(torch.from_numpy(controls))], dim=1)
 
     @torch.no_grad()

@@ -158,7 +158,7 @@ class _WorkerState:
     def __init__(self, setup: bytes, seed: int) -> None:
         factory, copies, objective, build_actor = pickle.loads(setup)
         self.actor = build_actor()
-        self.source = factory.open(copies)
+        self.source = factory.open_to_train(copies, seed=seed)
         self.collector = Collector(self.source, objective, seed)
 
 

@@ -2,14 +2,14 @@
 
 import copy
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from sojourn.core.discount import choose_gamma
-from sojourn.core.errors import ContractError, InputError, positive_number, warn
+from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_number
 from sojourn.core.nested import Array, Nested, take
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
@@ -25,12 +25,14 @@ class Simulation:
 
     Args:
         build: `build(sim, agents, rng)` starts the model's processes on a new `simpy.Environment`.
-            `agents[name]` is an `Agent`, made when it is first named; all share one policy. Draw
-            every random number from `rng`, a NumPy generator, and runs will repeat.
-        observation_space, action_space: those of one agent.
+            `agents[name]` is an `Agent`, made when it is first named; all share one policy. `rng`
+            is a NumPy generator, seeded anew for each run.
+        observation_space: that of one agent.
+        action_space: that of one agent.
         horizon: each agent's episode is truncated at its first decision at or after this time.
             An action that is running then goes on to its end, and is recorded whole.
-        gamma, half_life: the problem's own discount per unit of time, in either form.
+        gamma: the problem's own discount per unit of time.
+        half_life: instead of gamma, the time after which a reward counts half.
     """
 
     def __init__(
@@ -78,7 +80,7 @@ class _Replicator:
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
-        self._has_warned = False
+        self._warn_once = WarnOnce()
         self.clear()
 
     def clear(self) -> None:
@@ -89,7 +91,7 @@ class _Replicator:
         """A new run, brought to its first decision."""
         build, horizon = self._simulation.build, self._simulation.horizon
         for _ in range(_MAX_RUNS_WITHOUT_DECISION):
-            run = Replication(build, horizon, rng, self.log, self._streams, self._warn_of_cut)
+            run = Replication(build, horizon, rng, self.log, self._streams, self._warn_once)
             while not (run.asking or run.over):
                 run.advance()
             if run.asking:
@@ -100,14 +102,6 @@ class _Replicator:
             f"{_MAX_RUNS_WITHOUT_DECISION} times in a row; build must start a process, with "
             "sim.process(...), that yields agent.decide(obs)"
         )
-
-    def _warn_of_cut(self, name: Hashable) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"agent {name!r} had neither decided nor ended by twice the horizon, so its action "
-                "was cut there; call agent.end() when its work is done, or lengthen the horizon"
-            )
 
 
 class SimulationSource:

@@ -13,6 +13,7 @@ from sojourn.core.discount import RewardTiming
 from sojourn.core.errors import (
     ContractError,
     InputError,
+    WarnOnce,
     positive_number,
     unknown_name,
     whole_number,
@@ -20,6 +21,7 @@ from sojourn.core.errors import (
 from sojourn.core.nested import Array, Nested
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
+from sojourn.sources.contract import unclaimed_reward
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space
@@ -67,7 +69,7 @@ class UnitySource:
         if period is not None and scene.clock is not None:
             raise InputError("give Unity a clock sensor or a decision period, not both")
         self.metadata: Mapping[str, Any] = {"reward_timing": scene.reward_timing}
-        self._scene = scene
+        self._scene, self._warn_once = scene, WarnOnce()
         self._period = None if period is None else whole_number("decision_period", period)
         self._launch(seed=0)
         try:
@@ -184,7 +186,9 @@ class UnitySource:
     def _read_endings(self, steps: Any) -> None:
         for row, agent in enumerate(steps.agent_id.tolist()):
             if (last := self._open.pop(agent, None)) is None:
-                continue  # it ended before it ever decided
+                if reward := self._read_row(steps, row)[1]:  # it ended before it ever decided
+                    self._warn_once("unclaimed", unclaimed_reward(agent, reward))
+                continue
             obs, reward, count = self._read_row(steps, row)
             # A decision reads the count before its tick's action, and an ending after it.
             duration = self._ticks(agent, last, count) + (self._period is None)

@@ -1,0 +1,51 @@
+"""The options that say how to build an environment."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, cast
+
+from sojourn.core.errors import InputError, unknown_name
+from sojourn.sources.named_wrappers import NamedWrapper
+
+
+class EnvOptions(TypedDict, total=False):
+    """How to build an environment. Every function that takes one takes these keywords too.
+
+    Attributes:
+        horizon: truncate episodes after this much time on the environment's clock.
+        decision_period: decide only every so many steps of the environment, and repeat between.
+            For Unity, it states the scene's own fixed period.
+        env_args: keyword arguments for building the environment.
+        duration_key: the key of `info` that holds each action's time, if it is not "duration".
+        obs_keys: the parts of a Dict observation to keep.
+        wrappers: functions or classes to wrap the env in, innermost first. A name will do, such
+            as "FrameStackObservation(4)" or "file.py:Class".
+    """
+
+    horizon: float | None
+    decision_period: int | None
+    env_args: dict[str, Any] | None
+    duration_key: str | None
+    obs_keys: Sequence[str] | None
+    wrappers: Sequence[Any] | None
+
+
+def env_options(given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> EnvOptions:
+    """The options that a run has `stored`, but for those that are `given` anew."""
+    for name in given.keys() - EnvOptions.__annotations__:
+        raise unknown_name("option", name, EnvOptions.__annotations__)
+    if not isinstance(env_args := given.get("env_args") or {}, dict):
+        raise InputError(f"env_args must be a table of names and values, not {env_args!r}")
+    stored = {name: (stored or {}).get(name) for name in EnvOptions.__annotations__}
+    stored["wrappers"] = [
+        NamedWrapper(each, is_from_file=True) if isinstance(each, str) else each
+        for each in _as_list(stored["wrappers"])
+    ]
+    merged = stored | {name: value for name, value in given.items() if value is not None}
+    keys = [key.strip() for keys in _as_list(merged["obs_keys"]) for key in str(keys).split(",")]
+    merged["env_args"], merged["obs_keys"] = (stored["env_args"] or {}) | env_args, keys or None
+    merged["wrappers"] = list(map(NamedWrapper.of, _as_list(merged["wrappers"])))
+    return cast(EnvOptions, merged)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

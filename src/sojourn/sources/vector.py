@@ -1,0 +1,213 @@
+"""Gymnasium's vector environments as sources. The quirks of autoreset end here."""
+
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from sojourn.core.errors import ContractError, warn
+from sojourn.core.nested import Array, Nested, leaves, map_leaves, put, take
+from sojourn.sources.arrival_log import events_array, read_events
+from sojourn.sources.audit import StepAudit, lost_time, warn_of_wrappers
+from sojourn.sources.base import Arrivals
+from sojourn.sources.gymnasium import reset_env
+from sojourn.spaces.masks import MASK_KEYS, MaskReader, mask_method, offered_in
+from sojourn.spaces.structure import layout_of
+from sojourn.spaces.values import read_obs
+
+
+class VectorSource:
+    """A vector environment, native or not, in any of the three autoreset modes."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        self.metadata: Mapping[str, Any] = env.metadata
+        self.copies = env.num_envs
+        self._env = env
+        self._structure = layout_of(self.observation_space).structure
+        self._mask_reader = MaskReader(self.action_space)
+        self._masks_are_observed = False
+        self._streams = np.arange(self.copies)
+        self._restarting = np.zeros(self.copies, bool)
+        self._actions: Nested = None
+        inner: Any = env.unwrapped
+        # The attribute comes first: vector envs over one class overwrite each other's metadata.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(inner, "autoreset_mode", declared))
+        self._suspect_ends = 0 if isinstance(inner, AsyncVectorEnv) else -math.inf
+        self._mask_method = mask_method(env)
+        if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            _protect_infos(inner)
+            if not self._mask_method and all(inner.call("has_wrapper_attr", "action_masks")):
+                self._mask_method = lambda: inner.call("action_masks")
+        self._audit = StepAudit(inner.envs[0]) if isinstance(inner, SyncVectorEnv) else None
+        self._skips_frames = warn_of_wrappers(env)
+
+    def reset(self, seed: int) -> Arrivals:
+        self._restarting = np.zeros(self.copies, bool)
+        self._actions = None
+        return self._starts(self._streams, *reset_env(self._env, seed=seed))
+
+    def step(self, streams: Array, actions: Nested) -> Arrivals:
+        if self._actions is None:
+            self._actions = map_leaves(np.copy, actions)
+        put(self._actions, streams, actions)  # a copy that is restarting ignores its stale action
+        obs, reward, terminated, truncated, info = self._env.step(
+            take(self._actions, self._streams)
+        )
+        info = _by_key(info)
+        if self._skips_frames and "duration" in info:
+            raise lost_time(self._skips_frames)
+        arrivals = Arrivals(
+            stream=self._streams,
+            obs=self._read_obs(obs),
+            first=self._restarting,
+            reward=self._column("the reward", reward, float),
+            duration=np.ones(self.copies),
+            timed=np.zeros(self.copies, bool),
+            terminated=self._column("terminated", terminated, bool),
+            truncated=self._column("truncated", truncated, bool),
+            mask=self._masks(obs, info),
+        )
+        ended = arrivals.terminated | arrivals.truncated
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._restarting = ended
+        if self._mode is AutoresetMode.NEXT_STEP or not ended.any():
+            self._read_outcomes(arrivals, info, None)
+            return arrivals
+
+        rows = np.flatnonzero(ended)
+        if self._mode is AutoresetMode.DISABLED:
+            self._read_outcomes(arrivals, info, None)
+            starts = self._starts(rows, *self._env.reset(options={"reset_mask": ended}))
+        else:
+            starts = self._starts(rows, obs, info)
+            self._read_outcomes(arrivals, info, ~ended)
+            self._read_outcomes(arrivals, _by_key(info.get("final_info", {})), ended)
+            self._restore_final_obs(arrivals, rows, info)
+            if self._suspect_ends >= 0:
+                self._watch_for_overwritten_finals(take(arrivals.obs, rows), starts.obs)
+        return Arrivals.join([arrivals, starts])
+
+    def close(self) -> None:
+        if self._audit:
+            self._audit.end()
+        self._env.close()
+
+    def _starts(self, rows: Array, obs: Any, info: Any) -> Arrivals:
+        info = _by_key(info)
+        zeros, no = np.zeros(len(rows)), np.zeros(len(rows), bool)
+        obs, mask = take(self._read_obs(obs), rows), take(self._masks(obs, info), rows)
+        return Arrivals(rows, obs, ~no, zeros, zeros, no, no, no, mask)
+
+    def _restore_final_obs(self, arrivals: Arrivals, rows: Array, info: dict[str, Any]) -> None:
+        if "final_obs" not in info:
+            raise ContractError('same-step autoreset needs info["final_obs"] when an episode ends')
+        final = info["final_obs"]
+        if isinstance(final, np.ndarray) and final.dtype == object:
+            for row in rows:
+                put(arrivals.obs, row, read_obs(self._structure, final[row]))
+        else:
+            put(arrivals.obs, rows, take(self._read_obs(final), rows))
+        masks = self._masks_in(_by_key(info.get("final_info", {})))
+        if masks is None and self._masks_are_observed:
+            masks = self._mask_reader.read_batch(offered_in(arrivals.obs), self.copies)
+        if masks is not None and arrivals.mask is None:
+            arrivals.mask = np.ones_like(masks)
+        if arrivals.mask is not None:
+            arrivals.mask[rows] = True if masks is None else masks[rows]
+
+    def _watch_for_overwritten_finals(self, finals: Nested, firsts: Nested) -> None:
+        """A subprocess resets before it sends `final_obs`, so a reused array is lost by then."""
+        same = all(map(np.array_equal, leaves(finals), leaves(firsts)))
+        self._suspect_ends = self._suspect_ends + 1 if same else -math.inf
+        if self._suspect_ends == 20:
+            warn(
+                "every final observation so far equals the next episode's first. If the env reuses "
+                "its observation array, AsyncVectorEnv loses it under same-step autoreset; "
+                "return a copy, or use next-step autoreset"
+            )
+
+    def _read_outcomes(self, arrivals: Arrivals, info: dict[str, Any], rows: Array | None) -> None:
+        """Copy the durations, scores and events that `info` holds for `rows`, or for all."""
+
+        def reporting(key: str) -> Array:
+            present: Array = info.get(f"_{key}", np.ones(self.copies, bool))
+            return present if rows is None else present & rows
+
+        if "duration" in info:
+            duration = self._column('info["duration"]', info["duration"], float)
+            np.copyto(arrivals.duration, duration, where=reporting("duration"))
+            arrivals.timed |= reporting("duration")
+        if "score" in info:
+            known = np.nan if arrivals.score is None else arrivals.score
+            score = self._column('info["score"]', info["score"], float)
+            arrivals.score = np.where(reporting("score"), score, known)
+        if "reward_events" in info:
+            lines = [] if arrivals.events is None else arrivals.events.tolist()
+            for row in np.flatnonzero(reporting("reward_events") & ~arrivals.first).tolist():
+                lines += read_events(row, info["reward_events"][row])
+            arrivals.events = events_array(lines)
+
+    def _masks(self, obs: Any, info: dict[str, Any]) -> Array | None:
+        if (masks := self._masks_in(info)) is not None or not self._mask_reader.width:
+            return masks
+        if self._mask_method:
+            offered = self._mask_method()
+            by_copy = list(offered) if isinstance(offered, tuple) else offered
+            return self._mask_reader.read_batch(by_copy, self.copies)
+        self._masks_are_observed = True
+        return self._mask_reader.read_batch(offered_in(obs), self.copies)
+
+    def _masks_in(self, info: dict[str, Any]) -> Array | None:
+        for key in filter(info.__contains__, MASK_KEYS):
+            masks = list(info[key]) if isinstance(info[key], tuple) else info[key]
+            return self._mask_reader.read_batch(masks, self.copies, info.get(f"_{key}"))
+        return None
+
+    def _read_obs(self, obs: Any) -> Nested:
+        return read_obs(self._structure, obs, rows=(self.copies,))
+
+    def _column(self, name: str, values: Any, dtype: type) -> Array:
+        column: Array = np.array(values, dtype)
+        if column.shape != (self.copies,):
+            raise ContractError(f"{name} has shape {column.shape}, for {self.copies} environments")
+        return column
+
+
+def _by_key(info: Any) -> dict[str, Any]:
+    """Gymnasium's usual batched info, also from a dict for each copy, as `DictInfoToList` gives."""
+    if isinstance(info, dict):
+        return info
+    batched: dict[str, Any] = {}
+    for row, own in enumerate(info):
+        for key, value in (own or {}).items():
+            batched.setdefault(key, np.full(len(info), None))[row] = value
+            batched.setdefault(f"_{key}", np.zeros(len(info), bool))[row] = value is not None
+    return batched
+
+
+def _protect_infos(env: Any) -> None:
+    """Cast and copy each info before Gymnasium batches it.
+
+    It takes the dtype of the first env to report, so that durations 0 and 2.75 become 0 and 2,
+    and it keeps `final_obs` by reference while the env resets.
+    """
+    add_info = env._add_info  # noqa: SLF001 (Gymnasium has no public hook here)
+    casts: dict[str, Any] = {
+        "duration": float,
+        "score": float,
+        "reward_events": list,
+        "final_obs": deepcopy,
+        **dict.fromkeys(MASK_KEYS, MaskReader(env.single_action_space).read),
+    }
+
+    def add_cast_info(infos: dict[str, Any], info: dict[str, Any], index: int) -> Any:
+        cast = {key: to(info[key]) for key, to in casts.items() if info.get(key) is not None}
+        return add_info(infos, {k: v for k, v in info.items() if k not in casts} | cast, index)
+
+    env._add_info = add_cast_info  # noqa: SLF001
