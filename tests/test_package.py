@@ -19,7 +19,9 @@ assert not {"torch", "pandas", "textual"} & set(sys.modules)
 
 
 def test_every_public_name_loads_and_has_a_docstring():
-    assert all(getattr(sojourn, name).__doc__ for name in sojourn.__all__)
+    docstrings = {name: getattr(sojourn, name).__doc__ for name in sojourn.__all__}
+    # A dataclass or named tuple without one is given its signature instead.
+    assert [name for name, doc in docstrings.items() if not doc or doc.startswith(f"{name}(")] == []
 
 
 def test_text_that_the_locale_lacks_is_spelled_out():

@@ -27,6 +27,7 @@ def test_a_table_and_its_run_give_one_picture_with_the_labels(cli, drawn):
     cli("import", "log.csv", *OPTIONS, "--obs", "size", "--gamma", 0.5, "--out", "run.db")
     assert cli("insight", "run.db").code == 0
     weld = 8 / (1 - 0.5**1.5)  # the last row lasts the typical gap
+    assert len(drawn) == 2
     for axes in drawn:
         assert [label.get_text() for label in axes.get_xticklabels()] == ["big", "small"]
         assert [label.get_text() for label in axes.get_yticklabels()] == ["cut", "weld"]

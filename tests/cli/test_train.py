@@ -53,7 +53,7 @@ def test_the_command_line_overrides_the_config(cli):
     run = sojourn.open_run("run.db")
     expected = {"learning_rate": 0.01, "epochs": 1, "clip": 0.3, "hidden": [8, 8], "entropy": 0.5}
     assert run.settings == run.settings | expected | {"anneal": False}
-    assert run.gamma == pytest.approx(0.5)
+    assert (run.gamma, run.reader.header().seed) == (pytest.approx(0.5), 3)
 
 
 def test_warnings_are_one_line(cli):

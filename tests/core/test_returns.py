@@ -204,9 +204,16 @@ def test_the_same_kind_and_dtype_come_out_and_inputs_are_untouched(dtype):
     assert (x == 1).all()
 
 
-def test_results_carry_no_gradient(on):
-    values = torch.ones(3, requires_grad=True)
-    assert not gae(values, values, values, [0, 0, 1], gamma=0.9, lam=0.9)[0].requires_grad
+@pytest.mark.parametrize("compiled", [True, False])
+def test_results_carry_no_gradient(compiled, monkeypatch):
+    monkeypatch.setattr("sojourn.core.columns.runs_compiled", lambda device: compiled)
+    x, ends = torch.ones(3, requires_grad=True), [0, 0, 1]
+    results = (
+        *gae(x, x, x, ends, durations=x, gamma=0.9, lam=0.9),
+        *n_step_returns(x, ends, durations=x, gamma=0.9, n=2),
+        returns_to_go(x, ends, durations=x, gamma=0.9, next_values=x),
+    )
+    assert [result.requires_grad for result in results] == [False] * 6
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0)])
