@@ -39,8 +39,8 @@ def share_of_optimum(algo, decisions, seed):
     return problem.share_of_optimum(trained(problem.env, algo=algo, decisions=decisions))
 
 
-def score(env, algo, seed):
-    return sojourn.evaluate(env, trained(env, algo=algo, seed=seed)).score.mean
+def score(env, algo, seed, **settings):
+    return sojourn.evaluate(env, trained(env, algo=algo, seed=seed, **settings)).score.mean
 
 
 def show(name, measure, seeds=SEEDS):
@@ -56,6 +56,8 @@ show("PPO, Maintenance", maintenance_rate)
 show("PPO, random problems", partial(share_of_optimum, "ppo", 60_000), UNSEEN_PROBLEMS)
 for env in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0"):
     show(f"PPO, {env}", partial(score, env, "ppo"))
+without_novelty = partial(score, "MountainCar-v0", "ppo", seek_novelty=False)
+show("PPO, MountainCar-v0 without seek_novelty", without_novelty, seeds=[0])
 show("DQN, Workshop", partial(workshop, "sojourn/Workshop-v0", "dqn"))
 show("DQN, random problems", partial(share_of_optimum, "dqn", 30_000), UNSEEN_PROBLEMS)
 show("DQN, CartPole-v1", partial(score, "CartPole-v1", "dqn"))
