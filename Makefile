@@ -5,7 +5,7 @@ BENCH_PIP := .venv-bench/bin/python -m pip install --quiet
 # A fresh name each time, because a run file is never overwritten.
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S).db
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint docs bench
 
 demo: .venv/installed
 	$(BIN)/sojourn train sojourn/Workshop-v0 --out $(DEMO)
@@ -23,6 +23,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A broken link, a page that the README does not list or a faulty docstring fails the build.
+docs: .venv/installed-dev
+	$(BIN)/python -m mkdocs build --strict
 
 # The peers get a venv of their own. Choose jobs with: make bench JOBS="gae replay"
 bench: .venv-bench/installed

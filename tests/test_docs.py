@@ -1,9 +1,12 @@
 """The manual's examples run, and it covers every command, option and setting."""
 
+import importlib
+import pkgutil
 import re
 import shlex
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,10 +15,13 @@ import typer
 import sojourn
 from sojourn.cli import app
 from sojourn.learn.algorithms import online_algorithms
+from sojourn.training.options import OPTIONS, SB3_NAMES
+from tests.test_public_interface import MODULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+REFERENCE = ROOT / "docs/api.md"
+MANUAL = "\n".join(page.read_text() for page in PAGES if page != REFERENCE)
 
 # A block is run unless this comment, with its reason, stands on the line above.
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
@@ -30,7 +36,7 @@ def examples(page):
 def test_examples_run(page, cli, monkeypatch):
     monkeypatch.setattr("sojourn.training.plan.DEFAULT_DECISIONS", 3000)
     shutil.copytree(ROOT / "examples", "examples")
-    names = {"__name__": "example"}
+    names, left_out = {"__name__": "example"}, []
     for kind, code in examples(page):
         if kind == "python":
             exec(compile(code, str(page), "exec"), names)
@@ -43,6 +49,10 @@ def test_examples_run(page, cli, monkeypatch):
                 assert result.code == 0, f"{line}\n{result.err}"
             elif shutil.which("sqlite3"):
                 assert subprocess.run([program, *arguments], capture_output=True, check=True).stdout
+            else:
+                left_out.append(line)
+    if left_out:
+        pytest.skip(f"the rest ran, but these need the sqlite3 shell: {left_out}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -68,3 +78,27 @@ def test_every_public_name_and_setting_is_documented():
     settings = [name for kind in online_algorithms().values() for name in kind.Settings.names()]
     assert [name for name in settings if f"`{name}`" not in MANUAL] == []
     assert [name for name in sojourn.__all__ if not re.search(rf"[`.]{name}\b", MANUAL)] == []
+
+
+def test_the_reference_has_every_public_name():
+    shown = set(re.findall(r"^::: (\S+)", REFERENCE.read_text(), re.MULTILINE))
+    modules = map(importlib.import_module, MODULES)
+    assert {f"{module.__name__}.{name}" for module in modules for name in module.__all__} <= shown
+
+
+def test_the_reference_lists_only_members_that_exist():
+    """MkDocs passes over one that does not without a word."""
+    lists = re.findall(r"^::: (\S+)\n.+\n +members: \[(.+)\]", REFERENCE.read_text(), re.MULTILINE)
+    assert len(lists) == REFERENCE.read_text().count("members:") > 0
+    for path, members in lists:
+        kind = pkgutil.resolve_name(path)
+        assert set(members.split(", ")) <= {*dir(kind), *kind.__annotations__}, path
+
+
+def test_the_table_of_sb3s_names_is_the_one_that_errors_suggest_from():
+    table = (ROOT / "docs/sb3.md").read_text().split("| SB3's keyword |")[1].split("\n\n")[0]
+    rows = [row.split("|")[1:3] for row in table.splitlines()[2:]]
+    pairs = {pair for row in rows for pair in product(*(re.findall(r"`(\w+)`", c) for c in row))}
+    assert pairs == {(theirs, ours) for theirs in SB3_NAMES for ours in SB3_NAMES[theirs]}
+    settings = {name for kind in online_algorithms().values() for name in kind.Settings.names()}
+    assert {ours for _, ours in pairs} <= {*settings, *OPTIONS}
