@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from sojourn.core.errors import InputError
+from sojourn.core.publish import publish
 
 
 class Picture(Figure):
@@ -21,10 +22,8 @@ class Picture(Figure):
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    if path.suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
+    kinds = figure.canvas.get_supported_filetypes().keys() - {"pgf"}  # which needs LaTeX
+    if (kind := path.suffix.lower()[1:]) not in kinds:
         raise InputError(f"{path} must end in the kind of picture to write: .png, .svg or .pdf")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    with publish(path, overwrite=True) as draft:
+        figure.savefig(draft, format=kind)

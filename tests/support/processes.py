@@ -1,5 +1,6 @@
 """Training in a real process, to be killed, signalled or starved of disk."""
 
+import os
 import sqlite3
 import subprocess
 import sys
@@ -7,16 +8,19 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import pytest
+
 # The env logs each episode's score, a random number, with the time at which it ended.
 ENV = """
-import time, gymnasium, numpy as np
+import ctypes, time, warnings, gymnasium, numpy as np
 
 class Logged(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (32,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, hang_after=None):
-        self.hang_after, self.steps = hang_after, 0
+    def __init__(self, hang_after=None, hang_in_c=False, chatter=False):
+        self.hang_after, self.hang_in_c, self.chatter = hang_after, hang_in_c, chatter
+        self.steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -26,7 +30,11 @@ class Logged(gymnasium.Env):
         self.steps += 1
         if self.steps == self.hang_after:
             open("hanging", "w").close()
-            time.sleep(600)
+            sleep = ctypes.PyDLL(None).sleep if self.hang_in_c else time.sleep  # holds the GIL
+            sleep(600)
+        if self.chatter:
+            print("step", flush=True)
+            warnings.warn(f"step {self.steps}")
         score, ends = self.np_random.random(2).tolist()
         if ends < 0.05:
             with open("episodes.log", "a") as log:
@@ -40,7 +48,7 @@ def training(*options, **popen):
     Path("logged.py").write_text(ENV)
     command = [sys.executable, "-m", "sojourn", "train", "logged.py:Logged", "--out", "run.db"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, *options], **pipes, **popen) as process:
+    with subprocess.Popen([*command, *options], **pipes | popen) as process:
         try:
             yield process
         finally:
@@ -64,3 +72,21 @@ def wait_until(condition, process=None):
 def sql(path, query, *values):
     with closing(sqlite3.connect(path)) as connection, connection:
         return connection.execute(query, values).fetchall()
+
+
+def names_in(folder="."):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+@contextmanager
+def read_only(folder):
+    folder.chmod(0o555)
+    is_root = os.geteuid() == 0  # whom permissions do not bind, though a mount does
+    if is_root and subprocess.run(["mount", "--bind", "-o", "ro", folder, folder]).returncode:
+        pytest.skip("cannot make a folder read-only here")
+    try:
+        assert not os.access(folder, os.W_OK)
+        yield
+    finally:
+        if is_root:
+            subprocess.run(["umount", folder], check=True)

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow.parquet  # type: ignore[import-untyped]
 
 from sojourn.core.errors import InputError, SojournError
+from sojourn.core.publish import publish, refuse_existing
 from sojourn.core.text import format_size, printable
 
 MAX_BYTES = 2_000_000_000  # of a file, and of a workbook once unpacked
@@ -85,28 +86,19 @@ def tidy(cells: pd.Series) -> pd.Series:
 
 
 def write_table(frame: pd.DataFrame, path: Path, separator: str = ",") -> None:
-    """Write a new file, as Parquet or CSV by its ending. A failure leaves none behind."""
+    """Write a new file, as Parquet or CSV by its ending."""
     refuse_to_write(path)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            try:
-                if path.suffix.lower() == ".parquet":
-                    frame.to_parquet(file, index=frame.columns.nlevels > 1)
-                else:  # Excel takes a file for UTF-8 only if it has a byte-order mark
-                    _to_csv(frame, separator, file, encoding="utf-8-sig", lineterminator="\r\n")
-            except BaseException:
-                path.unlink()
-                raise
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    with publish(path) as draft, draft.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            frame.to_parquet(file, index=frame.columns.nlevels > 1)
+        else:  # Excel takes a file for UTF-8 only if it has a byte-order mark
+            _to_csv(frame, separator, file, encoding="utf-8-sig", lineterminator="\r\n")
 
 
 def refuse_to_write(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"{path} must end in the kind of table to write: .csv or .parquet")
-    if path.exists() or path.is_symlink():
-        raise InputError(f"{path} already exists, and is never overwritten; choose another --out")
+    refuse_existing(path)
 
 
 def for_terminal(frame: pd.DataFrame, separator: str) -> str:
