@@ -1,14 +1,14 @@
 """The run file as a file: who may write it, which files are refused, and old formats."""
 
-import os
+import json
 import pickle
 import shutil
 import sqlite3
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import sojourn
@@ -17,7 +17,7 @@ from sojourn.store import database
 from sojourn.store.writer import RunWriter
 from tests.store.test_recording import new_writer, record
 from tests.support.data import chain
-from tests.support.processes import sql
+from tests.support.processes import read_only, sql
 
 FROZEN = Path(__file__).parent / "formats"
 
@@ -60,16 +60,8 @@ def test_a_finished_run_opens_from_a_read_only_folder(tmp_path, journal):
     folder = tmp_path / "archive"
     record(chain([1], end="terminated"), path=folder / "a run?#%.db")
     sql(folder / "a run?#%.db", f"PRAGMA journal_mode = {journal}")
-    folder.chmod(0o555)
-    is_root = os.geteuid() == 0  # whom permissions do not bind, though a mount does
-    if is_root and subprocess.run(["mount", "--bind", "-o", "ro", folder, folder]).returncode:
-        pytest.skip("cannot make a folder read-only here")
-    try:
-        assert not os.access(folder, os.W_OK)
+    with read_only(folder):
         assert open_run(folder / "a run?#%.db").transitions().reward.tolist() == [1]
-    finally:
-        if is_root:
-            subprocess.run(["umount", folder], check=True)
 
 
 def cut_to(size):
@@ -142,6 +134,21 @@ def test_frozen_files_open_whole_and_resume(path):
     assert folder_contents() == {"run.db": path.read_bytes()}
     sojourn.train(run.env, algo=run.algo, out=run.path, resume=True, decisions=32_000)
     assert run.episodes().head(len(episodes)).equals(episodes)
+
+
+@pytest.mark.parametrize("command", ["fit", "import"])
+def test_frozen_runs_of_a_table_give_what_they_gave(command):
+    """From 24 machines of examples/machines.csv. The release that wrote them gave the answers."""
+    run = open_run(shutil.copy(FROZEN / f"logs/1-{command}.db", "run.db"))
+    assert run.reader.version == 1
+    frame = pd.read_parquet(FROZEN / "logs/1-oar.parquet")
+    pd.testing.assert_frame_equal(run.to_oar(), frame, check_exact=True)
+    if command == "fit":
+        then = json.loads((FROZEN / "logs/1-fit.json").read_text())
+        assert json.loads(json.dumps(run.report().to_data())) == then["report"]
+        assert run.recommend(pd.DataFrame(then["table"]))["job"].tolist() == then["recommended"]
+        with pytest.warns(sojourn.SojournWarning, match="outside the log's range"):
+            run.recommend(pd.DataFrame({"wear": [900], "model": ["old"]}))
 
 
 def test_an_older_format_is_read_through_a_copy_and_upgraded_by_its_writer(monkeypatch):

@@ -195,6 +195,23 @@ def test_the_oldest_go_first_and_records_last():
     assert kept_games() == {3: 100, 8: 100}
 
 
+@pytest.mark.parametrize("record_every", [1, 2])
+def test_dropping_costs_in_proportion_to_the_episodes(record_every):
+    def work(episodes):
+        numbers, ticks = np.arange(episodes), []
+        data = chain(numbers * (numbers % record_every == 0))
+        data.terminated[:] = True
+        with new_writer(f"{episodes}.db", keep=20_000) as writer:
+            writer._connection.set_progress_handler(lambda: ticks.append(1), 100)  # SQLite's steps
+            for start in range(0, episodes, 100):
+                writer.add(data[start : start + 100])
+                writer.commit()
+        assert 19_000 < sql(writer.path, "SELECT sum(bytes) FROM chunks")[0][0] <= 20_000
+        return len(ticks)
+
+    assert work(10_000) < 12 * work(1000)
+
+
 def test_an_endless_episode_is_bounded_too_and_so_is_the_file():
     run = record(*(chain(np.zeros(2000), start=2000 * i) for i in range(100)), keep=200_000)
     kept = run.transitions().obs[:, 0]

@@ -41,7 +41,8 @@ def fit_source(
     seed = whole_number("seed", seed, minimum=0)
     name = f"{source.path.stem if source.path else 'log'}-fit"
     path = unused_path(name) if out is None else Path(out).expanduser()
-    refuse_existing(path)
+    if out is not None:
+        refuse_existing(path)
     log, started = source.log(gamma), time.perf_counter()
     kind, objective = offline_learner_for(log.action.space), Objective(log.gamma)
     objective.observe(log.rows.duration)
@@ -59,12 +60,12 @@ def fit_source(
         seed=seed,
         fit=FitRecord(report.to_data(), ranges.tolist()),
     )
-    with whole_or_nothing(path, header) as writer:
+    with whole_or_nothing(path, header, renumber=out is None) as writer:
         writer.add(log.rows, time.perf_counter() - started)
         writer.set_checkpoint("latest", len(log.rows), None, checkpoint)
     for doubt in report.warnings:
         warn(doubt)
-    return path
+    return writer.path
 
 
 def _learn(learner: OfflineLearner, log: Log) -> FitReport:

@@ -1,11 +1,12 @@
 """Creating, recognising, opening and upgrading run files."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib import resources
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import msgspec
 
@@ -29,6 +30,8 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         raise RunFileError(f"{path} {_explanation(error)}") from None
+    except msgspec.DecodeError as error:  # no ValueError before msgspec 0.21
+        raise RunFileError(f"{path} is damaged: {error}") from None
     except OSError as error:
         raise RunFileError(f"cannot use {path}: {error.strerror}") from None
 
@@ -42,6 +45,8 @@ def _explanation(error: sqlite3.Error) -> str:
             "cannot be written: the disk is full or failing, or a quota is reached. "
             "What it holds is intact; free some space and resume"
         )
+    if code in (sqlite3.SQLITE_IOERR_LOCK, sqlite3.SQLITE_IOERR_SHMMAP):
+        return "is in a folder without the locks or shared memory of SQLite; use a local disk"
     return {
         sqlite3.SQLITE_NOTADB: "is not a Sojourn run file: it is not an SQLite database",
         sqlite3.SQLITE_CORRUPT: "is cut off or damaged; was it copied only in part?",
@@ -51,26 +56,19 @@ def _explanation(error: sqlite3.Error) -> str:
 
 
 def create(path: Path, header: Header) -> None:
-    """Write an empty run. It appears whole or not at all, whenever the process is killed."""
+    """Write an empty run to a draft, which the caller publishes."""
     obs_bytes, action_bytes = (layout_of(space).nbytes for space in header.spaces)
     schema = resources.files(__package__).joinpath("schema.sql").read_text("utf-8")
-    draft = path.with_name(f"{path.name}-draft")
-    for leftover in (draft, *sidecars(path)):  # SQLite would apply a stale log to the new file
-        leftover.unlink(missing_ok=True)
-    try:
-        with closing(sqlite3.connect(draft)) as connection:
-            connection.executescript(
-                f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA journal_mode = OFF; BEGIN;"
-                f"PRAGMA application_id = {APPLICATION_ID};"
-                f"PRAGMA user_version = {format_version()};"
-                + schema.format(obs_bytes=obs_bytes, action_bytes=action_bytes)
-            )
-            write_header(connection, **msgspec.structs.asdict(header))
-            connection.commit()
-            connection.execute("PRAGMA journal_mode = WAL")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(
+            f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA journal_mode = OFF; BEGIN;"
+            f"PRAGMA application_id = {APPLICATION_ID};"
+            f"PRAGMA user_version = {format_version()};"
+            + schema.format(obs_bytes=obs_bytes, action_bytes=action_bytes)
+        )
+        write_header(connection, **msgspec.structs.asdict(header))
+        connection.commit()
+        connection.execute("PRAGMA journal_mode = WAL")
 
 
 def sidecars(path: Path) -> list[Path]:
@@ -83,9 +81,19 @@ def connect_read_only(path: Path, *, glance: bool = False) -> sqlite3.Connection
         raise RunFileError(f"{path} is a folder" if path.is_dir() else f"there is no file {path}")
     path = path.resolve()
     at_rest = not sidecars(path)[0].exists()
-    immutable = at_rest and (glance or not os.access(path.parent, os.W_OK))
-    uri = f"{path.as_uri()}?mode=ro&immutable={int(immutable)}"
-    return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
+    if at_rest and (glance or not os.access(path.parent, os.W_OK)):
+        return connect_without_log(path)
+    return sqlite3.connect(f"{uri_of(path)}?mode=ro", uri=True, isolation_level=None, timeout=30)
+
+
+def connect_without_log(path: Path) -> sqlite3.Connection:
+    uri = f"{uri_of(path.resolve())}?mode=ro&immutable=1"
+    return sqlite3.connect(uri, uri=True, isolation_level=None)
+
+
+def uri_of(path: PurePath) -> str:
+    """SQLite takes no host in a URI, so a Windows share goes in the path: file:////server/share."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
 
 
 def identify(path: Path) -> int:

@@ -5,7 +5,7 @@ import sqlite3
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -45,7 +45,7 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     """Plain data only. Nothing in it is ever imported or run."""
 
     env: str
-    gamma: float
+    gamma: Annotated[float, msgspec.Meta(ge=0, le=1)]
     observation_space: dict[str, Any]
     action_space: dict[str, Any]
     algo: str | None = None  # None when the run holds data and no policy
@@ -59,6 +59,10 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     options: StoredOptions = StoredOptions()
     origin: Origin | None = None  # if the decisions came from a table
     fit: FitRecord | None = None  # if the policy was fitted to them
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.env_options.get("env_args") or {}, dict):
+            raise TypeError("env_args is not an object")
 
     @classmethod
     def new(cls, observation_space: Space, action_space: Space, **fields: Any) -> "Header":

@@ -5,13 +5,18 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from sojourn.core.errors import InputError, RunFileError, SojournError
 from sojourn.core.transitions import Transitions
-from sojourn.store import database
+from sojourn.store import database, wal
 from sojourn.store.chunks import ChunkCodec, StoredChunk
 from sojourn.store.header import Header, read_header
+from sojourn.store.recorder import RECORD
+
+T = TypeVar("T")
 
 EPISODE_COLUMNS = {
     "id": "int64",
@@ -25,6 +30,10 @@ EPISODE_COLUMNS = {
     "stream": "int64",
     "seconds": "float64",
 }
+
+# Reading through these types names a value that someone has edited into another kind.
+_Episode = tuple[int, float, float | None, float | None, int, float, int, int, int, float]
+_Metric = tuple[int, float, str, float | None]
 
 _CHUNKS = """
     SELECT c.episode, c.first_index, c.length, e.stream, c.first_index + c.length = e.decisions,
@@ -54,7 +63,10 @@ class RunReader:
 
     def __init__(self, path: Path) -> None:
         self.path = self._readable = path
+        wal.refuse_if_written_elsewhere(path)
         self.version = database.identify(path)
+        with self._connect() as connection:
+            wal.report_missing_log(connection, path, self.version)
         if self.version < database.format_version():
             self._upgrade_a_copy()
         self._codec = ChunkCodec(*self.header().spaces)
@@ -67,19 +79,20 @@ class RunReader:
 
     def totals(self) -> Totals:
         with self._connect() as connection:
-            counts = connection.execute("""
+            counts = connection.execute(f"""
                 SELECT coalesce(sum(decisions), 0), coalesce(sum(id > 0), 0),
-                       (SELECT coalesce(sum(length), 0) FROM chunks), total(duration),
-                       (SELECT max(score) FROM highscore_events)
+                       (SELECT coalesce(sum(length), 0) FROM chunks), total(duration), ({RECORD})
                 FROM episodes""").fetchone()
             recent = connection.execute(
                 "SELECT score FROM games WHERE NOT interrupted ORDER BY id DESC LIMIT 100"
             ).fetchall()
-        return Totals._make([*counts, [score for (score,) in reversed(recent)]])
+        return self._checked([*counts, [score for (score,) in reversed(recent)]], Totals)
 
     def count_recorded(self) -> int:
         """How many decisions are on record, for those who cannot do without any."""
-        ((count,),) = self.query("SELECT sum(length) FROM chunks")
+        ((count,),) = self.query("""
+            SELECT sum(length) FROM chunks
+            WHERE episode IN (SELECT id FROM episodes) AND id IN (SELECT id FROM chunk_data)""")
         if not count:
             raise InputError(
                 f"{self.path} has no recorded decisions; was it trained with keep=none?"
@@ -88,18 +101,21 @@ class RunReader:
 
     def episodes(self) -> list[tuple[Any, ...]]:
         """The finished episodes, as rows of `EPISODE_COLUMNS`."""
-        return self.query(f"SELECT {', '.join(EPISODE_COLUMNS)} FROM episodes WHERE id > 0")
+        rows = self.query(f"SELECT {', '.join(EPISODE_COLUMNS)} FROM episodes WHERE id > 0")
+        return self._checked(rows, list[_Episode])
 
-    def metrics(self) -> list[tuple[int, float, str, float]]:
-        return self.query("SELECT decisions, seconds, name, value FROM metrics")
+    def metrics(self) -> list[_Metric]:
+        rows = self.query("SELECT decisions, seconds, name, value FROM metrics")
+        return self._checked(rows, list[_Metric])
 
     def checkpoint(self, name: str) -> Checkpoint | None:
         rows = self.query("SELECT decisions, score, tensors FROM checkpoints WHERE name = ?", name)
-        return Checkpoint(*rows[0]) if rows else None
+        return self._checked(rows[0], Checkpoint) if rows else None
 
     def checkpoint_ages(self) -> dict[str, int]:
         """The number of decisions at which each checkpoint was taken."""
-        return dict(self.query("SELECT name, decisions FROM checkpoints ORDER BY name DESC"))
+        rows = self.query("SELECT name, decisions FROM checkpoints ORDER BY name DESC")
+        return self._checked(dict(rows), dict[str, int])
 
     def episode(self, episode: int) -> Transitions:
         """What is recorded of one episode."""
@@ -118,7 +134,7 @@ class RunReader:
         place = (self._first_episode_of_newest(newest), -1)
         after_place = _CHUNKS.format("(c.episode, c.first_index) > (?, ?)")
         while True:
-            with self._connect() as connection:
+            with self._connect() as connection, self._blaming_damage():
                 finished = _at_least(size, connection.execute(after_place, place))
                 if sum(row[2] for row in finished) < size:
                     # In this same snapshot, for they are renumbered as they end.
@@ -144,6 +160,10 @@ class RunReader:
                         return int(episode)
         return 1
 
+    def _checked(self, values: object, kind: type[T]) -> T:
+        with database.explained(self.path):
+            return msgspec.convert(values, kind, builtin_types=[bytes])
+
     def _decode(self, rows: Sequence[Any]) -> Transitions:
         with self._blaming_damage():
             return self._codec.decode(list(map(StoredChunk._make, rows)))
@@ -162,6 +182,8 @@ class RunReader:
     def _blaming_damage(self) -> Iterator[None]:
         try:
             yield
+        except RunFileError:
+            raise
         except (ValueError, TypeError, KeyError, AssertionError, SojournError) as error:
             raise RunFileError(f"{self.path} is damaged: {error}") from None
 

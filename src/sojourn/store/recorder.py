@@ -18,6 +18,12 @@ from sojourn.store.retention import Retention
 _ROW_OVERHEAD = 64  # bytes that SQLite spends on a chunk beside its payload, roughly
 _UNFINISHED_FRAMES = 1 << 40  # the span of frame ids that each unfinished episode may use
 
+# The highest score. Either table will do, if a user has emptied the other.
+RECORD = """
+    SELECT max(score) FROM (
+        SELECT score FROM highscore_events UNION ALL SELECT score FROM games WHERE NOT interrupted)
+    WHERE typeof(score) = 'real'"""
+
 
 class Recorder:
     """Appends to a run through `connection`. The caller holds the transaction."""
@@ -26,12 +32,15 @@ class Recorder:
         self._connection = connection
         self._codec = ChunkCodec(*header.spaces)
         self._totals = EpisodeTotals(header.gamma)
+        # A user may have deleted rows. Their numbers must not come to mean something else.
+        connection.execute(
+            "DELETE FROM chunks WHERE episode < 0 AND episode NOT IN (SELECT id FROM episodes)"
+        )
         self.retention = Retention(connection, keep)
-        self._episodes, self._frames = connection.execute(
-            "SELECT count(*), coalesce(sum(decisions), 0) FROM episodes WHERE id > 0"
-        ).fetchone()
-        self._last_chunk = connection.execute("SELECT max(id) FROM chunks").fetchone()[0] or 0
-        (record,) = connection.execute("SELECT max(score) FROM highscore_events").fetchone()
+        self._episodes = max(self._highest("id", "episodes"), self._highest("episode", "chunks"))
+        self._frames = self._highest("first_frame + decisions - 1", "episodes")
+        self._last_chunk = max(self._highest("id", "chunks"), self._highest("id", "chunk_data"))
+        (record,) = connection.execute(RECORD).fetchone()
         self._record = -math.inf if record is None else record
         self._losses: list[float] = []
         left_open = connection.execute("SELECT stream FROM episodes WHERE id < 0 ORDER BY stream")
@@ -102,6 +111,10 @@ class Recorder:
             )
             self._frames += row[0]
 
+    def _highest(self, value: str, table: str) -> int:
+        sql = f"SELECT coalesce(max({value} + 0), 0) FROM {table}"
+        return max(int(self._connection.execute(sql).fetchone()[0]), 0)
+
     def _insert_episodes(self, ids: Array, totals: Array, first_frames: Array, at: Array) -> None:
         columns = (ids, *(totals[name] for name in totals.dtype.names or ()), first_frames, at)
         self._connection.executemany(
@@ -112,12 +125,11 @@ class Recorder:
     def _insert_records(self, ids: Array, scores: Array, seconds: Array) -> None:
         best = np.maximum.accumulate(np.append(self._record, scores))
         self._record = best[-1]
+        (records,) = np.nonzero(scores > best[:-1])
+        self.retention.records.update(ids[records].tolist())
         self._connection.executemany(
             "INSERT INTO highscore_events (epoch, score, runtime) VALUES (?, ?, ?)",
-            [
-                (int(ids[i]), float(scores[i]), format_runtime(seconds[i]))
-                for i in np.flatnonzero(scores > best[:-1])
-            ],
+            [(int(ids[i]), float(scores[i]), format_runtime(seconds[i])) for i in records],
         )
 
     def _insert_losses(

@@ -8,9 +8,7 @@ from sojourn.core.errors import InputError
 
 DEFAULT_KEEP = "512MB"
 
-_OLDEST_ORDINARY = """
-    SELECT id, episode FROM chunks
-    WHERE id >= ? AND episode NOT IN (SELECT epoch FROM highscore_events) ORDER BY id LIMIT 1"""
+_CHUNKS_AFTER = "SELECT id, episode FROM chunks WHERE id > ? ORDER BY id"
 
 
 def parse_keep(keep: object) -> float:
@@ -30,7 +28,10 @@ class Retention:
         self.has_dropped = False
         self._connection = connection
         self._used: float = connection.execute("SELECT total(bytes) FROM chunks").fetchone()[0]
-        self._oldest_ordinary = 0  # chunks before this id belong to records, and need no new look
+        self.records = {
+            epoch for (epoch,) in connection.execute("SELECT epoch FROM highscore_events")
+        }
+        self._spared_until = 0  # chunks up to this id belong to records, and need no new look
 
     def admit(self, size: int) -> None:
         """Count `size` new bytes, and drop old decisions until the total fits."""
@@ -38,16 +39,24 @@ class Retention:
         execute = self._connection.execute
         # Recording nothing from now on is no reason to delete what a resumed run holds.
         while self._used > self.limit > 0:
-            if oldest := execute(_OLDEST_ORDINARY, [self._oldest_ordinary]).fetchone():
-                self._oldest_ordinary = oldest[0]
-            else:
-                oldest = execute("SELECT id, episode FROM chunks ORDER BY id LIMIT 1").fetchone()
+            oldest = self._oldest_ordinary() or execute(_CHUNKS_AFTER, [0]).fetchone()
+            if oldest is None:  # someone else has deleted them
+                self._used = 0
+                return
             chunk, episode = oldest
             # An episode may never end, so one that is under way loses only its beginning.
             where, key = ("episode = ?", [episode]) if episode > 0 else ("id = ?", [chunk])
-            self._used -= execute(f"SELECT sum(bytes) FROM chunks WHERE {where}", key).fetchone()[0]
+            (freed,) = execute(f"SELECT total(bytes) FROM chunks WHERE {where}", key).fetchone()
+            self._used -= freed
             execute(
                 f"DELETE FROM chunk_data WHERE id IN (SELECT id FROM chunks WHERE {where})", key
             )
             execute(f"DELETE FROM chunks WHERE {where}", key)
             self.has_dropped = True
+
+    def _oldest_ordinary(self) -> tuple[int, int] | None:
+        for chunk, episode in self._connection.execute(_CHUNKS_AFTER, [self._spared_until]):
+            if episode not in self.records:
+                return chunk, episode
+            self._spared_until = chunk
+        return None

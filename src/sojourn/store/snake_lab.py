@@ -54,6 +54,15 @@ class SnakeLabDatabase:
             for game in games.fetchall() or scores.fetchall():
                 yield Game._make([*game, connection.execute(frames_of, game[:1]).fetchall()])
 
+    def frame_count(self) -> int:
+        with self._connect() as connection:
+            return int(connection.execute("SELECT count(*) FROM frames").fetchone()[0])
+
+    def scores(self) -> list[tuple[Any, Any]]:
+        """The (epoch, score) rows of `game_score`."""
+        with self._connect() as connection:
+            return connection.execute("SELECT epoch, score FROM game_score").fetchall()
+
     def history(self) -> tuple[list[Any], list[Any]]:
         """The rows of `highscore_events` and of `avg_loss`, without their ids."""
         with self._connect() as connection:

@@ -3,22 +3,20 @@
 import math
 import sqlite3
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
 import numpy as np
 
 from sojourn.core.errors import RunFileError
 from sojourn.core.nested import leaves
+from sojourn.core.publish import publish
 from sojourn.core.transitions import Transitions
-from sojourn.store import database
+from sojourn.store import database, locks, wal
 from sojourn.store.header import Header, read_header, to_json, write_header
-from sojourn.store.paths import refuse_existing
 from sojourn.store.recorder import Recorder
 
 COMMIT_SECONDS = 0.75
@@ -48,34 +46,39 @@ class RunWriter:
     a long update. If a commit fails, the next call raises, and the file stays as it last was.
     """
 
-    def __init__(self, path: Path, header: Header | None, keep: float) -> None:
-        """Create the run that `header` describes, or with None, go on with the one at `path`."""
-        self.path = path
+    def __init__(
+        self, path: Path, header: Header | None, keep: float, *, renumber: bool = False
+    ) -> None:
+        """Create the run that `header` describes, or with None, go on with the one at `path`.
+
+        With `renumber`, a name that is taken gives way to the next, which `path` then holds.
+        """
         self._pending = _Pending()
         self._pending_lock, self._commit_lock = threading.Lock(), threading.Lock()
         self._failure: BaseException | None = None
         self._closing = threading.Event()
         with database.explained(path), ExitStack() as cleanup:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _lock_out_other_writers(path, cleanup)
             if header is None:
+                locks.lock(path, cleanup)
                 database.identify(path)
             else:
-                refuse_existing(path)
-                database.create(path, header)
+                path = locks.claim(path, cleanup, renumber=renumber)
+                with publish(path) as draft:
+                    database.create(draft, header)
+            self.path = path
             self._connection = sqlite3.connect(
                 path, isolation_level=None, check_same_thread=False, timeout=30
             )
             cleanup.callback(self._connection.close)
-            self._connection.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                "PRAGMA secure_delete = OFF;"  # some builds would write zeros over dropped chunks
-            )
-            cleanup.callback(self._fold_in_log)
+            # Some builds would write zeros over dropped chunks.
+            self._connection.execute("PRAGMA secure_delete = OFF")
+            self._log = wal.WriteAheadLog(self._connection, path)
+            cleanup.callback(self._log.close)
             database.migrate(self._connection)
             self.header = read_header(self._connection)
             with database.transaction(self._connection):
                 self._recorder = Recorder(self._connection, self.header, keep)
+            self._log.fold_in()
             self._cleanup = cleanup.pop_all()
         self._timer = threading.Thread(target=self._commit_on_timer, name="run file", daemon=True)
         self._timer.start()
@@ -149,12 +152,12 @@ class RunWriter:
             with self._pending_lock:
                 pending, self._pending = self._pending, _Pending()
             try:
-                with database.explained(self.path), database.transaction(self._connection):
-                    self._write(pending)
+                with database.explained(self.path):
+                    with database.transaction(self._connection):
+                        self._write(pending)
+                    self._log.fold_in_if_long()
             except BaseException as error:
-                self._failure = (
-                    error  # the recorder is now ahead of the file, so nothing may follow
-                )
+                self._failure = error  # the recorder is ahead of the file, so nothing may follow
                 raise
 
     def close(self) -> None:
@@ -198,36 +201,26 @@ class RunWriter:
             while not self._closing.wait(COMMIT_SECONDS):
                 self.commit()
 
-    def _fold_in_log(self) -> None:
-        """Leave WAL mode, so that the run is one file that opens from a read-only folder.
-
-        That needs a moment without readers. If one stays, the log is still emptied into the file.
-        """
-        self._connection.execute("PRAGMA busy_timeout = 50")
-        deadline = time.monotonic() + 2
-        while time.monotonic() < deadline:
-            try:
-                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                self._connection.execute("PRAGMA journal_mode = DELETE")
-            except sqlite3.Error as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                    return  # a full disk: the log stays beside the file, and both are intact
-                time.sleep(0.005)
-            else:
-                return
-
 
 @contextmanager
-def whole_or_nothing(path: Path, header: Header) -> Iterator[RunWriter]:
-    """A writer for a new run that keeps every decision, and leaves no file if the block fails."""
-    writer = RunWriter(path, header, keep=math.inf)
-    try:
-        yield writer
-        writer.commit()
-    except BaseException:
-        writer.discard()
-        raise
-    writer.close()
+def whole_or_nothing(path: Path, header: Header, *, renumber: bool = False) -> Iterator[RunWriter]:
+    """A writer for a new run that keeps every decision, and appears only if the block succeeds."""
+    with database.explained(path), ExitStack() as cleanup:
+        path = locks.claim(path, cleanup, renumber=renumber)
+        with publish(path) as draft:
+            with RunWriter(draft, header, keep=math.inf) as writer:
+                writer.path = path  # the name that its errors and its caller know it by
+                yield writer
+            if any(map(Path.exists, database.sidecars(draft))):  # the log could not be folded in
+                raise RunFileError(f"cannot finish {path}: the disk is full")
+
+
+def write_whole_run(path: Path, contents: bytes, *, overwrite: bool) -> None:
+    """Store a closed run file that was made elsewhere."""
+    with database.explained(path), ExitStack() as cleanup:
+        (locks.lock if overwrite else locks.claim)(path, cleanup)
+        with publish(path, overwrite=overwrite) as draft:
+            draft.write_bytes(contents)
 
 
 def add_metric_to_closed(
@@ -236,18 +229,3 @@ def add_metric_to_closed(
     with database.explained(path), closing(sqlite3.connect(path, timeout=30)) as connection:
         connection.execute(_ADD_METRIC, (decisions, seconds, name, value))
         connection.commit()
-
-
-def _lock_out_other_writers(path: Path, cleanup: ExitStack) -> None:
-    """The system frees this lock when its holder dies, so a crash never leaves it held."""
-    real = path.resolve()
-    lock_path = real.with_name(f"{real.name}-lock")
-    lock = filelock.FileLock(lock_path, blocking=False, thread_local=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise RunFileError(
-            f"{path} is being written by another process; a run has one writer"
-        ) from None
-    cleanup.callback(lock_path.unlink, missing_ok=True)
-    cleanup.callback(lock.release)

@@ -25,6 +25,8 @@ from sojourn.store.header import Header, StoredOptions, to_json
 from sojourn.store.paths import refuse_existing, unused_path
 from sojourn.store.reader import RunReader
 from sojourn.store.retention import DEFAULT_KEEP, parse_keep
+from sojourn.store.wal import warn_of_network_folder
+from sojourn.store.writer import RunWriter
 from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions, settings_among
 
 DEFAULT_DECISIONS = 100_000
@@ -53,7 +55,8 @@ class Plan:
         self.given = cast(TrainingOptions, given)
         self.path = self._path()
         self.resumed = self._header_to_resume() if given.get("resume") else None
-        if not self.resumed:
+        self.renumber = "out" not in given  # whether a name that is taken gives way to the next
+        if not (self.resumed or self.renumber):
             refuse_existing(self.path)
         self.options = options = cast(TrainingOptions, DEFAULTS | self._stored(given) | given)
 
@@ -90,6 +93,14 @@ class Plan:
     def open_source(self) -> Source:
         """With a cluster, one copy here serves only to tell the spaces and the metadata."""
         return self.factory.open_to_train(self.envs if self.cluster is None else 1, self.workers)
+
+    def open_writer(self, header: Header) -> RunWriter:
+        """This settles `path`, which another training may have taken since it was chosen."""
+        warn_of_network_folder(self.path)
+        new = None if self.resumed else header
+        writer = RunWriter(self.path, new, self.keep_bytes, renumber=self.renumber)
+        self.path = writer.path
+        return writer
 
     def would_make(self, header: Header) -> bool:
         """Whether this plan, but for its budget, is the one that made the run with `header`."""

@@ -15,7 +15,7 @@ from sojourn.core.errors import InputError, SojournError, whole_number
 from sojourn.core.estimate import Estimate, estimate_mean
 from sojourn.runs.run import Run
 from sojourn.store.reader import RunReader
-from sojourn.store.writer import RunWriter
+from sojourn.store.writer import RunWriter, write_whole_run
 from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
 from sojourn.training.signals import run_until_signal
@@ -85,25 +85,20 @@ def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
     for job in jobs:
         plan, begun = job.plan(), None
         if plan.resumed:
-            RunWriter(
-                job.path, None, plan.keep_bytes
-            ).close()  # folds in what a kill left beside it
+            RunWriter(job.path, None, plan.keep_bytes).close()  # folds in the log of a killed run
             begun = job.path.read_bytes()
         env = dask.portable(plan.factory).env
         code = {"encoder": plan.encoder, "algo": plan.learner_type}
         task = dask.pack((env, plan.factory.name, job.arguments | code))
-        pending[dask.submit(client, _train_elsewhere, task, begun)] = job
+        pending[dask.submit(client, _train_elsewhere, task, begun)] = job, bool(begun)
     for future in distributed.as_completed(list(pending), loop=client.loop):
-        job = pending.pop(future)
+        job, was_begun = pending.pop(future)
         try:
             contents = dask.result_of(future)
         except dask.LOST as error:
             raise SojournError(f"the cluster could not finish {job.path}: {error}") from None
         future.release()
-        job.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = job.path.with_name(f"{job.path.name}-draft")
-        draft.write_bytes(contents)
-        draft.replace(job.path)
+        write_whole_run(job.path, contents, overwrite=was_begun)
         yield job
 
 
