@@ -25,7 +25,6 @@ from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
-from sojourn.store.writer import RunWriter
 from sojourn.training.advice import Advice
 from sojourn.training.callbacks import Callback, TimedCallback, read_callbacks
 from sojourn.training.display import displays_for
@@ -72,9 +71,7 @@ class TrainingLoop:
             header, training.metadata = plan.header_for(source), source.metadata
             self._build_learner(source, header)
             finishing = stack.enter_context(ExitStack())
-            training.writer = RunWriter(
-                plan.path, None if plan.resumed else header, plan.keep_bytes
-            )
+            training.writer = plan.open_writer(header)
             stack.callback(self._close_writer)
             best_score = self._restore(header) if plan.resumed else -math.inf
             collect = self._start_collecting(source, client, stack)
