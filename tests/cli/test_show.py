@@ -1,10 +1,12 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import sojourn
-from tests.support.processes import sql
+from tests.support.processes import names_in, read_only, sql
 
 
 def test_show_summarises_and_prints_a_runs_text_as_text(cli):
@@ -47,3 +49,34 @@ def test_a_run_plots_itself():
     scores = run.episodes()["score"]
     assert line.get_xydata()[-1].tolist() == [len(scores), pytest.approx(scores.tail(5).mean())]
     assert Path("curve.png").read_bytes()[:4] == run.plot()._repr_png_()[:4] == b"\x89PNG"
+
+
+WRITERS = [
+    *(f"plot run.db --out {{}}/new.{kind}" for kind in ("png", "svg", "pdf")),
+    "insight run.db --out {}/new.png",
+    *(f"export run.db --to {kind} --out {{}}/new.{kind}" for kind in ("csv", "minari", "onnx")),
+    "import run.csv --out {}/new.db",
+    "recommend run.db run.csv --out {}/new.csv",
+    "train CartPole-v1 --no-serve --out {}/new.db",
+    "train CartPole-v1 --no-serve --tensorboard {}",
+    "sweep CartPole-v1 --out {}",
+]
+
+
+@pytest.mark.parametrize("place", ["locked", "locked/below", "run.csv", "x" * 300], ids=range(4))
+def test_a_place_that_cannot_be_written_is_one_line(cli, tmp_path, place):
+    sojourn.train("CartPole-v1", decisions=600, envs=2, out="run.db")
+    assert cli("export", "run.db", "--to", "csv").code == 0
+    Path("locked").mkdir()
+    with read_only(tmp_path / "locked"):
+        for command in WRITERS:
+            assert place in cli(*command.format(place).split()).error, command
+    assert names_in("locked") == []
+
+
+def test_output_to_a_full_disk_is_one_line():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "sojourn", "--version"]
+        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert ended.returncode == 1
+    assert ended.stderr == "error: cannot write the output: No space left on device\n"

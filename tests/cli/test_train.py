@@ -74,6 +74,9 @@ def test_warnings_are_one_line(cli):
         (["--keep", "plenty"], "keep must be a size"),
         (["--config", "missing.toml"], "cannot read missing.toml"),
         (["--config", "bad.toml"], "bad.toml is not valid TOML: Invalid value (at line 1"),
+        (["--tensorboard", "bad.toml"], "bad.toml is a file, not a folder"),
+        (["--tensorboard", "bad.toml/board"], "cannot write bad.toml/board"),
+        (["--out", "x" * 300, "--resume"], "File name too long"),
         (["--out", "bad.toml"], "already exists"),
         (["--out", "bad.toml/run.db"], "cannot use bad.toml/run.db"),
     ],
@@ -81,6 +84,7 @@ def test_warnings_are_one_line(cli):
 def test_mistakes_are_one_line(cli, arguments, message):
     Path("bad.toml").write_text("gamma = high")
     assert message in cli(*TRAIN, *arguments).error
+    assert not Path("run.db").exists()
 
 
 def test_an_error_in_the_users_file_keeps_its_traceback(cli):
@@ -88,3 +92,9 @@ def test_an_error_in_the_users_file_keeps_its_traceback(cli):
     with pytest.raises(KeyError) as caught:
         cli("train", "broken.py:make")
     assert caught.traceback[-1].path.name == "broken.py"
+
+
+def test_a_file_that_the_users_env_misses_keeps_its_traceback(cli):
+    Path("reads.py").write_text("import pathlib\ndef make(): pathlib.Path('gone').read_text()")
+    with pytest.raises(FileNotFoundError):
+        cli("train", "reads.py:make")

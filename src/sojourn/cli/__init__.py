@@ -6,8 +6,11 @@ Commands import what they need when they run, so that `--help` answers at once.
 import gc
 import io
 import sys
+import sysconfig
+import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -21,6 +24,7 @@ from sojourn.cli.show import plot, show
 from sojourn.cli.sweep import sweep
 from sojourn.cli.train import train
 from sojourn.core.errors import SojournError, SojournWarning
+from sojourn.core.process import tolerating_closed_output
 from sojourn.core.text import printable
 from sojourn.core.version import VERSION
 
@@ -64,16 +68,30 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         gc.freeze()  # spares searching the imports for garbage at exit
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the locale
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), tolerating_closed_output():
         _print_own_warnings_as_lines()
         try:
-            sys.exit(app(arguments, prog_name="sojourn", standalone_mode=False) or 0)
+            code = app(arguments, prog_name="sojourn", standalone_mode=False)
+            sys.stdout.flush()  # here, where a full disk can be explained
+            sys.exit(code or 0)
         except SojournError as error:
             _fail(". ".join([str(error), *getattr(error, "__notes__", [])]), 1)
+        except OSError as error:
+            if error.filename is None or not _arose_in_sojourn(error):
+                raise
+            _fail(f"cannot use {error.filename}: {error.strerror}", 1)
         except typer.TyperException as error:
             _fail(error.format_message(), 2)
         except typer.Abort:
             _fail("interrupted", 130)
+
+
+def _arose_in_sojourn(error: Exception) -> bool:
+    """Even asking whether a path exists can fail, in a closed folder or for too long a name."""
+    files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+    stdlib = Path(sysconfig.get_path("stdlib"))
+    callers = [f for f in files if f.parent not in (stdlib, stdlib / "pathlib")]
+    return callers[-1].is_relative_to(Path(__file__).parents[1])
 
 
 def _fail(message: str, code: int) -> NoReturn:

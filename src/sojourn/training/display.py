@@ -2,12 +2,14 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sojourn.core.errors import needs_extra
+from sojourn.core.errors import InputError, needs_extra
+from sojourn.core.publish import writing_to
 from sojourn.core.text import format_runtime
 from sojourn.training.callbacks import Callback, TimedCallback
 from sojourn.training.plan import Plan
@@ -80,10 +82,17 @@ class TensorBoardLog(Callback):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         with needs_extra("tensorboard"):
             from tensorboard.summary import Writer
+        if not isinstance(folder, str | os.PathLike):
+            raise InputError(f"tensorboard must be the path of a folder, not {folder!r}")
         self._writer_type, self._folder = Writer, Path(folder)
 
     def on_start(self, training: Training) -> None:
-        self._writer = self._writer_type(str(self._folder / training.path.stem))
+        folder = self._folder / training.path.stem
+        with writing_to(folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()  # TensorBoard would fail in its own thread
+            self._writer = self._writer_type(str(folder))
         training.log_listeners.append(lambda name, value: self.on_report(training, {name: value}))
 
     def on_report(self, training: Training, metrics: dict[str, float]) -> None:
