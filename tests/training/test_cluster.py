@@ -11,13 +11,14 @@ import pytest
 
 import sojourn
 from sojourn import SojournError, SojournWarning
+from sojourn.sources.cluster.dask import connect
 from sojourn.sources.workers import WorkerTraceback
 from sojourn.training.callbacks import TimedCallback
 from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
 from tests.support.dask import Cluster
 from tests.support.problems import WORKSHOP
-from tests.support.processes import sql
+from tests.support.processes import sql, wait_until
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -213,6 +214,43 @@ def test_a_scheduler_that_dies_ends_the_run_with_its_checkpoint(cluster):
 def test_a_local_cluster(cli):
     assert cli("train", "CartPole-v1", "--cluster", "local:2", "--decisions", "3000").code == 0
     assert len(sojourn.open_run("runs/CartPole-v1-1.db").transitions()) >= 3000
+
+
+@pytest.mark.slow
+def test_an_env_that_aborts_each_worker_is_named(cli):
+    Path("aborting.py").write_text("""
+import os, resource
+from sojourn.envs.workshop import Workshop
+class Aborting(Workshop):
+    def step(self, action):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
+""")
+    result = cli("train", "aborting.py:Aborting", "--cluster", "local:1", "--out", "run.db")
+    assert "3 workers in a row died before their first rollout" in result.error
+    assert not Path("run.db").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the cluster has no workers")
+def test_an_adaptive_cluster_scales_up_from_nothing():
+    with connect("local:1") as client:
+        client.cluster.adapt(minimum=0, maximum=2, interval="100ms")
+        wait_until(lambda: not client.nthreads())
+        run = sojourn.train("CartPole-v1", cluster=client, decisions=3000, seconds=120)
+        assert len(run.transitions()) >= 3000
+        wait_until(lambda: not client.nthreads())
+
+
+@pytest.mark.slow
+def test_an_env_may_have_subprocesses_on_a_local_cluster():
+    Path("pool.py").write_text("""
+import gymnasium
+def make():
+    return gymnasium.vector.AsyncVectorEnv([lambda: gymnasium.make("CartPole-v1")] * 2)
+""")
+    run = sojourn.train("pool.py:make", cluster="local:2", decisions=1000)
+    assert len(run.transitions()) >= 1000
 
 
 @pytest.mark.slow

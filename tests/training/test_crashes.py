@@ -1,16 +1,20 @@
 """Real processes, really killed."""
 
+import os
+import pty
 import random
 import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import sojourn
-from tests.support.processes import logged_episodes, sql, training, wait_until
+from tests.support.processes import ENV, logged_episodes, names_in, sql, training, wait_until
 
 
 def assert_sound():
@@ -71,10 +75,99 @@ def test_a_signal_checkpoints_and_exits_cleanly(number, workers):
         process.send_signal(number)
         out, err = process.communicate()
     assert (process.returncode, "Traceback" in err, "--resume" in out) == (0, False, True)
-    assert [path.name for path in Path().glob("run.db*")] == ["run.db"]
     assert_holds_episodes_until(time.time())
+    assert_saved_to_the_end()
+
+
+def with_hangups(handler):
+    return {"preexec_fn": lambda: signal.signal(signal.SIGHUP, handler)}
+
+
+def assert_saved_to_the_end():
+    assert [path.name for path in Path().glob("run.db*")] == ["run.db"]
     latest = sql("run.db", "SELECT decisions FROM checkpoints WHERE name = 'latest'")
     assert latest == sql("run.db", "SELECT sum(decisions) FROM episodes")
+
+
+def test_a_terminal_that_closes_leaves_a_checkpoint():
+    screen, terminal = pty.openpty()
+    streams = {"stdout": terminal, "stderr": terminal}
+    with training("--seconds", "600", **streams, **with_hangups(signal.SIG_DFL)) as process:
+        os.close(terminal)
+        wait_until(lambda: len(logged_episodes()) > 50, process)
+        os.close(screen)
+        for _ in range(2):  # from the system, and from the shell
+            process.send_signal(signal.SIGHUP)
+            time.sleep(0.002)
+        assert process.wait() == 0
+    assert_saved_to_the_end()
+    assert sql("run.db", "SELECT kind FROM events") == [("start",), ("stop",)]
+
+
+@pytest.mark.slow
+def test_nohup_is_obeyed():
+    with training("--seconds", "2", **with_hangups(signal.SIG_IGN)) as process:
+        wait_until(logged_episodes, process)
+        process.send_signal(signal.SIGHUP)
+        process.communicate()
+    assert sql("run.db", "SELECT kind FROM events") == [("start",), ("finish",)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{train} --workers 1 2>&1 | head -1",
+        *(
+            pytest.param(line, marks=pytest.mark.slow)
+            for line in (
+                "{train} 2>&1 | head -1",
+                "{train} --cluster local:1 2>&1 | head -1",
+                "{train} --workers 1 >&- 2>&-",
+                "{train} 2>/dev/full",
+                "{python} script.py 2>&1 | head -1",
+            )
+        ),
+    ],
+)
+def test_training_goes_on_when_nobody_reads_its_output(line):
+    Path("logged.py").write_text(ENV)
+    Path("script.py").write_text("""
+import sojourn
+options = {"decisions": 3000, "progress": True, "env_args": {"chatter": True}, "gamma": 0.01}
+sojourn.train("logged.py:Logged", out="run.db", **options)""")
+    train = f"{sys.executable} -m sojourn train logged.py:Logged --out run.db --decisions 3000"
+    line = line.format(train=f"{train} --env-arg chatter=true --gamma 0.01", python=sys.executable)
+    subprocess.run(["bash", "-o", "pipefail", "-c", line], check=True, stdout=subprocess.DEVNULL)
+    assert_saved_to_the_end()
+    assert sql("run.db", "SELECT kind FROM events") == [("start",), ("finish",)]
+
+
+def test_hung_workers_end_with_their_parent():
+    hang = ("--env-arg", "hang_after=5", "--env-arg", "hang_in_c=true")
+    with training("--workers", "2", *hang) as process:
+        wait_until(Path("hanging").exists, process)
+        children = psutil.Process(process.pid).children()
+    assert len(children) >= 2
+
+    def is_alive(child):
+        try:
+            return child.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    try:
+        wait_until(lambda: not any(map(is_alive, children)))
+    finally:
+        for child in filter(is_alive, children):
+            child.kill()
+
+
+@pytest.mark.slow
+def test_trainings_started_together_get_a_file_each():
+    command = [sys.executable, "-m", "sojourn", "train", "CartPole-v1", "--decisions", "2000"]
+    processes = [subprocess.Popen(command) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    assert names_in("runs") == [f"CartPole-v1-{n}.db" for n in (1, 2, 3)]
 
 
 def assert_stops_for_space(process):

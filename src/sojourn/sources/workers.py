@@ -19,12 +19,24 @@ import numpy as np
 
 from sojourn.core.errors import SojournError
 from sojourn.core.nested import Array, Nested, take
+from sojourn.core.process import tolerating_closed_output
 from sojourn.sources.base import Arrivals, Source
 
 _BOOT = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from sojourn.sources.workers import serve; serve()"
 )
+
+# An env that hangs never sees its parent go, and in C code it can block every thread of its worker.
+# So a small process waits for the parent's end of a pipe to close, and ends the workers' groups.
+_GUARD = """
+import contextlib, os, signal, sys, time
+workers = sys.stdin.read().split()
+time.sleep(3)  # for those that can still close their envs
+for pid in map(int, workers):
+    with contextlib.suppress(OSError):
+        os.killpg(pid, signal.SIGKILL) if os.name == "posix" else os.kill(pid, signal.SIGTERM)
+"""
 
 
 class WorkerTraceback(Exception):
@@ -36,9 +48,18 @@ class WorkerPool:
 
     def __init__(self, open_source: Callable[[int], Source], copies: int, workers: int) -> None:
         self._workers: list[_Worker] = []
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _GUARD],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
+        )
         try:
             for share in np.array_split(np.arange(copies), min(workers, copies)):
                 self._workers.append(_Worker())
+                print(self._workers[-1].pid, file=self._guard.stdin, flush=True)
                 self._workers[-1].send((open_source, len(share)))
             descriptions = [worker.receive() for worker in self._workers]
         except BaseException:
@@ -65,6 +86,8 @@ class WorkerPool:
             worker.hang_up()
         for worker in self._workers:
             worker.wait()
+        with self._guard:
+            self._guard.kill()
 
     def _gather(self) -> Arrivals:
         parts = [worker.receive() for worker in self._workers]
@@ -84,6 +107,7 @@ class _Worker:
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
+        self.pid = self._process.pid
         self.send(sys.path)
 
     def send(self, request: object) -> None:
@@ -114,6 +138,7 @@ class _Worker:
             self._process.wait()
 
 
+@tolerating_closed_output()
 def serve() -> None:
     """A worker's whole life: open the source, then run its methods until the parent hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -28,6 +28,7 @@ with needs_extra("cluster"):
 _ROLLOUT_SECONDS = 1.0
 _WORKER_CHECK_SECONDS = 0.5
 _PATIENCE_SECONDS = 5
+_STARTS_PER_WORKER = 3  # that may fail in a row before the env is blamed
 
 
 @dataclass
@@ -65,6 +66,8 @@ class ClusterCollector:
         self._stream_numbers = itertools.count()
         self._has_collected = self._said_waiting = False
         self._next_worker_check, self._had_workers_at = 0.0, time.monotonic()
+        self._failed_starts = self._most_workers = 0
+        self._demand = dask.ask_for_a_worker(client)
 
     def step(self, actor: Actor, decisions: int) -> Transitions | None:
         """One worker's rollout, or None if none is ready. The workers share `decisions`."""
@@ -79,7 +82,7 @@ class ClusterCollector:
         if (batch := self._receive(address, slot)) is None:
             self._lose(address)
             return None
-        self._has_collected = True
+        self._has_collected, self._failed_starts = True, 0
         self._send(address, slot, actor, decisions, setup=None)
         local, rows = np.unique(batch.stream, return_inverse=True)
         for stream in set(local.tolist()) - slot.streams.keys():
@@ -91,6 +94,7 @@ class ClusterCollector:
         """Let the workers close their environments. One that does not answer is not waited for."""
         slots, self._slots = self._slots, {}
         with suppress(Exception):
+            self._demand.release()
             closing = [
                 dask.submit(self._client, _close_worker_state, slot.key, workers=[address])
                 for address, slot in slots.items()
@@ -105,6 +109,7 @@ class ClusterCollector:
             address: _WorkerSlot() for address in sorted(present - self._slots.keys() - self._unfit)
         }
         self._slots |= joined
+        self._most_workers = max(self._most_workers, len(self._slots))
         for address, slot in joined.items():
             self._send(address, slot, actor, decisions, self._setup)
         now = time.monotonic()
@@ -149,6 +154,22 @@ class ClusterCollector:
         if slot.streams:
             self._on_lost(list(slot.streams.values()))
             warn(f"the worker at {address} is lost; its unfinished episodes count as truncated")
+        elif address not in self._unfit:
+            self._note_failed_start(address)
+
+    def _note_failed_start(self, address: str) -> None:
+        """Dask replaces a worker that dies, so an env that kills each one would do so for ever."""
+        self._failed_starts += 1
+        advice = (
+            "the environment may be crashing its process or running out of memory. "
+            "To see why, train without --cluster, or read the workers' logs"
+        )
+        if self._failed_starts >= _STARTS_PER_WORKER * self._most_workers:
+            raise SojournError(
+                f"{self._failed_starts} workers in a row died before their first rollout: {advice}"
+            )
+        if self._failed_starts == 1:
+            warn(f"the worker at {address} died before its first rollout: {advice}")
 
 
 # The rest runs on the workers, whose environments outlive each task.

@@ -1,6 +1,7 @@
 """Reaching a Dask cluster, and running Sojourn's functions on its workers."""
 
 import logging
+import multiprocessing
 import pickle
 import sys
 import traceback
@@ -16,6 +17,7 @@ import cloudpickle
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from sojourn.core.errors import InputError, SojournError, needs_extra
+from sojourn.core.process import tolerating_closed_output
 from sojourn.core.version import VERSION
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.workers import WorkerTraceback
@@ -132,6 +134,11 @@ def _users_modules() -> list[ModuleType]:
     ]
 
 
+def ask_for_a_worker(client: Any) -> Any:
+    """A task that no worker can run. While it waits, an adaptive cluster keeps one at least."""
+    return client.submit(int, pure=False, resources={"sojourn-never": 1})
+
+
 def submit(client: Any, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Run one of Sojourn's functions on a worker. `result_of` reads the future.
 
@@ -156,7 +163,10 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any, **options
     return client.submit(call, pickle.dumps((function, arguments)), pure=False, **options)
 
 
+@tolerating_closed_output()
 def run_payload(payload: bytes) -> bytes:
+    # Dask starts its workers as daemons, which may not have the children that some envs need.
+    multiprocessing.current_process().daemon = False
     try:
         function, arguments = pickle.loads(payload)
         return pickle.dumps(function(*arguments))
