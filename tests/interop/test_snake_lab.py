@@ -41,7 +41,8 @@ def _database(_in_empty_folder):
 
 def test_everything_is_carried_over(cli):
     before = Path("lab.db").read_bytes()
-    assert cli("import", "lab.db", "--out", "run.db").code == 0
+    result = cli("import", "lab.db", "--out", "run.db")
+    assert (result.code, result.err) == (0, "")
     data = sojourn.open_run("run.db").transitions()
     rows = np.c_[data.obs[:, 18], data.action, data.reward, data.next_obs[:, 0], data.terminated]
     assert rows.tolist() == [[0, 2, 2, 0.1, 0], [0.2, 0, -10, 0.3, 1], [0.5, 2, -10, 0.6, 1]]
@@ -80,3 +81,19 @@ def test_a_bad_frame_is_named_and_nothing_is_left_behind(cli, column, value, mes
 def test_it_is_recognised_by_its_tables(cli):
     sql("lab.db", "DROP TABLE avg_loss")
     assert "lacks the tables avg_loss" in cli("import", "lab.db", "--out", "run.db").error
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        ("DELETE FROM games WHERE id = 3", "warning: 1 frames of lab.db belong to no game"),
+        ("DELETE FROM frames WHERE frame_index = 1", "warning: in 1 games of lab.db"),
+        ("INSERT INTO game_score VALUES (4, 4, 9)", "warning: 1 rows of game_score"),
+        ("UPDATE frames SET done = 1", "error: lab.db, game 1: frame 0 is done, but more"),
+        ("UPDATE frames SET done = 'no'", "error: lab.db, game 1: done must be 0 or 1"),
+        ("UPDATE games SET total_frames = 2.5", "error: lab.db, game 2: total_frames must be"),
+    ],
+)
+def test_what_is_not_carried_over_is_named(cli, edit, message):
+    sql("lab.db", edit)
+    assert message in cli("import", "lab.db", "--out", "run.db").err

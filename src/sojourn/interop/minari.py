@@ -7,7 +7,6 @@ to the reset.
 import itertools
 import math
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,14 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.discount import choose_gamma, log_of
-from sojourn.core.errors import InputError, needs_extra
-from sojourn.core.nested import Array, Nested, concatenate, map_leaves, take
+from sojourn.core.errors import InputError, needs_extra, warn
+from sojourn.core.nested import Array, Nested, concatenate, leaves, map_leaves, take
+from sojourn.core.publish import publish
 from sojourn.core.transitions import Transitions
+from sojourn.sources.contract import OutcomeReader
 from sojourn.spaces.description import build_space
-from sojourn.spaces.structure import Space, layout_of
+from sojourn.spaces.masks import read_mask
+from sojourn.spaces.structure import Space, branches_of, layout_of
 from sojourn.spaces.values import read_obs
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
@@ -33,6 +35,10 @@ with needs_extra("minari"):
     from minari.storage.datasets_root_dir import get_dataset_path
 
 _DATASET_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
+_INFOS_READ = {
+    *("duration", "reward_events", "discounted_reward"),
+    *("score", "stream", "action_mask", "observation_on_arrival"),
+}
 
 
 def export_minari(reader: RunReader, out: str | None) -> str:
@@ -43,17 +49,12 @@ def export_minari(reader: RunReader, out: str | None) -> str:
     out = out or f"sojourn/{stem}-v0"
     is_id = bool(_DATASET_ID.fullmatch(out))
     folder = get_dataset_path(out) if is_id else Path(out)
-    if folder.exists():
-        raise InputError(f"{folder} already exists, and is never overwritten; choose another --out")
-    folder.mkdir(parents=True)
-    try:
-        dataset_id = (
-            out if is_id else folder.name if _DATASET_ID.fullmatch(folder.name) else f"{stem}-v0"
-        )
-        count = _write_dataset(reader, header, folder.absolute() / "data", dataset_id)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
+    dataset_id = (
+        out if is_id else folder.name if _DATASET_ID.fullmatch(folder.name) else f"{stem}-v0"
+    )
+    with publish(folder) as draft:
+        draft.mkdir()
+        count = _write_dataset(reader, header, draft / "data", dataset_id)
     how = f"load_dataset({out!r})" if is_id else f"MinariDataset({str(folder / 'data')!r})"
     return f"Wrote {count:,} episodes to {folder}. Open them with minari.{how}"
 
@@ -128,16 +129,40 @@ def import_minari(source: str, out: Path, gamma: float | None) -> None:
         gamma=choose_gamma(gamma, declared=ours.get("gamma")),
     )
     regamma = bool(ours) and not math.isclose(log_of(header.gamma), log_of(ours["gamma"]))
+    keys: set[str] = set()
+    ended_early, is_timed = 0, None
     with whole_or_nothing(out, header) as writer:
-        for episode in storage.get_episodes(range(storage.total_episodes)):
+        for episode in _stored_episodes(storage, source):
+            infos = episode["infos"] = episode["infos"] or {}
             try:
-                transitions = _from_episode(episode, *spaces)
+                if is_timed not in (None, is_timed := "duration" in infos):
+                    raise InputError('infos["duration"] is in some episodes and not in others')
+                transitions = _from_episode(episode, *spaces, header.gamma)
             except InputError as error:
                 raise InputError(f"{source}, episode {episode['id']}: {error}") from None
             if regamma and (transitions.discounted_reward != transitions.reward).any():
                 before = ours["gamma"]
                 raise InputError(f"gamma is {gamma}, but {source} was discounted with {before}")
             writer.add(transitions)
+            keys |= infos.keys()
+            ended_early += bool(transitions.ended[:-1].any())
+    if ended_early:
+        warn(
+            f"{ended_early:,} episodes of {source} go on after a termination or truncation; "
+            "what follows each is imported as a new episode"
+        )
+    if not ours and (unread := sorted(keys - _INFOS_READ)):
+        warn(
+            f"a run has no place for these infos of {source}, so they are left out: "
+            f"{', '.join(unread[:20])}. If one is the time that a step took, name it duration"
+        )
+
+
+def _stored_episodes(storage: Any, source: str) -> Iterator[dict[str, Any]]:
+    try:
+        yield from storage.get_episodes(range(storage.total_episodes))
+    except (ValueError, KeyError, OSError, AssertionError) as error:
+        raise InputError(f"cannot read {source} as a Minari dataset: {error}") from None
 
 
 def _open_storage(source: str) -> tuple[Any, dict[str, Any]]:
@@ -158,34 +183,82 @@ def _open_storage(source: str) -> tuple[Any, dict[str, Any]]:
 
 
 def _from_episode(
-    episode: dict[str, Any], observation_space: Space, action_space: Space
+    episode: dict[str, Any], observation_space: Space, action_space: Space, gamma: float
 ) -> Transitions:
-    steps, infos = len(episode["rewards"]), episode["infos"] or {}
-    layout = layout_of(observation_space)
-    observations = read_obs(layout.structure, episode["observations"], rows=(steps + 1,))
+    steps, infos = len(episode["rewards"]), episode["infos"]
+    observations = _values(episode["observations"], observation_space, "observations", steps + 1)
     arrivals = observations
     if "observation_on_arrival" in infos:
-        arrivals = layout.unpack(infos["observation_on_arrival"])
+        arrivals = layout_of(observation_space).unpack(infos["observation_on_arrival"])
 
     def per_step(key: str) -> Array | None:
-        values = infos.get(key)
-        return values[1:] if values is not None and len(values) == steps + 1 else values
+        if (values := infos.get(key)) is None:
+            return None
+        if not isinstance(values, np.ndarray) or values.shape[:1] not in [(steps,), (steps + 1,)]:
+            raise InputError(f'infos["{key}"] must be an array with {steps + 1} rows')
+        values = values[len(values) - steps :]
+        return values[:, 0] if values.shape[1:] == (1,) else values
 
-    last = np.arange(steps) == steps - 1
-    terminated = last & bool(np.any(episode["terminations"][-1:]))
-    masks: Nested = infos.get("action_mask")
-    has_masks = isinstance(masks, np.ndarray) and len(masks) == steps + 1
-    return Transitions(
+    terminated, truncated = (_flags(episode, key) for key in ("terminations", "truncations"))
+    masks = infos.get("action_mask")
+    if masks is None and isinstance(observations, dict):
+        masks = observations.get("action_mask")
+    masks = None if masks is None else _masks(masks, action_space, steps + 1)
+    transitions = Transitions(
         obs=map_leaves(lambda leaf: leaf[:-1], observations),
         next_obs=map_leaves(lambda leaf: leaf[1:], arrivals),
-        action=read_obs(layout_of(action_space).structure, episode["actions"], "actions", (steps,)),
+        action=_values(episode["actions"], action_space, "actions", steps),
         reward=episode["rewards"],
         terminated=terminated,
-        truncated=last & ~terminated,
+        truncated=(truncated | (np.arange(steps) == steps - 1)) & ~terminated,
         duration=per_step("duration"),
         discounted_reward=per_step("discounted_reward"),
         score=per_step("score"),
         stream=per_step("stream"),
-        mask=masks[:-1] if has_masks else None,
-        next_mask=masks[1:] if has_masks else None,
+        mask=None if masks is None else masks[:-1],
+        next_mask=None if masks is None else masks[1:],
     )
+    if steps and (events := per_step("reward_events")) is not None:
+        reader, timings = OutcomeReader({}), zip(transitions.duration, events, strict=True)
+        reports = ({"duration": duration, "reward_events": paid} for duration, paid in timings)
+        outcome = reader.read(transitions.reward, reports)
+        transitions.discounted_reward = reader.discounted(outcome, gamma)
+    return transitions
+
+
+def _values(stored: Nested, space: Space, name: str, rows: int) -> Nested:
+    """`stored` in the dtypes of its space, where that leaves whole numbers as they are."""
+    values = read_obs(layout_of(space).structure, stored, name, (rows,))
+
+    def refuse_changed(after: Array, before: Array) -> None:
+        if after.dtype.kind != "f" and (changed := np.asarray(before)[after != before]).size:
+            raise InputError(f"{name} hold {changed[0]}, which their space's {after.dtype} cannot")
+
+    map_leaves(refuse_changed, values, stored)
+    return values
+
+
+def _flags(episode: dict[str, Any], key: str) -> Array:
+    flags = np.asarray(episode[key], bool).ravel()
+    if len(flags) != len(episode["rewards"]):
+        raise InputError(f"there are {len(flags)} {key} for {len(episode['rewards'])} rewards")
+    return flags
+
+
+def _masks(stored: Nested, action_space: Space, rows: int) -> Array:
+    stored = _with_tuples(stored)
+    if any(np.shape(leaf)[:1] != (rows,) for leaf in leaves(stored)):
+        raise InputError(
+            f'infos["action_mask"] must have {rows} rows: one for the reset and one for each step'
+        )
+    width = int(branches_of(action_space).sum())
+    return np.array([read_mask(take(stored, row), width) for row in range(rows)])
+
+
+def _with_tuples(stored: Nested) -> Nested:
+    """In `infos`, Minari gives a tuple back as a dict with the keys _index_0, _index_1, ..."""
+    if not isinstance(stored, dict):
+        return stored
+    if stored.keys() == set(numbered := [f"_index_{i}" for i in range(len(stored))]):
+        return tuple(_with_tuples(stored[key]) for key in numbered)
+    return {key: _with_tuples(part) for key, part in stored.items()}

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.discount import choose_gamma
-from sojourn.core.errors import InputError
+from sojourn.core.errors import InputError, warn, whole_number
 from sojourn.core.nested import Array
 from sojourn.core.transitions import Transitions
 from sojourn.store.header import Header
@@ -37,16 +37,35 @@ def import_snake_lab(source: Path, out: Path, gamma: float | None) -> None:
         env="<AI Snake Lab>",
         gamma=choose_gamma(gamma),
     )
+    scores: dict[int, float] = {}
+    frames = incomplete = 0
     with whole_or_nothing(out, header) as writer:
         for game in database.games():
             try:
                 if game.frames:
                     writer.add(_transitions(game.frames, game.score))
                 else:
-                    writer.add_summary(game.score, game.total_frames)
+                    writer.add_summary(
+                        game.score, whole_number("total_frames", game.total_frames, 0)
+                    )
             except (TypeError, ValueError) as error:
                 raise InputError(f"{source}, game {game.id}: {error}") from None
+            scores[len(scores) + 1] = game.score
+            frames += len(game.frames)
+            incomplete += len(game.frames) not in (0, game.total_frames)
         writer.replace_history(*database.history())
+    if orphans := database.frame_count() - frames:
+        warn(f"{orphans:,} frames of {source} belong to no game, and are left out")
+    if incomplete:
+        warn(
+            f"in {incomplete:,} games of {source}, total_frames is not the number of frames; "
+            "the run counts the frames that are there"
+        )
+    if unmatched := sum(scores.get(epoch) != score for epoch, score in database.scores()):
+        warn(
+            f"{unmatched:,} rows of game_score in {source} are not kept as they are: the run has "
+            f"its {len(scores):,} games, numbered from 1, and records and losses keep their epochs"
+        )
 
 
 def _transitions(frames: list[Any], score: float) -> Transitions:
@@ -59,6 +78,10 @@ def _transitions(frames: list[Any], score: float) -> Transitions:
     one_hot = unpickled("action", actions, _ACTIONS)
     if (wrong := (np.sort(one_hot) != (0, 0, 1)).any(axis=1)).any():
         raise InputError(f"frame {indices[wrong.argmax()]}'s action is not one-hot")
+    if not set(done) <= {0, 1}:
+        raise InputError("done must be 0 or 1 in every frame")
+    if any(done[:-1]):
+        raise InputError(f"frame {indices[done.index(1)]} is done, but more frames follow it")
     last = np.arange(len(frames)) == len(frames) - 1
     return Transitions(
         obs=unpickled("state", states, _FEATURES),
