@@ -63,7 +63,14 @@ WRITERS = [
 ]
 
 
-@pytest.mark.parametrize("place", ["locked", "locked/below", "run.csv", "x" * 300], ids=range(4))
+@pytest.mark.parametrize(
+    "place",
+    [
+        "locked",
+        *(pytest.param(p, marks=pytest.mark.slow) for p in ("locked/below", "run.csv", "x" * 300)),
+    ],
+    ids=range(4),
+)
 def test_a_place_that_cannot_be_written_is_one_line(cli, tmp_path, place):
     sojourn.train("CartPole-v1", decisions=600, envs=2, out="run.db")
     assert cli("export", "run.db", "--to", "csv").code == 0

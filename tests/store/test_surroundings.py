@@ -162,6 +162,15 @@ def test_trainings_that_chose_the_same_name_get_a_file_each():
     assert [run.path.name for run in runs] == [f"CartPole-v1-{n}.db" for n in (1, 2, 3)]
 
 
+def test_a_given_name_gives_way_only_if_the_plan_allows_it():
+    plan = Plan("CartPole-v1", decisions=50, out="run.db")
+    record(chain([1]))
+    with pytest.raises(SojournError, match="already exists"):
+        TrainingLoop(plan).run()
+    plan.renumber = True
+    assert TrainingLoop(plan).run().path.name == "run-2.db"
+
+
 def test_a_name_is_taken_before_its_file_appears():
     header = Header.new(*PLAIN, env="test", gamma=0.5)
     with whole_or_nothing(Path("fit-1.db"), header, renumber=True) as first:

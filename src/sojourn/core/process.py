@@ -1,11 +1,12 @@
 """Standing up to what surrounds a process: signals, and output that nobody reads any more."""
 
 import errno
+import io
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -29,42 +30,35 @@ def tolerating_closed_output() -> Iterator[None]:
     """Inside the block, what is printed to a closed pipe or terminal is dropped, whoever prints."""
     with ExitStack() as stack:
         for name in ("stdout", "stderr"):
-            if isinstance(stream := getattr(sys, name), _TolerantStream):
-                continue
-            stack.callback(setattr, sys, name, stream)
-            if stream is None:  # closed before Python started
+            if (stream := getattr(sys, name)) is None:  # closed before Python started
                 stream = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
-            tolerant = _TolerantStream(stream, carries_results=name == "stdout")
-            setattr(sys, name, tolerant)
-            stack.callback(tolerant.flush)
+                setattr(sys, name, stream)
+                stack.callback(setattr, sys, name, None)
+            if isinstance(stream, io.TextIOWrapper):  # a notebook's is not, and has no pipe
+                for method in ("write", "flush"):
+                    stack.enter_context(_tolerant(stream, method, is_result=name == "stdout"))
+                stack.callback(stream.flush)
         yield
 
 
-class _TolerantStream:
-    def __init__(self, stream: TextIO, *, carries_results: bool) -> None:
-        self._stream, self._carries_results = stream, carries_results
+@contextmanager
+def _tolerant(stream: TextIO, method: str, *, is_result: bool) -> Iterator[None]:
+    """The stream itself is changed, for loggers and users' modules hold on to it."""
+    original = getattr(stream, method)
 
-    def write(self, text: str) -> int:
-        with self._dropping_the_rest_on_failure():
-            self._stream.write(text)
-        return len(text)
-
-    def writelines(self, lines: Iterable[str]) -> None:
-        self.write("".join(lines))
-
-    def flush(self) -> None:
-        with self._dropping_the_rest_on_failure():
-            self._stream.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    @contextmanager
-    def _dropping_the_rest_on_failure(self) -> Iterator[None]:
+    def call(*text: str) -> Any:
         try:
-            yield
+            return original(*text)
         except OSError as error:
             with Path(os.devnull).open("wb") as nowhere:  # also for the flush at Python's exit
-                os.dup2(nowhere.fileno(), self._stream.fileno())
-            if self._carries_results and error.errno not in _READER_IS_GONE:
+                os.dup2(nowhere.fileno(), stream.fileno())
+            if is_result and error.errno not in _READER_IS_GONE:
                 raise SojournError(f"cannot write the output: {error.strerror}") from None
+            return original(*text)
+
+    setattr(stream, method, call)
+    try:
+        yield
+    finally:
+        if getattr(stream, method) is call:  # else another thread is still inside its own block
+            setattr(stream, method, original)

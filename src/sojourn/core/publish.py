@@ -1,9 +1,9 @@
 """The one way to write a result: it appears under its name whole, or not at all."""
 
 import os
+import secrets
 import shutil
 import signal
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,11 +22,13 @@ def publish(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     """
     if not overwrite:
         refuse_existing(path)
+    elif os.access(path, os.F_OK) and not os.access(path, os.W_OK):
+        raise InputError(f"cannot write {path}: it is read-only")
     with writing_to(path):
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         prefix = f".sojourn-draft-{zlib.crc32(os.fsencode(target.name)):08x}-"
-        with _scratch_folder(target.parent, prefix) as folder:
+        with _scratch_folder(target.with_name(prefix + secrets.token_hex(4))) as folder:
             draft = folder / "draft"
             yield draft
             _flush_to_disk(draft)
@@ -70,9 +72,8 @@ def _flush_to_disk(draft: Path) -> None:
 
 
 @contextmanager
-def _scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
+def _scratch_folder(folder: Path) -> Iterator[Path]:
     """Removed when the block ends, and also if SIGTERM or SIGHUP ends the process inside it."""
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
 
     def remove_and_die(number: int, _: object) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -83,6 +84,7 @@ def _scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     try:
         for number in fatal:
             signal.signal(number, remove_and_die)
+        folder.mkdir()  # not by tempfile, whose private permissions a file keeps on Windows
         yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
