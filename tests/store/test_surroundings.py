@@ -207,6 +207,13 @@ def test_the_numbers_of_deleted_episodes_are_not_used_again():
     assert sql("run.db", "SELECT game_id, reward FROM frames") == [(2, 6), (4, 1)]
 
 
+def test_an_episode_whose_end_was_deleted_does_not_run_into_the_next():
+    run = record(*[chain(np.ones(600), end="terminated")] * 2)
+    sql("run.db", "DELETE FROM chunks WHERE episode = 1 AND first_index > 0")
+    with pytest.raises(SojournError, match="episode 1 does not match"):
+        run.transitions()
+
+
 def edits():
     """Empty or drop each table, and put text or a negative number in each column."""
     with closing(database.connect_without_log(FROZEN / "2-dqn.db")) as frozen:

@@ -42,6 +42,14 @@ _CHUNKS = """
     FROM chunks AS c JOIN episodes AS e ON e.id = c.episode JOIN chunk_data AS d ON d.id = c.id
     WHERE {} ORDER BY c.episode, c.first_index"""
 
+# Only an episode's beginning is ever dropped. Without its end, it would run into the next.
+_EPISODE_WITHOUT_END = """
+    SELECT e.id FROM chunks AS c JOIN episodes AS e ON e.id = c.episode
+    GROUP BY c.episode
+    HAVING max(c.first_index + c.length) != e.decisions OR min(c.first_index + 0) < 0
+        OR typeof(e.stream) != 'integer' OR e.stream < 0
+    LIMIT 1"""
+
 
 class Checkpoint(NamedTuple):
     decisions: int
@@ -131,6 +139,10 @@ class RunReader:
         Unfinished episodes come last, and end as truncated. With `newest`, episodes are skipped
         from the start for as long as that many decisions remain.
         """
+        for (episode,) in self.query(_EPISODE_WITHOUT_END):
+            raise RunFileError(
+                f"{self.path} is damaged: episode {episode} does not match its recorded decisions"
+            )
         place = (self._first_episode_of_newest(newest), -1)
         after_place = _CHUNKS.format("(c.episode, c.first_index) > (?, ?)")
         while True:

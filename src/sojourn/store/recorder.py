@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from sojourn.core.episodes import EpisodeTotals
@@ -43,7 +44,7 @@ class Recorder:
         (record,) = connection.execute(RECORD).fetchone()
         self._record = -math.inf if record is None else record
         self._losses: list[float] = []
-        left_open = connection.execute("SELECT stream FROM episodes WHERE id < 0 ORDER BY stream")
+        left_open = connection.execute("SELECT -1 - id FROM episodes WHERE id < 0 ORDER BY id DESC")
         self.interrupt([stream for (stream,) in left_open])  # an earlier sitting's cannot go on
 
     def append(
@@ -109,7 +110,7 @@ class Recorder:
                 "UPDATE episodes SET id = ?, first_frame = ?, interrupted = 1 WHERE id = ?",
                 [self._episodes, self._frames + 1, provisional],
             )
-            self._frames += row[0]
+            self._frames += msgspec.convert(row[0], int)  # which names an edited value
 
     def _highest(self, value: str, table: str) -> int:
         sql = f"SELECT coalesce(max({value} + 0), 0) FROM {table}"
