@@ -11,15 +11,34 @@ from gymnasium.vector.utils import batch_space
 
 import sojourn
 from sojourn import SojournError
+from sojourn.core.errors import SojournWarning
 from sojourn.core.nested import leaves, map_leaves, take
 from sojourn.interop.onnx import export_onnx
 from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.learn.policy import Policy
 from sojourn.learn.ppo import ActorCritic
 from sojourn.spaces.structure import branches_of, parts_of
+from tests.oar.frames import oar
 
 PATH = Path("policy.onnx")
 VECTOR = Box(1000, 1010, (3,))
+# Each of these is in the table "Supported ONNX operators" of the manual of Unity's Sentis.
+UNITY_OPERATORS = """
+    Abs Add And ArgMax Cast Clip Concat Constant ConstantOfShape Conv Div Equal Exp Expand Flatten
+    Gather GatherElements Gemm Greater GreaterOrEqual Identity IsNaN Less LessOrEqual Log MatMul Max
+    Min Mul Neg Not Or Pow Range Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape
+    Round ScatterElements Shape Sigmoid Sign Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose
+    Unsqueeze Where
+"""
+
+pytestmark = pytest.mark.filterwarnings("error:Unity may not load")
+
+
+def assert_suits_unity(path):
+    model = onnx.load(path)
+    onnx.checker.check_model(model, full_check=True)
+    assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 15)]
+    assert {node.op_type for node in model.graph.node} <= set(UNITY_OPERATORS.split())
 
 
 def sample(space, rows):
@@ -58,7 +77,7 @@ def network_for(observations, actions, encoder=None):
 def test_onnxruntime_acts_as_the_policy_does(observations, actions, names):
     network, rows = network_for(observations, actions), 40
     export(network)
-    onnx.checker.check_model(PATH, full_check=True)
+    assert_suits_unity(PATH)
     session = onnxruntime.InferenceSession(PATH)
     inputs = [port.name for port in session.get_inputs()]
     assert sorted(inputs + [port.name for port in session.get_outputs()]) == sorted(names.split())
@@ -86,6 +105,7 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
     run = sojourn.train("sojourn/Workshop-v0", algo=algo, decisions=1200, out="run.db")
     assert cli("export", "run.db", "--to", "onnx").out == "Wrote run.onnx\n"
     obs, session = np.eye(5, dtype=np.float32), onnxruntime.InferenceSession("run.onnx")
+    assert_suits_unity("run.onnx")
     policy = run.policy()
     for mask in ([True] * 3, [False, True, True], [True, False, True], [False, False, True]):
         (actions,) = session.run(None, {"obs": obs, "mask": np.tile(mask, (5, 1))})
@@ -95,6 +115,67 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
     assert "exists already" in cli("export", "run.db", "--to", "onnx", "--out", "run.db").error
     assert Path("run.db").read_bytes() == before
     assert "cannot write" in cli("export", "run.db", "--to", "onnx", "--out", "no/such.onnx").error
+
+
+@pytest.mark.parametrize("is_continuous", [False, True])
+@pytest.mark.filterwarnings("ignore:(?!Unity)")
+def test_a_fitted_policy_suits_unity_and_acts_the_same(is_continuous, monkeypatch):
+    monkeypatch.setattr("sojourn.learn.offline.policies.SWEEPS", 6)
+    rng, rows = np.random.default_rng(0), 400
+    obs = rng.normal(size=rows)
+    action = rng.random(rows) if is_continuous else rng.choice(["a", "b", "c"], rows)
+    columns = {"obs0_x": obs, "obs0_side": rng.choice(["l", "r"], rows), "act0_move": action}
+    log = oar(range(rows), [0] * rows, obs, term1_end=[True] * rows, **columns)
+    policy = sojourn.fit(log, gamma=0.9).policy()
+    export_onnx(policy, PATH)
+    assert_suits_unity(PATH)
+    session, obs = onnxruntime.InferenceSession(PATH), sample(policy.observation_space, 20)
+    names = [port.name for port in session.get_inputs()]
+    (actions,) = session.run(
+        None, dict(zip(names, [*leaves(obs), np.ones((20, 3), bool)], strict=False))
+    )
+    np.testing.assert_allclose(actions, policy.batch(obs), atol=1e-4)
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, -np.inf, -3e38])
+@pytest.mark.parametrize("where", ["observation", "every output", "one output"])
+def test_no_value_leads_to_an_action_that_is_forbidden_or_out_of_bounds(wild, where):
+    actions = Tuple(
+        [
+            MultiDiscrete([3, 4]),
+            Box(np.float32([-2, 10, -np.inf]), np.float32([3, np.inf, np.inf])),
+            Box(0.7, 1.1, (1,), np.float64),  # in float32, both bounds round outwards
+            Box(-np.inf, np.inf, (1,), np.int32),
+            Box(-np.inf, np.inf, (1,), np.int64),
+        ]
+    )
+    network, obs = network_for(VECTOR, actions), sample(VECTOR, 12)
+    network.actor.last.weight.data /= 100
+    export(network)
+    model = onnx.load(PATH)
+    if where == "observation":
+        obs[:, 0] = wild
+    else:
+        (bias,) = (tensor for tensor in model.graph.initializer if tensor.dims == [13])
+        values = np.float32([wild] * 13 if where == "every output" else [wild] + [0] * 12)
+        bias.CopyFrom(onnx.numpy_helper.from_array(values, bias.name))
+    only = np.array([(first, second) for first in range(3) for second in range(4)])
+    mask = np.hstack([np.eye(3, dtype=bool)[only[:, 0]], np.eye(4, dtype=bool)[only[:, 1]]])
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    choices, *controls = session.run(None, {"obs": obs, "mask": mask})
+    assert choices.tolist() == only.tolist()
+    for box, values in zip(actions[1:], controls, strict=True):
+        assert np.isfinite(values).all()
+        assert all(row in box for row in values)
+    if (wild, where) == (np.inf, "every output"):
+        assert all((values > 0).all() for values in controls)  # no integer has wrapped around
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, np.int64, np.float16, np.float64])
+def test_boxes_of_any_dtype_suit_unity(dtype):
+    box = Box(0, 1 if dtype is bool else 100, (2,), dtype)
+    export(network_for(box, box))
+    assert_suits_unity(PATH)
 
 
 class Function(torch.nn.Module):
@@ -126,6 +207,24 @@ def test_an_encoder_that_does_not_translate_writes_nothing(function, message):
     with pytest.raises(SojournError, match=message):
         export(network)
     assert not PATH.exists()
+
+
+def resample(x):
+    grid = x[:, None, None, :2].tanh()
+    return torch.nn.functional.grid_sample(x[:, None, None], grid, align_corners=True).flatten(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "need"),
+    [
+        (resample, "opset 17"),
+        (lambda x: (x[:, None] * x[..., None] + torch.eye(3)).det()[:, None], "Det"),
+    ],
+)
+def test_an_encoder_that_is_beyond_unity_is_exported_with_a_warning(function, need):
+    with pytest.warns(SojournWarning, match=f"Unity may not load policy.onnx.*{need}"):
+        export(network_for(VECTOR, Discrete(2), Function(function)))
+    onnx.checker.check_model(PATH)
 
 
 def test_a_missing_extra_gives_its_command(monkeypatch):

@@ -1,6 +1,7 @@
 """A trained policy as one ONNX file: raw observations and masks in, greedy actions out."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,21 +11,30 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from sojourn.core.errors import InputError, SojournError, needs_extra
+from sojourn.core.errors import InputError, SojournError, needs_extra, warn
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.policy import Policy
 from sojourn.spaces.actions import ActionCodec
-from sojourn.spaces.structure import Space, parts_of
+from sojourn.spaces.structure import Space, branches_of, parts_of
 
-OPSET = 17
+OPSET = 15  # Unity's inference engine documents 7 to 15
+_OPSET_FOR_NEWER_OPERATORS = 17
+# The operators that Unity's manual lists as unsupported, and three that it does not list at all.
+_NOT_IN_UNITY = re.compile(
+    "BitShift|Det|EyeLike|GRU|If|Loop|MaxUnpool|MeanVarianceNormalization|RNN|Scan|Unique"
+    "|StringNormalizer|TfIdfVectorizer|.*(Integer|[Qq]uantize|QLinear|Loss|Optional|Sequence).*"
+    "|LpPool|GlobalLpPool|LpNormalization|MaxRoiPool"
+)
 _TRIAL_ROWS = 32
+_LOWEST_SCORE = -1e38
+_FORBIDDEN_SCORE = 2 * _LOWEST_SCORE
 
 
 def export_onnx(policy: Policy, path: Path) -> None:
     """Write the policy to `path`, once onnxruntime has been seen to act as it does."""
     with needs_extra("onnx"):
-        import onnx  # noqa: F401 (torch's exporter needs it)
+        import onnx
         import onnxruntime
     if not isinstance(network := policy.actor, PolicyNetwork):
         raise InputError("only the policies of Sojourn's own algorithms can be exported to ONNX")
@@ -36,12 +46,15 @@ def export_onnx(policy: Policy, path: Path) -> None:
     if mask is not None:
         inputs["mask"] = mask
     try:
-        model = _trace(network, inputs)
+        try:
+            model = _trace(network, inputs, OPSET)
+        except torch.onnx.OnnxExporterError:  # a user's encoder may need more
+            model = _trace(network, inputs, _OPSET_FOR_NEWER_OPERATORS)
         actions = onnxruntime.InferenceSession(model).run(None, inputs)
     except Exception as error:  # the libraries share no base class, and an encoder may do anything
         reason = str(error).strip().partition("\n")[0]
         raise SojournError(f"this network cannot be exported to ONNX: {reason}") from error
-    if not _agree(actions, list(leaves(network.greedy(obs, mask)))):
+    if not _agree(actions, network.greedy(obs, mask), network.action_space):
         raise SojournError(
             "the ONNX model acts otherwise than the policy, so it was not written; "
             "an encoder must not branch on its input's values or draw random numbers"
@@ -51,6 +64,11 @@ def export_onnx(policy: Policy, path: Path) -> None:
             file.write(model)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+    written = onnx.load_from_string(model)
+    needs = sorted({n.op_type for n in written.graph.node if _NOT_IN_UNITY.fullmatch(n.op_type)})
+    needs += [f"opset {used.version}" for used in written.opset_import if used.version > OPSET]
+    if needs:
+        warn(f"Unity may not load {path}, because its encoder needs {', '.join(needs)}")
 
 
 class _GreedyPolicy(nn.Module):
@@ -68,39 +86,55 @@ class _GreedyPolicy(nn.Module):
         width = int(codec.branches.sum())
         scores, controls = outputs[:, :width], outputs[:, width:]
         if width:
-            scores = scores.where(next(given), -torch.inf)
-        actions = []
+            # An allowed choice must beat a forbidden one, even with a score of NaN or -inf.
+            scores = scores.where(scores > _LOWEST_SCORE, _LOWEST_SCORE)
+            scores = scores.where(next(given), _FORBIDDEN_SCORE)
+        actions, control, choice = [], slice(0), slice(0)
         for part in leaves(parts_of(network.action_space)):
-            own = ActionCodec(part)
             if isinstance(part, spaces.Box):
-                values, controls = (
-                    _scale(controls[:, : own.controls], own),
-                    controls[:, own.controls :],
-                )
-                values = values if part.dtype.kind == "f" else values.round()
+                control = _following(control, part.low.size)
+                values = _scale(controls[:, control], codec, control, part)
             else:
-                used = int(own.branches.sum())
-                values, scores = _choose(scores[:, :used], own, part), scores[:, used:]
+                choice = _following(choice, int(branches_of(part).sum()))
+                values = _choose(scores[:, choice], part)
             dtype = torch.from_numpy(np.zeros(0, part.dtype)).dtype
             actions.append(values.to(dtype).reshape(-1, *part.shape))
         return tuple(actions)
 
 
-def _scale(controls: Tensor, codec: ActionCodec) -> Tensor:
-    centre, radius, low, high = (
-        torch.tensor(values, dtype=torch.float32)
-        for values in (codec.centre, codec.radius, codec.low, codec.high)
+def _following(columns: slice, count: int) -> slice:
+    return slice(columns.stop, columns.stop + count)
+
+
+def _scale(controls: Tensor, codec: ActionCodec, columns: slice, part: spaces.Box) -> Tensor:
+    """Finite and within bounds, whatever the controls are. NaN counts as the centre."""
+    low, high, is_float = codec.low[columns], codec.high[columns], part.dtype.kind == "f"
+    if is_float:
+        limits = np.finfo(part.dtype.name)
+        low, high = np.maximum(low, limits.min), np.minimum(high, limits.max)
+    else:  # as floats, the bounds of 64-bit integers may have been rounded outwards
+        low, high = (
+            np.where(abs(bound) < 2**53, bound, np.nextafter(bound, other))
+            for bound, other in [(low, high), (high, low)]
+        )
+    # Wide enough to hold the bounds exactly.
+    dtype = torch.float32 if np.can_cast(part.dtype, np.float32) else torch.float64
+    centre, radius, lowest, highest = (
+        torch.tensor(values, dtype=dtype)
+        for values in (codec.centre[columns], codec.radius[columns], low, high)
     )
-    return (centre + radius * controls).maximum(low).minimum(high)
+    values = centre + radius * controls.where(~controls.isnan(), 0).to(dtype)
+    values = values.maximum(lowest).minimum(highest)
+    return values if is_float else values.round()
 
 
-def _choose(scores: Tensor, codec: ActionCodec, part: Space) -> Tensor:
-    branches = scores.split(codec.branches.tolist(), dim=1)
+def _choose(scores: Tensor, part: Space) -> Tensor:
+    branches = scores.split(branches_of(part).tolist(), dim=1)
     choices = torch.stack([branch.argmax(dim=1) for branch in branches], dim=1)
     return choices + torch.tensor(np.ravel(getattr(part, "start", 0)), dtype=torch.int64)
 
 
-def _trace(network: PolicyNetwork, inputs: dict[str, Array]) -> bytes:
+def _trace(network: PolicyNetwork, inputs: dict[str, Array], opset: int) -> bytes:
     outputs = list(_names("action", network.action_space))
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # the trial decides what the tracer only fears
@@ -112,8 +146,8 @@ def _trace(network: PolicyNetwork, inputs: dict[str, Array]) -> bytes:
             input_names=list(inputs),
             output_names=outputs,
             dynamic_axes={name: {0: "batch"} for name in [*inputs, *outputs]},
-            opset_version=OPSET,
-            dynamo=False,
+            opset_version=opset,
+            dynamo=False,  # the newer exporter writes opset 18 and up
         )
     return buffer.getvalue()
 
@@ -140,12 +174,12 @@ def _trial_batch(network: PolicyNetwork) -> tuple[Nested, Array | None]:
     return obs, mask
 
 
-def _agree(exported: list[Array], expected: list[Array]) -> bool:
+def _agree(exported: list[Array], expected: Nested, space: Space) -> bool:
     """Whether they match in every row but one at most, where rounding may have broken a tie."""
     same = np.ones(_TRIAL_ROWS, bool)
-    for ours, theirs in zip(exported, expected, strict=True):
+    for ours, theirs, part in zip(exported, leaves(expected), leaves(parts_of(space)), strict=True):
         if ours.shape != theirs.shape:
             return False
-        slack = 1e-3 * abs(theirs).max() if theirs.dtype.kind == "f" else 0
+        slack = 1e-3 * abs(theirs.astype(float)).max() if isinstance(part, spaces.Box) else 0
         same &= np.isclose(ours, theirs, rtol=0, atol=slack).reshape(_TRIAL_ROWS, -1).all(axis=1)
     return bool(same.sum() >= _TRIAL_ROWS - 1)
