@@ -12,7 +12,7 @@ import torch
 from gymnasium import spaces
 
 from sojourn.core.discount import RewardTiming
-from sojourn.core.errors import InputError, needs_extra
+from sojourn.core.errors import InputError, needs_extra, warn
 from sojourn.core.kernels import discounted_sums
 from sojourn.core.nested import Array, Nested, map_leaves
 from sojourn.core.objective import Objective
@@ -25,6 +25,8 @@ with needs_extra("sb3"):
     from stable_baselines3.common import buffers, type_aliases
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+    from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+    from stable_baselines3.common.preprocessing import get_obs_shape
     from stable_baselines3.common.vec_env import VecNormalize
 
 __all__ = ["DurationCallback", "DurationReplayBuffer"]
@@ -33,7 +35,7 @@ _STOCK_BUFFERS = (buffers.ReplayBuffer, buffers.DictReplayBuffer, buffers.NStepR
 
 
 class DurationCallback(BaseCallback):
-    """Makes PPO, MaskablePPO, A2C, DQN, SAC or TD3 discount by the environment's clock.
+    """Makes an algorithm of SB3 or sb3-contrib discount by the environment's clock.
 
     On-policy models get their advantages computed again after each rollout, with `gae_lambda`
     as what an action of average length keeps. Off-policy ones get a `DurationReplayBuffer`.
@@ -41,16 +43,32 @@ class DurationCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         model: Any = self.model
+        if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+            raise InputError(
+                f"{type(model).__name__} has no discount for DurationCallback to correct; "
+                "leave the callback out, or use an algorithm with a gamma, such as PPO"
+            )
         self._outcomes = OutcomeReader(self.training_env.get_attr("metadata", 0)[0])
         self._objective = Objective(model.gamma)
-        self._on_policy = not isinstance(model, OffPolicyAlgorithm)
-        if not self._on_policy and not isinstance(model.replay_buffer, DurationReplayBuffer):
+        self._on_policy = isinstance(model, OnPolicyAlgorithm)
+        self._scaler, self._has_warned = model.get_vec_normalize_env(), False
+        if not self._on_policy:
             self._replace_buffer(model)
 
     def _replace_buffer(self, model: Any) -> None:
-        stock = model.replay_buffer
+        stock, seen = model.replay_buffer, (self._scaler or model).observation_space
+        if get_obs_shape(seen) != get_obs_shape(model.observation_space):
+            raise InputError(
+                "SB3 stores the observations that VecNormalize sees, and a wrapper outside it "
+                "changes their shape; make VecNormalize the outermost wrapper"
+            )
+        if isinstance(stock, DurationReplayBuffer):
+            return
         if type(stock) not in _STOCK_BUFFERS:
-            raise InputError(f"DurationCallback cannot stand in for a {type(stock).__name__}")
+            raise InputError(
+                f"DurationCallback cannot stand in for a {type(stock).__name__}, which keeps no "
+                "durations; leave out replay_buffer_class"
+            )
         if stock.size():
             raise InputError(
                 "the replay buffer already holds transitions without their durations; "
@@ -68,20 +86,42 @@ class DurationCallback(BaseCallback):
         self._steps: list[tuple[Array, ...]] = []
 
     def _on_step(self) -> bool:
-        if not self._on_policy:
-            return True
         # This runs before SB3 adds its own bootstrap, at a fixed gamma, to a time limit's reward.
         rewards, dones, infos = (self.locals[name] for name in ("rewards", "dones", "infos"))
-        scaler = self.model.get_vec_normalize_env()
-        outcome = self._outcomes.read(scaler.get_original_reward() if scaler else rewards, infos)
-        rewards = self._outcomes.discounted(outcome, self.model.gamma)  # type: ignore[attr-defined]
-        truncated = _truncated(dones, infos)
-        final_values = np.zeros(len(dones))
-        for i in np.flatnonzero(truncated):
-            final_values[i] = self._values_of(infos[i]["terminal_observation"])[0]
-        rewards = scaler.normalize_reward(rewards) if scaler else rewards
-        self._steps.append((rewards, outcome.duration, dones & ~truncated, truncated, final_values))
+        if self._on_policy:
+            truncated = _truncated(dones, infos)
+            final_values = np.zeros(len(dones))
+            for i in np.flatnonzero(truncated):
+                final_values[i] = self._values_of(infos[i]["terminal_observation"], [i])[0]
+            ends = dones & ~truncated, truncated
+            self._steps.append((*self._timed(rewards, infos), *ends, final_values))
+        elif not self._has_warned and self._is_changed_after_scaling(rewards):
+            self._has_warned = True
+            warn(
+                "SB3 stores the rewards that VecNormalize sees, so the wrapper outside it that "
+                "changes them has no effect on learning; make VecNormalize the outermost wrapper"
+            )
         return True
+
+    def _timed(self, rewards: Array, infos: list[Any]) -> tuple[Array, Array]:
+        """The rewards that the model got, discounted to their actions' starts; and durations."""
+        scaler = self._scaler if self._scaler and self._scaler.norm_reward else None
+        if scaler and self._is_changed_after_scaling(rewards):
+            if any(info.get("reward_events") is not None for info in infos):
+                raise InputError(
+                    'a wrapper outside VecNormalize changes rewards, so info["reward_events"] no '
+                    "longer says when they came; make VecNormalize the outermost wrapper"
+                )
+            scaler = None
+        # Events are in the env's own units, so they are discounted first and scaled after.
+        outcome = self._outcomes.read(scaler.get_original_reward() if scaler else rewards, infos)
+        earned = self._outcomes.discounted(outcome, self._objective.gamma)
+        return scaler.normalize_reward(earned) if scaler else earned, outcome.duration
+
+    def _is_changed_after_scaling(self, rewards: Array) -> bool:
+        if (scaler := self._scaler) is None:
+            return False
+        return not np.array_equal(rewards, scaler.normalize_reward(scaler.get_original_reward()))
 
     def _on_rollout_end(self) -> None:
         if not self._on_policy:
@@ -101,9 +141,14 @@ class DurationCallback(BaseCallback):
         buffer.returns[:] = buffer.advantages + buffer.values
 
     @torch.no_grad()
-    def _values_of(self, obs: Any) -> Any:
+    def _values_of(self, obs: Any, envs: Any = slice(None)) -> Any:
+        """The values of what `envs` saw after their latest step, if their episodes went on."""
         policy: Any = self.model.policy
-        return policy.predict_values(policy.obs_to_tensor(obs)[0]).numpy(force=True)[:, 0]
+        arguments = [policy.obs_to_tensor(obs)[0]]
+        if (memory := self.locals.get("lstm_states")) is not None:  # RecurrentPPO's
+            state = tuple(part[:, envs].contiguous() for part in memory.vf)
+            arguments += [state, state[0].new_zeros(state[0].shape[1])]
+        return policy.predict_values(*arguments).numpy(force=True)[:, 0]
 
 
 class DurationReplayBuffer(buffers.ReplayBuffer):
