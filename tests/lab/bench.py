@@ -1,8 +1,12 @@
 """Real sockets and real trainings for the lab's tests."""
 
+import asyncio
+import functools
 import json
 import math
 import sqlite3
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -54,6 +58,25 @@ def until(condition, *clients):
             client.poll()
         time.sleep(0.005)
     return result
+
+
+def piloted(test):
+    @functools.wraps(test)
+    def run(*arguments, **fixtures):
+        asyncio.run(test(*arguments, **fixtures))
+
+    return run
+
+
+def screen(app):
+    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+async def see(app, *phrases):
+    deadline = time.monotonic() + PATIENCE
+    while not all(phrase in screen(app) for phrase in phrases):
+        assert time.monotonic() < deadline, screen(app)
+        await asyncio.sleep(0.1)
 
 
 def rows(path, sql):
@@ -116,11 +139,19 @@ class Bench(ExitStack):
             defaults |= {"rollout": 16, "epochs": 1, "minibatches": 1}
         server, dawdle = LabServer(router), Dawdle()
         loop = TrainingLoop(Plan(env, **defaults | arguments), [server, dawdle])
-        training = CurrentTraining(loop, self.enter_context(ThreadPoolExecutor(1)).submit(loop.run))
+        ended = self.enter_context(ThreadPoolExecutor(1)).submit(loop.run)
+        training = CurrentTraining(loop, server, ended)
         self.callback(setattr, server.controller, "quitting", True)
         until(lambda: server.endpoint or training.ended.done())
         assert server.endpoint, training.ended.exception()
         return training
+
+    def command(self, *arguments):
+        """`sojourn`, in a process of its own."""
+        command = [sys.executable, "-m", "sojourn", *arguments]
+        process = self.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        self.callback(process.kill)
+        return process
 
     def live_client(self, target):
         client = self.client(target)
@@ -131,8 +162,8 @@ class Bench(ExitStack):
 class CurrentTraining:
     """Stands for whichever training the loop has come to, since a reset begins another."""
 
-    def __init__(self, loop, ended):
-        self.loop, self.ended = loop, ended
+    def __init__(self, loop, server, ended):
+        self.loop, self.server, self.ended = loop, server, ended
 
     def __getattr__(self, name):
         return getattr(self.loop.training, name)

@@ -2,9 +2,8 @@
 
 import multiprocessing
 import signal
-import subprocess
-import sys
 import threading
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -19,15 +18,8 @@ from tests.lab.bench import ANY_PORT, PATIENCE, Errands, rows, until
 WORKSHOP = "sojourn/Workshop-v0"
 
 
-def start(bench, *arguments):
-    command = [sys.executable, "-m", "sojourn", *arguments]
-    process = bench.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-    bench.callback(process.kill)
-    return process
-
-
 def await_state(client, state):
-    until(lambda: client.status and client.status.state == state, client)
+    until(lambda: client.state == state, client)
 
 
 def test_without_a_terminal_or_a_run_the_commands_say_so(cli):
@@ -36,6 +28,20 @@ def test_without_a_terminal_or_a_run_the_commands_say_so(cli):
     Path("notes.txt").write_text("not a run" * 99)
     assert "not a Sojourn run file" in cli("watch", "notes.txt").error
     assert list(Path().iterdir()) == [Path("notes.txt")]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_watch_says_so_if_it_leaves_the_training_paused(bench, cli, monkeypatch, is_paused):
+    def run(app):
+        await_state(app.client, "running")
+        if is_paused:
+            app.action_pause()
+            await_state(app.client, "paused")
+
+    bench.train()
+    monkeypatch.setattr(import_module("sojourn.cli.lab"), "_need_terminal", lambda _: None)
+    monkeypatch.setattr("sojourn.lab.ui.app.Lab.run", run)
+    assert ("still paused" in cli("watch", "run.db").out) == is_paused
 
 
 def test_the_lab_stays_open_while_stopped_and_after_a_failure(bench, monkeypatch):
@@ -94,9 +100,11 @@ def test_the_labs_process_saves_when_the_screen_closes_and_passes_on_a_mistake(b
 
 @pytest.mark.slow
 def test_three_programs_survive_a_frozen_and_then_killed_router(bench):
-    router = start(bench, "router", "--bind", ANY_PORT)
+    router = bench.command("router", "--bind", ANY_PORT)
     address = router.stdout.readline().split()[2]
-    training = start(bench, "train", WORKSHOP, "--seconds=600", "--out=run.db", "--router", address)
+    training = bench.command(
+        "train", WORKSHOP, "--seconds=600", "--out=run.db", "--router", address
+    )
     client = bench.live_client(address)
 
     def trains_on():
@@ -109,7 +117,7 @@ def test_three_programs_survive_a_frozen_and_then_killed_router(bench):
     router.kill()
     trains_on()
     until(lambda: client.trouble, client)
-    router = start(bench, "router", "--bind", address)
+    router = bench.command("router", "--bind", address)
     until(lambda: client.is_live and client.roster.serving, client)
     client.command("stop")
     assert training.wait(PATIENCE) == 0

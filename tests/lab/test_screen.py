@@ -1,9 +1,6 @@
 """The terminal client, driven by its keys and judged by what is on its screen."""
 
-import asyncio
-import functools
 import sqlite3
-import time
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
@@ -21,31 +18,14 @@ from sojourn.lab.ui.board import BoardView
 from sojourn.lab.ui.plots import moving_mean
 from sojourn.lab.ui.text import rendering
 from sojourn.lab.ui.timeline import Timeline
-from tests.lab.bench import PATIENCE, Errands, rows
+from sojourn.learn.algorithms import ALGORITHMS
+from sojourn.learn.dqn import DQN
+from tests.lab.bench import PATIENCE, Errands, piloted, rows, screen, see
 
 RUN = Path("run.db")
 SMALL, LARGE = (80, 24), (130, 40)
 HOSTILE = "[b]x[/i]\x1b]0;t\x07\x1b[2J"
 SHOWN = r"[b]x[/i]\x1b]0;t\x07\x1b[2J"
-
-
-def piloted(test):
-    @functools.wraps(test)
-    def run(*arguments, **fixtures):
-        asyncio.run(test(*arguments, **fixtures))
-
-    return run
-
-
-def screen(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
-
-
-async def see(app, *phrases):
-    deadline = time.monotonic() + PATIENCE
-    while not all(phrase in screen(app) for phrase in phrases):
-        assert time.monotonic() < deadline, screen(app)
-        await asyncio.sleep(0.1)
 
 
 class Showing(App):
@@ -93,7 +73,8 @@ async def test_keys_steer_a_live_run(bench):
     async with app.run_test(size=SMALL) as pilot:
         await see(app, "RUNNING", "Live game", "errand", "each column lasts", "epsilon")
         await pilot.press("space")
-        await see(app, "PAUSED", "Resume")
+        await see(app, "PAUSED", "Resume", "Paused · its policy plays game")
+        assert "Live" not in screen(app)
         await pilot.press("minus")
         await see(app, "100 ms")
 
@@ -107,9 +88,36 @@ async def test_keys_steer_a_live_run(bench):
         await pilot.press("s", "n", "r", "y")
         await see(app, "RUNNING", "run-2.db")
         await pilot.press("s", "y")
-        await see(app, "OFFLINE")
+        await see(app, "OFFLINE", "Not live · last view of game")
     assert training.ended.result(PATIENCE).path.name == "run-2.db"
     assert RUN.exists()
+
+
+@piloted
+async def test_a_run_that_ends_gives_way_to_its_recorded_episodes(bench):
+    training = bench.train()
+    app = Lab(bench.client(RUN))
+    async with app.run_test(size=SMALL):
+        await see(app, "Live game")
+        training.stop()
+        await see(app, "FILE", ", recorded")
+        assert "Live" not in screen(app)
+
+
+@piloted
+async def test_another_algorithm_gets_the_learning_rate_that_the_form_shows(bench, monkeypatch):
+    class SlowerDQN(DQN):
+        class Settings(DQN.Settings):
+            learning_rate: float = 1e-5
+
+    monkeypatch.setitem(ALGORITHMS, "dqn", SlowerDQN)
+    training = bench.train()
+    app = Lab(bench.client(RUN))
+    async with app.run_test(size=SMALL) as pilot:
+        await see(app, "RUNNING")
+        await pilot.press("e", "enter", "down", "enter", "tab", "enter")
+        await see(app, "dqn · run-2.db")
+    assert training.learner.settings.learning_rate == 0.002
 
 
 @piloted

@@ -12,7 +12,7 @@ import sojourn
 from examples.q_learning import QLearning
 from sojourn.lab.protocol import Changes
 from sojourn.lab.router import Router
-from tests.lab.bench import ANY_PORT, PATIENCE, Errands, rows, until
+from tests.lab.bench import ANY_PORT, PATIENCE, Dawdle, Errands, rows, until
 
 RUN = Path("run.db")
 SNAKE = {"env": "sojourn/Snake-v0", "env_args": {"size": 6}}
@@ -108,6 +108,51 @@ def test_pause_holds_the_training_and_its_clock_and_stop_checkpoints(bench):
     assert list(Path().iterdir()) == [RUN]
 
 
+def test_a_display_is_told_of_a_pause_and_of_its_end(bench, monkeypatch):
+    monkeypatch.setattr(Dawdle, "on_tick", lambda *_: None)  # its naps count as pauses
+    told = []
+
+    class Display(sojourn.Callback):
+        def on_start(self, training):
+            training.pause_listeners.append(lambda training: told.append(training.is_paused))
+
+    _, peer = open_run(bench, callbacks=[Display()])
+    order(peer, "pause")
+    until(lambda: told == [True])
+    order(peer, "resume")
+    until(lambda: told == [True, False])
+
+
+def test_high_scores_reach_snake_lab_as_whole_numbers_and_other_scores_as_they_are(bench):
+    _, peer = open_run(bench)
+    peer.send("heartbeat", "me")
+    told = until(lambda: peer.ask("get_highscore_events", "old_highscore_events"))
+    records = rows(RUN, "SELECT score FROM highscore_events")[: len(told)]
+    assert [f"{score:d}" for _, score, _ in told] == [f"{score:.0f}" for (score,) in records]
+    epoch, score = peer.ask("get_game_score_data", "old_game_score_data")[0]
+    assert rows(RUN, f"SELECT score FROM game_score WHERE epoch = {epoch}") == [(score,)]
+
+
+def test_snake_labs_app_can_start_what_it_stops_and_sets_only_what_its_user_edits(bench):
+    router = bench.router()
+    training = bench.train(router=router.address)
+    until(lambda: router.roster.serving)
+    app = bench.peer(router.address, identity=b"SimClient-42")
+    for command, path in [("stop", RUN), ("reset", Path("run-2.db"))]:
+        assert order(app, command) == "stopped"
+        until(lambda: training.server.controller.is_held)
+        app.send("learning_rate", 3e-5)
+        assert order(app, "start") == "running"
+        assert (training.path, training.learner.settings.learning_rate) == (path, 0.002)
+    for rate in (0.01, 3e-5):
+        app.send("learning_rate", rate)
+        until(lambda rate=rate: training.learner.settings.learning_rate == rate)
+    training.stop()
+    until(lambda: not router.roster.serving)
+    app.send("cmd", "start")
+    assert app.expect("cur_sim_state") == "stopped"
+
+
 def test_reset_begins_a_new_file_and_deletes_nothing(bench):
     Path("run-2.db").write_text("someone else's")
     training = bench.train()
@@ -143,11 +188,12 @@ def test_settings_take_effect_and_are_recorded(bench):
 
 
 def test_another_algorithm_begins_a_new_run(bench):
-    bench.train()
+    bench.train(learning_rate=0.03)
     client = bench.live_client(RUN)
     client.configure(Changes(algo="dqn", epsilon_floor=0.3))
     until(lambda: client.status.algo == "dqn", client)
-    assert sojourn.open_run("run-2.db").settings["epsilon_floor"] == 0.3
+    expected = {"epsilon_floor": 0.3, "learning_rate": 0.03, "max_gradient_norm": 10}
+    assert sojourn.open_run("run-2.db").settings.items() >= expected.items()
     assert sojourn.open_run(RUN).algo == "ppo"
 
 

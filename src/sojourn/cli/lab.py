@@ -52,9 +52,11 @@ def watch(
     from sojourn.lab.keys import read_client_keys
 
     is_address = "://" in target
-    _show(
+    client = (
         Client(target, read_client_keys(keys)) if is_address else Client(Path(target).expanduser())
     )
+    if _show(client) == "paused":
+        print("Training is still paused. To go on, watch it again and press Space.")
 
 
 def router(
@@ -87,15 +89,18 @@ def keys(
     print(printable(f"Wrote {public} and its secret. Copy {public.name} into {where}."))
 
 
-def _show(client: "Client") -> None:
+def _show(client: "Client") -> str | None:
+    """Run the screen, and return the state in which it left the run."""
     with closing(client):
         _need_terminal("watch")
         from sojourn.lab.ui.app import Lab
 
         app = Lab(client)
         app.run()
+        state = client.state
     if app.return_code:
         raise SystemExit(app.return_code)
+    return state
 
 
 def _need_terminal(command: str) -> None:

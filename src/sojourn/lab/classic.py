@@ -27,12 +27,13 @@ SETTINGS = {
     "mem_type": "replay",
     "move_delay": "move_delay",
 }
-_MEMORIES = {"shuffle": "uniform", "random_game": "episode"}
+MEMORIES = {"shuffle": "uniform", "random_game": "episode"}
+_LARGEST_WHOLE = 1e15
 
 
 def answer(request: str, view: RunView, end: Cursor) -> Outgoing:
     reply, series = REQUESTS[request]
-    rows = list(map(_with_whole_score, view.thinned(series, end)))
+    rows = list(map(_as_record if series is RECORDS else _as_score, view.thinned(series, end)))
     if request == "get_cur_highscore":
         yield "cur_highscore", rows[-1][1] if rows else 0
     yield reply, rows
@@ -41,7 +42,7 @@ def answer(request: str, view: RunView, end: Cursor) -> Outgoing:
 def changes_in(message: Message) -> Changes:
     value: float | str = message.read(float | str)
     if isinstance(value, str):
-        value = _MEMORIES.get(value, value)
+        value = MEMORIES.get(value, value)
     try:  # not strictly, because Snake Lab sends some numbers as text
         return msgspec.convert({SETTINGS[message.elem]: value}, Changes, strict=False)
     except msgspec.ValidationError as error:
@@ -51,10 +52,13 @@ def changes_in(message: Message) -> Changes:
 def tell_news(page: Page, status: Status) -> Outgoing:
     """Every record, and of the rest only the latest: Snake Lab takes a message for each figure."""
     for record in page.records:
-        yield "highscore_event", _with_whole_score(record)
+        yield "highscore_event", _as_record(record)
     if page.scores:
-        epoch, score = _with_whole_score(page.scores[-1])
-        yield from [("score", str(score)), ("epoch", str(epoch))]
+        epoch, score = _as_score(page.scores[-1])
+        yield from [
+            ("score", f"{score:d}" if isinstance(score, int) else f"{score:.6g}"),
+            ("epoch", str(epoch)),
+        ]
     if page.losses:
         yield "avg_epoch_loss", str(page.losses[-1][1])
     if status.epsilon is not None:
@@ -71,7 +75,13 @@ def tell_frame(frame: Frame) -> Outgoing:
             yield "food", ("food", divmod(board.food, board.size)[::-1])
 
 
-def _with_whole_score(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Snake Lab's client formats scores as integers, and fails on 3.0."""
-    epoch, score, *rest = row
-    return epoch, int(score) if float(score).is_integer() and abs(score) < 1e15 else score, *rest
+def _as_record(record: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Snake Lab formats a high score as an integer, and stops listening if it is not one."""
+    epoch, score, runtime = record
+    return epoch, round(min(max(score, -_LARGEST_WHOLE), _LARGEST_WHOLE)), runtime
+
+
+def _as_score(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    """3 rather than 3.0."""
+    epoch, score = row
+    return epoch, int(score) if float(score).is_integer() and abs(score) < _LARGEST_WHOLE else score

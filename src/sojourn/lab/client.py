@@ -22,6 +22,7 @@ from sojourn.lab.protocol import (
     Message,
     Page,
     Roster,
+    State,
     Status,
 )
 from sojourn.lab.run_view import RunView
@@ -95,6 +96,11 @@ class Client:
     @property
     def is_live(self) -> bool:
         return self._connection is not None and self.trouble is None
+
+    @property
+    def state(self) -> State | None:
+        """None unless the run is live."""
+        return self.status.state if self.status and self.is_live else None
 
     @property
     def is_browsing(self) -> bool:

@@ -6,7 +6,7 @@ import re
 import time
 from collections import deque
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -23,10 +23,13 @@ from sojourn.training.training import Training
 
 _WAIT_SECONDS = 0.05
 
+# A hold is a pause that Snake Lab's app knows as a stop.
+Action: TypeAlias = Command | Literal["hold"] | Changes
+
 
 class Request(NamedTuple):
     client: str
-    action: Command | Changes
+    action: Action
 
 
 class Controller:
@@ -38,6 +41,7 @@ class Controller:
 
     def __init__(self) -> None:
         self.state: State = "stopped"
+        self.is_held = False
         self.move_delay = DEFAULT_MOVE_DELAY
         self.policy: Policy | None = None  # a copy, which no update touches
         self.wants_policy = False
@@ -61,7 +65,7 @@ class Controller:
     def begin(self, training: Training) -> None:
         self.settings, self.training, self.plan = training.learner.settings, training, training.plan
         self._policy_age, self._policy_due_at = -1, 0.0
-        self.state, self._is_between_states = "running", False
+        self.state, self.is_held, self._is_between_states = "running", False, False
         if self.move_delay != DEFAULT_MOVE_DELAY:
             training.record_event("settings", {"move_delay": self.move_delay})
 
@@ -102,7 +106,7 @@ class Controller:
             self._requests.task_done()
         return True
 
-    def _obey(self, command: Command) -> None:
+    def _obey(self, command: Command | Literal["hold"]) -> None:
         training, plan = self.training, self.plan
         match command, self.state:
             case "reset", _:
@@ -111,11 +115,13 @@ class Controller:
                 self._go_on_with(plan.path, plan.learner_type, self.settings)
             case "start" | "resume", "paused":
                 training.record_event("unpause", {})
-                self.state = "running"
-            case "pause", "running":
+                self.state, self.is_held = "running", False
+            case "pause" | "hold", "running":
                 training.record_event("pause", {})
                 training.checkpoint()
-                self.state = "paused"
+                self.state, self.is_held = "paused", command == "hold"
+            case "hold", "paused":
+                self.is_held = True
             case "stop", "running" | "paused":
                 self._is_between_states = True
                 training.stop()
@@ -126,7 +132,7 @@ class Controller:
         changes: dict[str, Any] = msgspec.to_builtins(action)
         algo, move_delay = changes.pop("algo", plan.algo), changes.pop("move_delay", None)
         kind = plan.learner_type if algo == plan.algo else online_algorithm(algo)
-        before = self.settings if algo == plan.algo else kind.Settings()
+        before = self.settings if algo == plan.algo else _carried_over(self.settings, kind)
         if foreign := sorted(changes.keys() - set(before.names())):
             raise InputError(f"{algo} has no setting {foreign[0]}")
         settings = before.changed(changes)
@@ -168,6 +174,13 @@ class Controller:
             self.policy = training.policy()
             self._policy_age = training.decisions
             self._policy_due_at = now + max(2, 500 * (time.thread_time() - began))
+
+
+def _carried_over(settings: Settings, kind: type[Learner]) -> Settings:
+    """Another algorithm's defaults, but for the settings that it shares and the user has chosen."""
+    ours, defaults = settings.as_data(), type(settings)().as_data()
+    shared = ours.keys() & set(kind.Settings.names())
+    return kind.Settings().changed({k: ours[k] for k in shared if ours[k] != defaults[k]})
 
 
 def _next_path(path: Path) -> Path:

@@ -23,7 +23,8 @@ def publish_endpoint(run: Path, endpoint: Endpoint) -> None:
 def withdraw_endpoint(run: Path, endpoint: Endpoint) -> None:
     """Unless another process has taken over the run, and published its own."""
     if find_endpoint(run) == endpoint:
-        _path(run).unlink(missing_ok=True)
+        with suppress(OSError):  # Windows will not remove a file that a client is reading
+            _path(run).unlink()
 
 
 def clear_stale_endpoint(run: Path) -> None:

@@ -35,7 +35,8 @@ def host(env: str, arguments: dict[str, Any]) -> Iterator[Hosted]:
     """Train for as long as the block lasts, then save. The same happens if this process dies."""
     spawner = multiprocessing.get_context("spawn")
     ours, theirs = spawner.Pipe()
-    with tempfile.TemporaryDirectory(prefix="sojourn-") as folder, ours:
+    # On Windows the output cannot be removed while a process that the env started holds it open.
+    with tempfile.TemporaryDirectory(prefix="sojourn-", ignore_cleanup_errors=True) as folder, ours:
         output = Path(folder, "output")
         output.touch()
         process = spawner.Process(target=_work, args=(theirs, output, env, arguments))
@@ -52,7 +53,7 @@ def host(env: str, arguments: dict[str, Any]) -> Iterator[Hosted]:
                     hosted.runs = ours.recv()
             process.join(10)
             process.kill()
-            for line in output.read_text(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]:
+            for line in output.read_text("utf-8", "replace").splitlines()[-_LINES_OF_OUTPUT:]:
                 print(printable(line), file=sys.stderr)
 
 
@@ -67,10 +68,9 @@ def _await_endpoint(pipe: Connection) -> Endpoint:
 
 
 def _work(pipe: Connection, output: Path, env: str, arguments: dict[str, Any]) -> None:
-    with output.open("ab") as file:  # whatever an env prints would garble the screen
-        for descriptor in (1, 2):
-            os.dup2(file.fileno(), descriptor)
-    for name in {"SIGINT", "SIGHUP"} & vars(signal).keys():  # the client's end is the cue to save
+    _print_to(output)  # whatever an env prints would garble the screen
+    # The client's end is the cue to save.
+    for name in {"SIGINT", "SIGHUP", "SIGBREAK"} & vars(signal).keys():
         signal.signal(getattr(signal, name), signal.SIG_IGN)
     try:
         runs = _train_on_demand(pipe, env, arguments)
@@ -79,6 +79,13 @@ def _work(pipe: Connection, output: Path, env: str, arguments: dict[str, Any]) -
     else:
         with suppress(OSError):
             pipe.send(runs)
+
+
+def _print_to(path: Path) -> None:
+    # New streams, because on Windows the old ones can write to nothing but a console.
+    sys.stdout = sys.stderr = path.open("a", 1, "utf-8", "backslashreplace")
+    for descriptor in (1, 2):
+        os.dup2(sys.stdout.fileno(), descriptor)
 
 
 def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> list[Path]:

@@ -31,10 +31,6 @@ class RouterKeys(NamedTuple):
     secret: bytes
     admits: Callable[[bytes], bool]
 
-    def callback(self, domain: str, key: bytes) -> bool:
-        """What pyzmq's authenticator asks."""
-        return self.admits(key)
-
 
 def checked_address(address: str, *, has_keys: bool) -> str:
     """`address` as ZeroMQ takes it. Beyond loopback, nothing travels without keys."""

@@ -1,5 +1,6 @@
 """The messages between clients, router and server. docs/protocol.md describes each."""
 
+import re
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -31,6 +32,13 @@ REPLIES = frozenset(
 )
 # These go to the clients whose heartbeat names a protocol, and other broadcasts go to the rest.
 FEED = frozenset({"run_status", "news", "frames", "notice"})
+# In place of a reply's client.
+ALL_SNAKE_LAB_APPS = "*"
+
+
+def is_snake_lab_app(client: str) -> bool:
+    """Whether this is AI Snake Lab's own terminal client, by the identity that it gives itself."""
+    return bool(re.fullmatch(f"{b'SimClient-'.hex()}(3[0-9]){{1,4}}", client))
 
 
 class Message(Struct, omit_defaults=True):

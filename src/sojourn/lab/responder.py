@@ -24,8 +24,10 @@ from sojourn.lab.protocol import (
     Roster,
     RowNumber,
     Status,
+    is_snake_lab_app,
 )
 from sojourn.lab.run_view import RunView, file_name
+from sojourn.lab.snake_lab_app import SnakeLabApps
 from sojourn.learn.algorithms import online_algorithms
 from sojourn.learn.policy import Policy
 
@@ -44,6 +46,7 @@ class Responder:
         self._controller = controller
         self._connection = RouterConnection(address, keys, "SimServer")
         self._roster = _NOBODY
+        self._apps = SnakeLabApps(controller)
         kinds = online_algorithms()
         if controller.plan.algo not in kinds:  # a message cannot lead back to it
             kinds = {controller.plan.algo: controller.plan.learner_type}
@@ -143,6 +146,8 @@ class Responder:
     def _answer(self, request: Message) -> None:
         client = request.client
         try:
+            if is_snake_lab_app(client) and self._answer_app(request):
+                return
             match request.elem:
                 case "cmd":
                     self._controller.submit(Request(client, request.read(Command)))
@@ -165,6 +170,14 @@ class Responder:
         except SojournError as error:
             self._reply(client, [("error", printable(error))])
 
+    def _answer_app(self, request: Message) -> bool:
+        if request.elem == "get_highscore_events":  # it never asks for the best, and would show 0
+            request.elem = "get_cur_highscore"
+        actions = self._apps.hear(request)
+        for action in actions or ():
+            self._controller.submit(Request(request.client, action))
+        return actions is not None
+
     def _reply(self, client: str, replies: Iterable[tuple[str, object]]) -> None:
         for elem, data in replies:
             self._connection.send(elem, (client, data))
@@ -181,11 +194,16 @@ class Responder:
             self._connection.send(*controller.outbox.popleft())
         may_tell = controller.is_settled or self.closing
         while self._held and (may_tell or time.monotonic() > self._held[0][0]):
-            self._reply(self._held.popleft()[1], [("cur_sim_state", controller.state)])
+            client = self._held.popleft()[1]
+            state = self._apps.state if is_snake_lab_app(client) else controller.state
+            self._reply(client, [("cur_sim_state", state)])
+        if may_tell:
+            self._broadcast([], self._apps.corrections(self._roster))
 
     def _broadcast_status(self) -> None:
         now, state, situation = time.monotonic(), self._controller.state, self._situation_now()
-        is_changing_runs = state == "stopped" and not (self._controller.is_settled or self.closing)
+        is_over = state == "stopped" or self._controller.training.next_plan is not None
+        is_changing_runs = is_over and not (self._controller.is_settled or self.closing)
         if is_changing_runs or (now < self._status_at and situation == self._situation):
             return
         if situation != self._situation:
@@ -241,7 +259,8 @@ class Responder:
             self._frame_queue.load(frames, time.monotonic())
             self._broadcast([("frames", frames)], iter(()))
         for frame in self._frame_queue.due(time.monotonic()):
-            self._broadcast([], classic.tell_frame(frame))
+            if self._controller.state == "running":  # Snake Lab's board stands still in a pause
+                self._broadcast([], classic.tell_frame(frame))
 
     def _next_frames(self, policy: Policy) -> list[Frame]:
         controller = self._controller

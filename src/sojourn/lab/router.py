@@ -9,10 +9,10 @@ from typing import Self
 
 import zmq
 from msgspec import Raw
-from zmq.auth.thread import ThreadAuthenticator
 
 from sojourn.core.errors import InputError
 from sojourn.lab import protocol
+from sojourn.lab.authenticator import Authenticator
 from sojourn.lab.keys import RouterKeys, checked_address
 from sojourn.lab.protocol import Hello, Message, Roster, Sender
 
@@ -41,14 +41,16 @@ class Router:
         self._server: tuple[bytes, _Peer] | None = None
         self._announced = self.roster
         self._stopping = False
+        self._poller = zmq.Poller()
+        self._authenticator: Authenticator | None = None
         with ExitStack() as cleanup:
             context = cleanup.enter_context(zmq.Context())
             if router_keys:
-                authenticator = ThreadAuthenticator(context)
-                authenticator.start()
-                cleanup.callback(authenticator.stop)  # last, for without it all would be admitted
-                authenticator.configure_curve_callback(_DOMAIN, router_keys)
+                self._authenticator = Authenticator(context, router_keys.admits)
+                # It is closed last, for without it all would be admitted.
+                self._poller.register(cleanup.enter_context(self._authenticator.socket), zmq.POLLIN)
             self._socket = socket = cleanup.enter_context(context.socket(zmq.ROUTER))
+            self._poller.register(socket, zmq.POLLIN)
             socket.linger, socket.ipv6 = 100, "[" in address
             socket.sndhwm = socket.rcvhwm = _QUEUED_PER_PEER
             socket.maxmsgsize = protocol.MAX_FRAME_BYTES
@@ -92,7 +94,10 @@ class Router:
 
     def step(self, seconds: float) -> bool:
         """Route one message, if one comes within `seconds`."""
-        if has_message := bool(self._socket.poll(int(seconds * 1000))):
+        ready = dict(self._poller.poll(int(seconds * 1000)))
+        if self._authenticator and self._authenticator.socket in ready:
+            self._authenticator.answer()
+        if has_message := self._socket in ready:
             identity, *frames = self._socket.recv_multipart()
             try:
                 self._route(identity, frames)
@@ -127,6 +132,7 @@ class Router:
         # The socket's own word for who asked, so that no client can have a reply sent to another.
         request = protocol.encode("SimClient", message.elem, message.data, identity.hex())
         if not (self._server and self._send(self._server[0], request)):
+            self._tell_if_unserved(identity)
             raise InputError(
                 "the run is not answering" if self._server else "no run is being served"
             )
@@ -145,13 +151,20 @@ class Router:
             self._greet(*self._server, message)
         elif message.elem in protocol.REPLIES:
             client, data = message.read(tuple[str, Raw])
-            with suppress(ValueError):
-                self._send(bytes.fromhex(client), protocol.encode("SimServer", message.elem, data))
+            for recipient in self._addressed_by(client):
+                self._send(recipient, protocol.encode("SimServer", message.elem, data))
         else:
             broadcast = protocol.encode("SimServer", message.elem, message.data)
             for client, peer in list(self._clients.items()):
                 if peer.is_classic != (message.elem in protocol.FEED):
                     self._send(client, broadcast)
+
+    def _addressed_by(self, client: str) -> list[bytes]:
+        if client == protocol.ALL_SNAKE_LAB_APPS:
+            return [peer for peer in self._clients if protocol.is_snake_lab_app(peer.hex())]
+        with suppress(ValueError):
+            return [bytes.fromhex(client)]
+        return []
 
     def _greet(self, identity: bytes, peer: _Peer, heartbeat: Message) -> None:
         peer.heard_at = self._clock()
@@ -178,6 +191,12 @@ class Router:
         if not peer.is_classic:
             sender: Sender = "SimServer" if identity in self._clients else "SimClient"
             self._send(identity, protocol.encode(sender, "roster", self.roster))
+        self._tell_if_unserved(identity)
+
+    def _tell_if_unserved(self, identity: bytes) -> None:
+        """Snake Lab's app ignores errors, and would go on showing "running"."""
+        if self._server is None and protocol.is_snake_lab_app(identity.hex()):
+            self._send(identity, protocol.encode("SimServer", "cur_sim_state", "stopped"))
 
     def _send(self, identity: bytes, frame: bytes) -> bool:
         try:

@@ -29,6 +29,7 @@ class Training:
         episodes: how many have ended.
         seconds: the training time so far.
         learner: the `Learner` at work.
+        is_paused: whether a client of the lab has paused it.
     """
 
     learner: Learner
@@ -42,8 +43,10 @@ class Training:
         self.decisions = self.episodes = 0
         self.seconds = 0.0
         self.recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.stopping = self.reached_target = False
+        self.stopping = self.reached_target = self.is_paused = False
         self.log_listeners: list[Callable[[str, float], None]] = []
+        # No tick comes during a pause, so a display that shows one redraws from here.
+        self.pause_listeners: list[Callable[[Training], None]] = []
         self._clock_zero = time.monotonic()
 
     @property
@@ -99,9 +102,16 @@ class Training:
         """Time inside the block is not training time."""
         since = time.monotonic()
         try:
+            self._set_paused(True)
             yield
         finally:
             self._clock_zero += time.monotonic() - since
+            self._set_paused(False)
+
+    def _set_paused(self, is_paused: bool) -> None:
+        self.is_paused = is_paused
+        for listener in self.pause_listeners:
+            listener(self)
 
     def change_settings(self, changes: dict[str, Any]) -> None:
         """Learn with other settings from the next update on."""

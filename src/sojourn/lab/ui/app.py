@@ -110,7 +110,7 @@ class Lab(App[None]):
         status = client.status
         if client.is_live and status and status.move_delay != self._served_delay:
             self.move_delay = self._served_delay = status.move_delay
-        situation = self._state, client.history.run, self.selector.is_replaying, self.move_delay
+        situation = client.state, client.history.run, self.selector.is_replaying, self.move_delay
         if situation != self._situation:
             self._situation = situation
             self.screen_stack[0].refresh_bindings()
@@ -123,14 +123,9 @@ class Lab(App[None]):
         for plot in self.plots:
             plot.follow(self.client.history)
 
-    @property
-    def _state(self) -> str | None:
-        status = self.client.status
-        return status.state if status and self.client.is_live else None
-
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """A key works, and shows in the footer, only where it means something."""
-        state, on_main_screen = self._state, len(self.screen_stack) == 1
+        state, on_main_screen = self.client.state, len(self.screen_stack) == 1
         return {
             "pause": state == "running",
             "resume": state == "paused",

@@ -27,7 +27,7 @@ _FIELDS = {
 
 
 class SettingsForm(ModalScreen[Changes | None]):
-    """Gives back only what was changed."""
+    """Gives back what was changed, or for another algorithm all that it shows."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss(None)"),
@@ -67,15 +67,19 @@ class SettingsForm(ModalScreen[Changes | None]):
     @on(Select.Changed, "#algo")
     def _offer_what_applies(self, event: Select.Changed) -> None:
         for name in _FIELDS.keys() - {"algo", "move_delay"}:
-            self.query_one(f"#{name}").disabled = name not in self._algorithms[str(event.value)]
+            field = self.query_one(f"#{name}")
+            field.disabled = name not in self._algorithms[str(event.value)]
+            if isinstance(field, Input):
+                field.placeholder = "not used" if field.disabled else "default"
 
     @on(Input.Submitted)
     @on(Button.Pressed, "#apply")
     def _apply(self) -> None:
         changes: dict[str, Any] = {}
+        is_new_run = self.query_one("#algo", Select).value != self._before["algo"]
         for field in (*self.query(Input), *self.query(Select)):
             name, text = str(field.id), str(field.value).strip()
-            if field.disabled or text == self._before[name]:
+            if field.disabled or (text == self._before[name] and not (is_new_run and text)):
                 continue
             try:
                 changes[name] = _as_value(name, text)

@@ -37,12 +37,12 @@ class GameSelector:
             episode = client.episodes.popleft()
             if episode.run == self._run and episode.episode == self._chosen:
                 self.is_replaying = True
-                game_view.replay(episode, "Replay of")
+                game_view.replay(episode, f"Replay of {episode.episode:,}")
             elif episode.run == self._run and not (self.is_replaying or is_played):
-                game_view.replay(episode, "Episode")
+                game_view.replay(episode, f"Episode {episode.episode:,}, recorded")
                 self._free_at = 0.0
-        if client.frames and not self.is_replaying:
-            game_view.show_live(list(client.frames))
+        if not self.is_replaying:
+            game_view.show_live(list(client.frames) if is_played else [], client.state)
         client.frames.clear()
         game_view.advance(move_delay)
         if client.trouble:

@@ -7,12 +7,18 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from sojourn.envs.snake.board import Board
-from sojourn.lab.protocol import Episode, Frame
+from sojourn.lab.protocol import Episode, Frame, State
 from sojourn.lab.ui.board import BoardView
 from sojourn.lab.ui.text import number, rendering
 from sojourn.lab.ui.timeline import Timeline
 
 _FASTEST_DELAY = 0.002
+_LIVE_TITLES: dict[State | None, str] = {
+    "running": "Live game {}",
+    "paused": "Paused · its policy plays game {}",
+    "stopped": "Stopped · its policy plays game {}",
+    None: "Not live · last view of game {}",
+}
 
 
 class Playback:
@@ -36,23 +42,27 @@ class GameView(Vertical):
         self.board, self.text, self.timeline = BoardView(), Static(id="rendering"), Timeline()
         self.timeline.border_title = "Actions"
         self.playback: Playback | None = None
-        self._live_game: int | None = None
+        self._frame: Frame | None = None  # of the live game, while that is what is shown
+        self._state: State | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.board, self.text, self.timeline)
 
     def clear(self) -> None:
-        self.playback = self._live_game = None
+        self.playback = self._frame = None
         self.timeline.clear()
 
-    def show_live(self, frames: list[Frame]) -> None:
-        self.playback = None
+    def show_live(self, frames: list[Frame], state: State | None) -> None:
+        """Under a title that follows the run's `state`, which is None when it is out of reach."""
+        has_changed, self._state = bool(frames) or state != self._state, state
         for frame in frames:
-            if frame.game != self._live_game:
-                self._live_game = frame.game
-                self.timeline.clear()
+            if not self._frame or frame.game != self._frame.game:
+                self.clear()
+            self._frame = frame
             self.timeline.extend(frame.steps)
-        self._show(frame.board, frame.text, f"Live game {frame.game}", number(frame.score))
+        if (shown := self._frame) and has_changed:
+            title = _LIVE_TITLES[state].format(shown.game)
+            self._show(shown.board, shown.text, title, number(shown.score))
 
     def replay(self, episode: Episode, title: str) -> None:
         self.clear()
@@ -81,7 +91,7 @@ class GameView(Vertical):
             playback.moves += sum(int(step.duration) for step in steps)
             board = episode.track.board_after(playback.moves)
             score = f"{len(board.body) - 3} of {score}"
-        title = f"{playback.title} {episode.episode:,}"
+        title = playback.title
         if playback.is_over and playback.shown < episode.decisions:
             title += f" · first {playback.shown:,}"
         elif playback.is_over:
