@@ -1,4 +1,5 @@
 import io
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -79,3 +80,13 @@ def test_a_trained_run_recommends_for_its_own_export_within_the_masks(cli):
     printed = pd.read_csv(io.StringIO(cli("recommend", "run.db", "masked.csv").out))
     expected = list(map(run.policy(), run.transitions().obs, masks))
     assert printed["recommended action"].to_list() == expected
+
+
+def test_a_masked_run_asks_for_the_tables_mask():
+    run = sojourn.train("sojourn/Workshop-v0", decisions=1024)
+    frame = run.to_oar()
+    with warnings.catch_warnings(action="error"):
+        run.recommend(frame)
+    unmasked = frame.loc[:, ["mask" not in key for _, key in frame.columns]]
+    with pytest.warns(sojourn.SojournWarning, match="the table has no mask"):
+        run.recommend(unmasked)

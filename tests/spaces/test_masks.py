@@ -168,7 +168,7 @@ SOURCES = {
     "pettingzoo": lambda make: Parallel(make()),
     "simpy": in_simpy,
     "held": lambda make: sojourn.ActionHold(make(), ticks=(1, 3)),
-    "repeated": lambda make: sojourn.DecisionRequester(make(), period=2),
+    "repeated": lambda make: sojourn.DecisionRequester(make(), period=1),
     "some keys": lambda make: sojourn.sources.factory.EnvFactory(make, obs_keys=["x"]),
 }
 

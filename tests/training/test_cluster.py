@@ -207,7 +207,7 @@ def test_a_scheduler_that_dies_ends_the_run_with_its_checkpoint(cluster):
     plan = Plan("CartPole-v1", cluster=cluster.address, seconds=300, out="run.db")
     with pytest.raises(SojournError, match="scheduler is lost"):
         TrainingLoop(plan, [Script(steps)]).run()
-    assert sojourn.open_run("run.db").policy()(np.zeros(4)) in (0, 1)
+    assert sojourn.open_run("run.db").policy().value(np.zeros(4)) > 0
 
 
 @pytest.mark.slow

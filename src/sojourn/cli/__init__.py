@@ -80,6 +80,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             if error.filename is None or not _arose_in_sojourn(error):
                 raise
             _fail(f"cannot use {error.filename}: {error.strerror}", 1)
+        except MemoryError as error:
+            _fail(f"out of memory; lower --envs, or the sizes in --set. {error}", 1)
         except typer.TyperException as error:
             _fail(error.format_message(), 2)
         except typer.Abort:

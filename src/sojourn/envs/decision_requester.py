@@ -18,7 +18,6 @@ class DecisionRequester(MultiStepWrapper):
     A decision is due when `tick % period == offset` and the condition holds; ticks count from 0
     at each reset. One `step` runs to the next decision or the episode's end, and reports
     `duration` and `reward_events`, so that discounting it gives what the ticks would have given.
-    A decision is also due as soon as the env's mask forbids the action that is being repeated.
 
     Ticks before the first decision run idle inside `reset`. Their reward counts in
     `info["score"]` and is credited to no action. An episode that ends there is passed over.
@@ -72,7 +71,7 @@ class DecisionRequester(MultiStepWrapper):
         while True:
             self._restart(seed, options)
             self._ticks = 0
-            self._run_to_decision(self._idle_action, repeats=False)
+            self._run_to_decision(self._idle_action)
             if not self._ended:
                 break
             self._check_wait()
@@ -84,19 +83,19 @@ class DecisionRequester(MultiStepWrapper):
     def step(self, action: Any) -> Step:
         self._waited = 0
         self._advance(action)
-        self._run_to_decision(action if self._repeats else self._idle_action, repeats=self._repeats)
+        self._run_to_decision(action if self._repeats else self._idle_action)
         obs, reward, terminated, truncated, info = self._report()
         self._score += reward
         if self._ended and self._uncredited:
             info.setdefault("score", self._score)
         return obs, reward, terminated, truncated, info
 
-    def _run_to_decision(self, action: Any, *, repeats: bool) -> None:
+    def _run_to_decision(self, action: Any) -> None:
         while not self._ended:
             if self._condition is not None and not self._condition(self._obs, self._info):
                 self._check_wait()
                 self._advance(self._idle_action)
-            elif self._ticks % self._period == self._offset or (repeats and self._forbids(action)):
+            elif self._ticks % self._period == self._offset:
                 return
             else:
                 self._advance(action)

@@ -20,8 +20,8 @@ from sojourn.core.publish import publish
 from sojourn.core.transitions import Transitions
 from sojourn.sources.contract import OutcomeReader
 from sojourn.spaces.description import build_space
-from sojourn.spaces.masks import read_mask
-from sojourn.spaces.structure import Space, branches_of, layout_of
+from sojourn.spaces.masks import MaskReader
+from sojourn.spaces.structure import Space, layout_of
 from sojourn.spaces.values import read_obs
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
@@ -245,14 +245,13 @@ def _flags(episode: dict[str, Any], key: str) -> Array:
     return flags
 
 
-def _masks(stored: Nested, action_space: Space, rows: int) -> Array:
+def _masks(stored: Nested, action_space: Space, rows: int) -> Array | None:
     stored = _with_tuples(stored)
     if any(np.shape(leaf)[:1] != (rows,) for leaf in leaves(stored)):
         raise InputError(
             f'infos["action_mask"] must have {rows} rows: one for the reset and one for each step'
         )
-    width = int(branches_of(action_space).sum())
-    return np.array([read_mask(take(stored, row), width) for row in range(rows)])
+    return MaskReader(action_space).read_batch(stored, rows)
 
 
 def _with_tuples(stored: Nested) -> Nested:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from sojourn.core.errors import InputError, SojournError, needs_extra, warn
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
+from sojourn.core.publish import publish
 from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.policy import Policy
 from sojourn.spaces.actions import ActionCodec
@@ -59,11 +60,8 @@ def export_onnx(policy: Policy, path: Path) -> None:
             "the ONNX model acts otherwise than the policy, so it was not written; "
             "an encoder must not branch on its input's values or draw random numbers"
         )
-    try:
-        with path.open("xb") as file:
-            file.write(model)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    with publish(path) as draft:
+        draft.write_bytes(model)
     written = onnx.load_from_string(model)
     needs = sorted({n.op_type for n in written.graph.node if _NOT_IN_UNITY.fullmatch(n.op_type)})
     needs += [f"opset {used.version}" for used in written.opset_import if used.version > OPSET]

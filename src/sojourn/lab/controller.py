@@ -159,6 +159,7 @@ class Controller:
         resume = path == self.plan.path and path.exists()
         place: dict[str, Any] = {"out": path, "resume": resume, "algo": algo}
         plan = Plan(self.plan.env, **{**self.plan.given} | place, **settings.as_data())
+        plan.renumber = not resume
         self._is_between_states = True
         if self.state == "stopped":
             self._next_plan = plan

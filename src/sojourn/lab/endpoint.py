@@ -37,7 +37,7 @@ def clear_stale_endpoint(run: Path) -> None:
 def find_endpoint(run: Path) -> Endpoint | None:
     """Only one that this user's live process wrote: a copied file must not choose our peer."""
     path = _path(run)
-    with suppress(OSError, ValueError, OverflowError, psutil.Error):
+    with suppress(OSError, ValueError, OverflowError, msgspec.DecodeError, psutil.Error):
         if path.is_file() and is_private(path):
             endpoint = msgspec.json.decode(path.read_bytes(), type=Endpoint)
             writer = psutil.Process(endpoint.pid)

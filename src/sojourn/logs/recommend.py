@@ -67,6 +67,11 @@ def _actions(
     width = int(branches_of(policy.action_space).sum())
     flags = {key: header(key) for key in (f"{MASK_PREFIX}{i}]" for i in range(width))}
     mask = mask_in({key: table.flags(name) for key, name in flags.items() if name}, width)
+    if mask is None and run.masked:
+        warn(
+            "the run's actions were masked, and the table has no mask, so some advice may be "
+            f"forbidden; add the columns {MASK_PREFIX}0] to {MASK_PREFIX}{width - 1}]"
+        )
     if table.problems:
         raise InputError(in_one_line(table.problems))
 

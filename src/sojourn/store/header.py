@@ -52,6 +52,7 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     settings: dict[str, Any] = {}
     env_options: dict[str, Any] = {}
     custom_encoder: bool = False
+    masked: bool = False  # whether a mask has ever forbidden an action
     seed: int | None = None
     created: str = ""
     versions: dict[str, str] = {}

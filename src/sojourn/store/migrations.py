@@ -17,6 +17,8 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
     options["gamma"] = header.get("gamma") if notes.get("gamma_given") else None
     fit = notes.get("report") and {"report": notes["report"], "ranges": notes.get("ranges", [])}
     write_header(connection, options=options, origin=notes.get("origin"), fit=fit)
+    masked = "SELECT EXISTS (SELECT 1 FROM chunk_data WHERE instr(masks, x'00'))"
+    write_header(connection, masked=bool(connection.execute(masked).fetchone()[0]))
     connection.execute("DELETE FROM run WHERE key = 'notes'")
 
 

@@ -187,7 +187,10 @@ class RunWriter:
         self._recorder.append_summaries(pending.summaries)
         if pending.batches:
             seconds = np.repeat(pending.seconds, [len(batch) for batch in pending.batches])
-            self._recorder.append(Transitions.concatenate(pending.batches), seconds, pending.losses)
+            batch = Transitions.concatenate(pending.batches)
+            self._recorder.append(batch, seconds, pending.losses)
+            if batch.mask is not None and not batch.mask.all():
+                pending.header["masked"] = True
             pending.header.setdefault("seconds", pending.seconds[-1])
         else:
             self._recorder.defer_losses(loss for _, loss in pending.losses)

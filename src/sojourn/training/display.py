@@ -28,7 +28,7 @@ def displays_for(plan: Plan) -> list[Callback]:
 def _status(training: Training) -> str:
     score = training.recent_score
     recent = "no episode has ended" if score is None else f"score {score:.4g}"
-    return f"{training.decisions:,} decisions, {recent}"
+    return f"{'paused at ' * training.is_paused}{training.decisions:,} decisions, {recent}"
 
 
 class ProgressBar(TimedCallback):
@@ -46,12 +46,16 @@ class ProgressBar(TimedCallback):
         self._task = self._bar.add_task("starting", total=1, completed=training.progress)  # type: ignore[arg-type]
         self._shown_at = 0.0
         self._bar.start()
+        training.pause_listeners.append(self._draw)
 
     def on_tick(self, training: Training) -> None:
         if training.seconds >= self._shown_at + 0.25:
             self._shown_at = training.seconds
-            done, status = training.progress, _status(training)
-            self._bar.update(self._task, completed=done, description=status, refresh=True)
+            self._draw(training)
+
+    def _draw(self, training: Training) -> None:
+        done, status = training.progress, _status(training)
+        self._bar.update(self._task, completed=done, description=status, refresh=True)
 
     def on_finish(self, training: Training) -> None:
         self._bar.stop()
@@ -62,6 +66,7 @@ class ProgressLines(TimedCallback):
 
     def on_start(self, training: Training) -> None:
         self._mark = self._next_mark(training)
+        training.pause_listeners.append(self.on_tick)
 
     def on_tick(self, training: Training) -> None:
         if (mark := self._next_mark(training)) != self._mark:
@@ -72,8 +77,8 @@ class ProgressLines(TimedCallback):
     def on_finish(self, training: Training) -> None:
         self.on_tick(training)
 
-    def _next_mark(self, training: Training) -> tuple[int, int]:
-        return int(training.progress * 10), int(training.seconds / 60)
+    def _next_mark(self, training: Training) -> tuple[int, int, bool]:
+        return int(training.progress * 10), int(training.seconds / 60), training.is_paused
 
 
 class TensorBoardLog(Callback):
