@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sojourn.envs.horizon import Horizon
     from sojourn.envs.options import Option, Options
     from sojourn.evaluation.check import check
+    from sojourn.evaluation.compare import compare
     from sojourn.evaluation.evaluate import evaluate
     from sojourn.learn.learner import Learner
     from sojourn.learn.policy import Policy
@@ -42,6 +43,7 @@ __all__ = [
     "SojournWarning",
     "Transitions",
     "check",
+    "compare",
     "evaluate",
     "fit",
     "gae",
@@ -66,6 +68,7 @@ _HOMES = {
     "Run": "runs.run",
     "Transitions": "core.transitions",
     "check": "evaluation.check",
+    "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
     "fit": "api",
     "gae": "core.returns",

@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from sojourn.evaluation.evaluate import play
-from sojourn.sources.factory import EnvFactory
-from tests.support.collecting import Acting
+import sojourn
 from tests.support.problems import WORKSHOP, maintenance
 
 
@@ -35,13 +33,13 @@ def test_discounting_once_a_decision_prefers_long_jobs(gamma):
 
 @pytest.mark.parametrize("actions", [(0, 0, 0, 2, 2), (1, 1, 1, 1, 2)])
 def test_simulated_returns_agree_with_the_exact_value(actions):
-    @Acting
-    def actor(obs, mask):
-        return np.take(actions, obs.argmax(axis=1)), None
+    def rule(obs, mask):
+        return actions[obs.argmax()]
 
-    source = EnvFactory("sojourn/Workshop-v0").open(64)
-    returns = play(source, actor, 1500, WORKSHOP.gamma, seed=0)["discounted_return"]
-    assert returns.mean() == pytest.approx(WORKSHOP.value(actions), abs=1)  # over 3 standard errors
+    returns = sojourn.evaluate(
+        "sojourn/Workshop-v0", rule, episodes=1500, baseline=False
+    ).discounted_return
+    assert returns.mean == pytest.approx(WORKSHOP.value(actions), abs=1)  # over 3 standard errors
 
 
 def test_a_broken_machine_can_only_be_repaired_and_episodes_end_at_200_hours():

@@ -15,7 +15,7 @@ from sojourn.core.errors import InputError
 from sojourn.lab.client import History
 from sojourn.lab.frame_queue import FrameQueue
 from sojourn.lab.protocol import Cursor, Frame, Page
-from sojourn.lab.run_view import RunView, describe_action
+from sojourn.lab.run_view import RunView, label_of
 from sojourn.store.header import Header
 from sojourn.store.history import SCORES
 from sojourn.store.writer import whole_or_nothing
@@ -131,5 +131,5 @@ def test_a_burst_of_frames_is_shown_in_its_own_time_and_never_falls_behind():
 
 def test_any_action_has_a_short_label():
     action = {"a": np.array([0.256, -1], np.float32), "b": (np.int64(3), np.array([True]))}
-    assert describe_action(action, is_snake=False) == "0.26 -1 3 1"
-    assert len(describe_action(np.ones(999) / 3, is_snake=False)) == 24
+    assert label_of(action, None, None, is_snake=False) == "0.26 -1 3 1"
+    assert len(label_of(np.ones(999) / 3, None, None, is_snake=False)) == 24

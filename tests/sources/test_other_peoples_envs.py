@@ -71,7 +71,7 @@ SLIPS = {
 
 @pytest.mark.parametrize("message", SLIPS)
 def test_a_common_slip_is_named_by_train_evaluate_and_check(message, monkeypatch):
-    monkeypatch.setattr("sojourn.sources.simpy.agents.MAX_INSTANT_EVENTS", 1000)
+    monkeypatch.setattr("sojourn.sources.simpy.replication.MAX_INSTANT_EVENTS", 1000)
     monkeypatch.setattr("sojourn.sources.pettingzoo._MAX_ROUNDS_WITHOUT_DECISION", 1000)
     for call in (sojourn.train, partial(sojourn.evaluate, policy=lambda obs, mask: 0)):
         with pytest.raises(SojournError) as caught:

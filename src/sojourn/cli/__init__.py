@@ -16,6 +16,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from sojourn.cli.check import check
+from sojourn.cli.compare import compare
 from sojourn.cli.evaluate import evaluate
 from sojourn.cli.exchange import export, import_
 from sojourn.cli.lab import keys, lab, router, watch
@@ -34,6 +35,7 @@ for command in (
     check,
     train,
     evaluate,
+    compare,
     show,
     plot,
     sweep,

@@ -4,6 +4,7 @@ from typer import Option
 
 from sojourn.cli.options import (
     ENV_FLAGS,
+    Best,
     EncoderName,
     HalfLife,
     Json,
@@ -29,9 +30,7 @@ def evaluate(
     gamma: Annotated[float | None, option("G", "Discount. Default: the run's.")] = None,
     half_life: HalfLife = None,
     seed: Seed = 0,
-    best: Annotated[
-        bool, Option("--best", help="Use the best checkpoint, not the latest.")
-    ] = False,
+    best: Best = False,
     sample: Annotated[
         bool, Option("--sample", help="Draw actions as training does, not the greedy ones.")
     ] = False,
@@ -44,22 +43,14 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Measure a run's policy on fresh episodes, beside a random one."""
-    from sojourn.evaluation.evaluate import evaluate
+    from sojourn.core.discount import given_gamma
+    from sojourn.evaluation.evaluate import evaluate_on
     from sojourn.runs.run import factory_of, open_run
 
-    run = open_run(run_path)
-    factory = factory_of(run, env, options)
-    result = evaluate(
-        factory.env,
-        run.policy("best" if best else "latest", encoder=encoder, algo=algo),
-        episodes=episodes,
-        gamma=run.gamma if gamma is half_life is None else gamma,
-        half_life=half_life,
-        seed=seed,
-        sample=sample,
-        baseline=not no_baseline,
-        **factory.options,
-    )
+    run, gamma = open_run(run_path), given_gamma(gamma, half_life)
+    factory, gamma = factory_of(run, env, options), run.gamma if gamma is None else gamma
+    policy = run.policy("best" if best else "latest", encoder=encoder, algo=algo)
+    result = evaluate_on(factory, policy, episodes, gamma, seed, sample, not no_baseline, run)
     if json:
         print_json(_as_data(result))
     else:
@@ -67,8 +58,10 @@ def evaluate(
 
 
 def _as_data(result: "Evaluation") -> dict[str, Any]:
-    from sojourn.evaluation.evaluate import MEASURES
+    from sojourn.evaluation.outcomes import MEASURES
 
     data = {"episodes": result.episodes, "gamma": result.gamma}
     measures = {name: getattr(result, name)._asdict() for name in MEASURES}
+    if result.kpis:
+        measures["kpis"] = {name: each._asdict() for name, each in result.kpis.items()}
     return data | measures | ({"random": _as_data(result.random)} if result.random else {})

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,6 +40,12 @@ Settings = Annotated[
 Config = Annotated[
     Path | None, option("FILE.toml", "Options and settings; the command line overrides them.")
 ]
+Best = Annotated[bool, Option("--best", help="Use a run's best checkpoint, not its latest.")]
+Warmup = Annotated[float, option("TIME", "Time at the start of a scenario that does not count.")]
+Measure = Annotated[
+    str | None, option("NAME", "What to judge by: a measure, or a KPI as min:NAME or max:NAME.")
+]
+Report = Annotated[Path | None, option("FILE.html", "Also write a report to hand on.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, for scripts.")]
 
 
@@ -120,6 +126,14 @@ def with_flags(shared: dict[str, Any]) -> Callable[[Callable[..., None]], Callab
 def take_tls(options: dict[str, Any]) -> dict[str, Path]:
     """Remove the files for TLS from `options`, and return them."""
     return {name: options.pop(name) for name in TLS_FLAGS if name in options}
+
+
+def connect_securely(options: dict[str, Any], stack: ExitStack) -> None:
+    """Where `options` have files for TLS, put a client in the place of the cluster's address."""
+    if tls := take_tls(options):
+        from sojourn.sources.cluster.dask import connect
+
+        options["cluster"] = stack.enter_context(connect(options.get("cluster"), **tls))
 
 
 def merge_arguments(

@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,7 +31,10 @@ def plot(
         str, option("NAME", "decisions (the default), seconds or episodes.", "--x")
     ] = "decisions",
     y: Annotated[
-        str, option("NAME", "score (the default), reward, discounted_return or reward_rate.", "--y")
+        str,
+        option(
+            "NAME", "score (the default), reward, discounted_return, reward_rate, or a KPI.", "--y"
+        ),
     ] = "score",
 ) -> None:
     """Compare the learning curves of runs."""
@@ -59,6 +63,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "mean_duration": totals.elapsed / totals.decisions if totals.decisions else None,
         "recent_score": sum(recent) / len(recent) if recent else None,
         "recent_episodes": len(recent),
+        "kpis": run.reader.recent_kpis(),
         "high_score": totals.record,
         "recorded_decisions": totals.recorded_decisions,
         "bytes": run.path.stat().st_size,
@@ -87,13 +92,16 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
             f"{facts['recent_score']:.5g} over the last {facts['recent_episodes']} episodes; "
             f"the record is {facts['high_score']:.5g}"
         )
+    if kpis := facts["kpis"]:
+        means = (f"{name} {math.nan if mean is None else mean:.4g}" for name, mean in kpis.items())
+        fields["KPIs"] = ", ".join(means)
     if not brief:
-        ages = facts["checkpoints"].items()
+        ages, names = facts["checkpoints"].items(), run.reader.header().names
         fields |= {
             "durations": facts["mean_duration"] is not None
             and f"{facts['mean_duration']:.4g} on average",
-            "observations": run.observation_space,
-            "actions": run.action_space,
+            "observations": _named(run.observation_space, names.features),
+            "actions": _named(run.action_space, names.actions),
             "recorded": f"{facts['recorded_decisions']:,} decisions",
             "checkpoints": ", ".join(f"{name} at {age:,} decisions" for name, age in ages),
             "settings": facts["algo"] and _pairs({"seed": facts["seed"]} | facts["settings"]),
@@ -101,6 +109,10 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
             "versions": _pairs(facts["versions"]),
         }
     print_fields({label: value for label, value in fields.items() if value})
+
+
+def _named(space: object, names: list[str] | None) -> str:
+    return f"{space}: {', '.join(names[:30])}{', ...' * (len(names) > 30)}" if names else str(space)
 
 
 def _pairs(values: dict[str, Any]) -> str:

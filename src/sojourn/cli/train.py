@@ -11,8 +11,8 @@ from sojourn.cli.options import (
     Env,
     Json,
     Settings,
+    connect_securely,
     merge_arguments,
-    take_tls,
     with_flags,
 )
 from sojourn.cli.output import print_json
@@ -32,7 +32,6 @@ def train(
     **options: Any,
 ) -> None:
     """Train a policy and record the run in one SQLite file."""
-    tls = take_tls(options)
     arguments = {"progress": not json, "serve": True} | merge_arguments(config, settings, options)
     if no_serve:
         arguments["serve"] = False
@@ -41,10 +40,7 @@ def train(
     from sojourn.training.signals import stop_on_signals
 
     with ExitStack() as stack:
-        if tls:
-            from sojourn.sources.cluster.dask import connect
-
-            arguments["cluster"] = stack.enter_context(connect(arguments.get("cluster"), **tls))
+        connect_securely(arguments, stack)
         loop = prepare(env, **arguments)
         with stop_on_signals(loop.stop):
             run = loop.run()

@@ -1,9 +1,12 @@
 """Running totals of each stream's episode."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from sojourn.core.discount import log_of
 from sojourn.core.jit import kernel
+from sojourn.core.kpis import KpiMeans, Kpis
 from sojourn.core.nested import Array, grown
 from sojourn.core.transitions import Transitions, count_streams
 
@@ -61,6 +64,29 @@ class EpisodeTotals:
 
     def longest_unfinished(self) -> int:
         return int(self._running["decisions"].max())
+
+
+class EpisodeKpis:
+    """Averages what each step of an episode reports, for any interleaving of streams."""
+
+    def __init__(self) -> None:
+        self._running: dict[int, KpiMeans] = defaultdict(KpiMeans)
+
+    def add(self, batch: Transitions) -> dict[int, Kpis]:
+        """The means of the episodes that end in `batch` and have any, by their last row."""
+        finished = {}
+        if batch.kpis is not None or self._running:
+            ended, reports = (
+                batch.ended,
+                np.full(len(batch), None) if batch.kpis is None else batch.kpis,
+            )
+            for row in np.flatnonzero(ended | reports.astype(bool)).tolist():
+                stream = int(batch.stream[row])
+                if reports[row]:
+                    self._running[stream].add_all(reports[row])
+                if ended[row] and stream in self._running:
+                    finished[row] = self._running.pop(stream).means()
+        return finished
 
 
 @kernel

@@ -32,6 +32,12 @@ def estimate_mean(samples: Array) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
+def estimate_known(samples: Array) -> Estimate:
+    """The same for those of `samples` that are not NaN."""
+    known = samples[~np.isnan(samples)]
+    return estimate_mean(known) if len(known) else Estimate(math.nan, math.nan, math.nan)
+
+
 def estimate_ratio(numerators: Array, denominators: Array) -> Estimate:
     """The ratio of two sums over the same independent samples, by the delta method."""
     if not denominators.any():

@@ -2,7 +2,7 @@
 
 import shutil
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 def printable(text: object) -> str:
@@ -41,3 +41,13 @@ def format_fields(fields: Mapping[str, object]) -> str:
         )
         rows.append(label.ljust(indent) + ("\n" + " " * indent).join(lines))
     return "\n".join(rows)
+
+
+def format_table(rows: Sequence[Sequence[object]]) -> str:
+    """The first column flush left, and the others flush right."""
+    cells = [list(map(printable, row)) for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        row[0].ljust(first) + "".join(c.rjust(w + 4) for c, w in zip(row[1:], widths, strict=True))
+        for row in cells
+    )

@@ -31,7 +31,7 @@ class Transitions:
 
     __slots__ = (  # noqa: RUF023 (in the order that a reader expects)
         "obs", "action", "reward", "next_obs", "terminated", "truncated", "duration",
-        "discounted_reward", "stream", "mask", "next_mask", "score", "memo",
+        "discounted_reward", "stream", "mask", "next_mask", "score", "memo", "kpis",
     )  # fmt: skip
 
     def __init__(
@@ -76,6 +76,7 @@ class Transitions:
         self.next_mask = _mask("next_mask", next_mask, rows)
         self.score = None if score is None else column("score", score, self.reward)
         self.memo: Array | None = None if memo is None else _batch("memo", memo, rows)
+        self.kpis: Array | None = None  # for each row a dict of what it reported, or None
         self._check_values()
 
     def _check_values(self) -> None:
@@ -103,7 +104,7 @@ class Transitions:
                 continue
             for i, part in enumerate(parts):
                 if part is None:
-                    blank = True if name.endswith("mask") else np.nan
+                    blank = True if name.endswith("mask") else None if name == "kpis" else np.nan
                     parts[i] = np.full((len(batches[i]), *example.shape[1:]), blank, example.dtype)
             columns[name] = concatenate(parts)
         return unchecked_transitions(**columns)

@@ -30,6 +30,16 @@ class ActionHold(MultiStepWrapper):
             self.action_space = spaces.Discrete(int(env.action_space.n) * len(ticks))
         else:
             self.action_space = spaces.Tuple([env.action_space, spaces.Discrete(len(ticks))])
+        names, is_flat = (
+            env.metadata.get("action_names"),
+            isinstance(env.action_space, spaces.Discrete),
+        )
+        held = (
+            [f"{name} for {count}" for name in names for count in ticks]
+            if names and is_flat
+            else None
+        )
+        self.metadata = {**env.metadata, "action_names": held}
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         self._restart(seed, options)

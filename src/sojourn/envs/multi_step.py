@@ -11,6 +11,7 @@ import numpy as np
 
 from sojourn.core.discount import RewardTiming
 from sojourn.core.errors import ContractError, unknown_name
+from sojourn.core.kpis import KpiMeans, read_kpis
 from sojourn.core.nested import Array, map_leaves
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.masks import MaskReader, find_mask, mask_method
@@ -23,13 +24,14 @@ Step: TypeAlias = tuple[Any, float, bool, bool, Info]
 class MergedSteps:
     """Consecutive steps: how long they took, what they paid, and when."""
 
-    __slots__ = ("_timing", "duration", "events", "reward")
+    __slots__ = ("_timing", "duration", "events", "kpis", "reward")
 
     def __init__(self, metadata: Mapping[str, Any]) -> None:
         self._timing = metadata.get("reward_timing", "start")
         if self._timing not in (known := get_args(RewardTiming)):
             raise unknown_name('metadata["reward_timing"]', self._timing, known)
         self.duration = self.reward = 0.0
+        self.kpis = KpiMeans()
         self.events: list[tuple[float, float, float]] = []
 
     def add(self, reward: Any, duration: Any, events: Any = None) -> None:
@@ -108,11 +110,15 @@ class MultiStepWrapper(
                 "report it on every step"
             )
         self._merged.add(reward, duration if self._timed else 1, self._info.get("reward_events"))
+        if (kpis := self._info.get("kpis")) is not None:
+            self._merged.kpis.add_all(read_kpis(kpis))
 
     def _report(self) -> Step:
         """The ticks since the last report, as one step."""
         merged, self._merged = self._merged, MergedSteps(self.env.metadata)
         info = self._info | {"duration": merged.duration, "reward_events": merged.events}
+        if merged.kpis.sums:
+            info["kpis"] = merged.kpis.means()
         return self._obs, merged.reward, self._terminated, self._truncated, info
 
     def _inner_mask(self) -> Array | None:

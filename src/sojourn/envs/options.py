@@ -45,6 +45,7 @@ class Options(MultiStepWrapper):
                 raise InputError(f"options[{index}] must be an Option of functions, not {option!r}")
         self._max_ticks = whole_number("max_ticks", max_ticks)
         self.action_space = gymnasium.spaces.Discrete(len(self._options))
+        self.metadata = {**env.metadata, "action_names": None}  # those name the inner actions
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         self._restart(seed, options)

@@ -30,7 +30,13 @@ class Workshop(gymnasium.Env[NDArray[np.float32], np.int64]):
     are worth 19.077. A broken machine can only be repaired, whichever action is sent.
     """
 
-    metadata = {"gamma": math.exp(-0.05), "render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+    metadata = {  # noqa: RUF012
+        "gamma": math.exp(-0.05),
+        "feature_names": [*(f"wear {wear}" for wear in range(BROKEN)), "broken"],
+        "action_names": [job.name for job in JOBS],
+        "render_modes": ["ansi"],
+        "render_fps": 4,
+    }
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.observation_space = gymnasium.spaces.Box(0, 1, (BROKEN + 1,), np.float32)

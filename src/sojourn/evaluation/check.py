@@ -68,7 +68,7 @@ def check(
         warnings.simplefilter("always", SojournWarning)
         try:
             # Unity has a timeout of its own, and may be waiting for someone to press Play.
-            with watchdog(timeout if factory.is_built or factory.can_reopen else 1e6) as feed:
+            with watchdog(1e6 if factory.is_unity else timeout) as feed:
                 with closing(factory.open(1)) as source:
                     findings.observation_space = source.observation_space
                     findings.action_space = source.action_space

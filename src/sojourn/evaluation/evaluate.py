@@ -1,9 +1,11 @@
-"""`evaluate`: what a policy earns on fresh episodes, beside a random one."""
+"""`evaluate`: what a policy earns on fresh scenarios, beside a random one."""
 
 from __future__ import annotations
 
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,55 +13,70 @@ import numpy as np
 from sojourn.core.actor import Actor
 from sojourn.core.discount import choose_gamma, given_gamma
 from sojourn.core.episodes import EpisodeTotals
-from sojourn.core.errors import InputError, whole_number
-from sojourn.core.estimate import Estimate, estimate_mean, estimate_ratio
-from sojourn.core.generators import seeded_globals
+from sojourn.core.errors import InputError, warn, whole_number
+from sojourn.core.estimate import Estimate, estimate_known, estimate_ratio
+from sojourn.core.kpis import column_name
 from sojourn.core.nested import Array
 from sojourn.core.objective import Objective
-from sojourn.evaluation.policies import AnyPolicy, actor_for, as_callable, as_run
-from sojourn.runs.run import factory_of
+from sojourn.core.text import printable
+from sojourn.evaluation.outcomes import MEASURES, Outcome
+from sojourn.evaluation.players import Players
+from sojourn.evaluation.policies import AnyPolicy, actor_for, as_callable, as_run, problem_of
+from sojourn.evaluation.scenarios import COPIES, MAX_EPISODE_DECISIONS, Play, scenario_seeds
+from sojourn.learn.policy import Policy
+from sojourn.runs.run import Run
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.options import EnvOptions
-from sojourn.spaces.actors import RandomActor
-
-MAX_EPISODE_DECISIONS = 100_000
-COPIES = 8
+from sojourn.spaces.actors import RandomActor, Rule, RuleError
+from sojourn.store.header import to_json
 
 GREEDY_FALLS_SHORT = (
     "the greedy policy scores {:.4g}, where training scored {:.4g}: it may earn only by mixing its "
     "actions, so use policy(obs, sample=True), and evaluate with --sample"
 )
 
-MEASURES = {
-    "discounted_return": "discounted return",
-    "plain_return": "plain return",
-    "reward_rate": "reward per unit of time",
-    "score": "score",
-}
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Means over episodes, each with `.mean`, and `.low` and `.high` for its 95% interval."""
+    """Means over episodes, each with `.mean`, and `.low` and `.high` for its 95% interval.
+
+    With several agents they are means over each agent's episode, and the intervals allow for the
+    agents of one scenario being alike.
+
+    Attributes:
+        episodes: how many scenarios were played.
+        gamma: the discount per unit of time.
+        discounted_return: an episode's rewards, each discounted by when it came.
+        plain_return: the sum of an episode's rewards.
+        reward_rate: all reward over all time.
+        score: the episode's own score, or else its plain return.
+        random: the same for a policy that picks allowed actions evenly.
+        kpis: by name, each over the scenarios in which it was a number.
+    """
 
     episodes: int
     gamma: float
     discounted_return: Estimate
     plain_return: Estimate
-    reward_rate: Estimate  # all reward over all time
+    reward_rate: Estimate
     score: Estimate
-    random: Evaluation | None = None  # the same for a policy that picks allowed actions evenly
+    random: Evaluation | None = None
+    kpis: dict[str, Estimate] = field(default_factory=dict)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         columns = {"policy": self} | ({"random": self.random} if self.random else {})
         shown = dict(MEASURES)
-        if all(c.score.mean == c.plain_return.mean for c in columns.values()):
+        if all(np.isclose(c.score.mean, c.plain_return.mean, 1e-12, 0) for c in columns.values()):
             del shown["score"]
         rows = [["", *columns]]
         rows += [
             [label, *(str(getattr(c, m)) for c in columns.values())] for m, label in shown.items()
+        ]
+        rows += [
+            [printable(name), *(str(c.kpis.get(name, "-")) for c in columns.values())]
+            for name in self.kpis
         ]
         lines = [row[0].ljust(24) + "".join(cell.rjust(22) for cell in row[1:]) for row in rows]
         footer = f"Means of {self.episodes:,} episodes with 95% intervals; gamma {self.gamma:.9g}."
@@ -78,7 +95,7 @@ def evaluate(
     baseline: bool = True,
     **options: Unpack[EnvOptions],
 ) -> Evaluation:
-    """Play `episodes` episodes with `policy`, and as many with a random one.
+    """Play `episodes` scenarios with `policy`, and the same ones with a random policy.
 
     A run brings its gamma with it, and for its own env its horizon and env arguments too. So
     `evaluate(run)` measures a run on the problem that it was trained on.
@@ -88,73 +105,74 @@ def evaluate(
         policy: a `Policy`, a `Run`, a run's path, or any callable from one observation and its
             mask (None if there is none) to an action. Several episodes run side by side, so a
             callable should keep no state of its own.
-        episodes: how many to play.
+        episodes: how many scenarios to play. Each has an episode for each of its agents.
         gamma: the discount per unit of time. Default: the run's, else the env's, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
-        seed: the same seed gives the same episodes.
+        seed: the same seed gives the same scenarios, whatever the policy.
         sample: draw the actions as training does, instead of taking the greedy ones.
         baseline: also play the random policy, for `result.random`.
         **options: the options of `train` that say how to build the env, such as `horizon`.
     """
     if policy is None and not (policy := as_run(env)):
         raise InputError("evaluate needs a policy as well as an env, or else a run")
-    gamma = given_gamma(gamma, half_life)
-    if run := as_run(policy):
-        factory = factory_of(run, None if as_run(env) else env, options)
-        gamma = run.gamma if gamma is None else gamma
-    else:
-        factory = (
-            factory_of(own, None, options) if (own := as_run(env)) else EnvFactory(env, **options)
-        )
-        gamma = own.gamma if own and gamma is None else gamma
+    run = as_run(policy)
     chosen = as_callable(run or policy)
-    episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
-    with seeded_globals(seed), closing(factory.open(min(episodes, COPIES))) as source:
-        gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
-        rng = np.random.default_rng([seed, 1]) if sample else None
-        result = measure(source, actor_for(chosen, source), episodes, gamma, seed, rng)
-        if not baseline:
-            return result
-        random = measure(source, RandomActor(source.action_space, seed), episodes, gamma, seed)
-    return replace(result, random=random)
+    factory, gamma = problem_of(env, [run] if run else [], given_gamma(gamma, half_life), options)
+    return evaluate_on(factory, chosen, episodes, gamma, seed, sample, baseline, run)
 
 
-def measure(
-    source: Source,
-    actor: Actor,
+def evaluate_on(
+    factory: EnvFactory,
+    policy: Rule | Policy,
     episodes: int,
-    gamma: float,
+    gamma: float | None,
     seed: int,
-    rng: np.random.Generator | None = None,
+    sample: bool,
+    baseline: bool,
+    run: Run | None,
 ) -> Evaluation:
-    return _summarise(play(source, actor, episodes, gamma, seed, rng), gamma)
+    """`run` is the one that `policy` came from, if any."""
+    episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
+    if sample and not isinstance(policy, Policy):
+        raise InputError("sample applies to a trained policy; a rule draws its own actions")
+    seeds = scenario_seeds(seed, range(episodes))
+    with ExitStack() as stack:
+        play: Callable[[Actor, bool], list[Outcome]]
+        if factory.is_unity:
+            source: Any = stack.enter_context(closing(factory.open(1)))
+            gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
+            play = partial(_play_episodes, source, episodes, gamma, seed)
+        else:
+            copies = episodes if episodes < COPIES else None
+            players = stack.enter_context(Players(factory, gamma, copies=copies))
+            source, gamma = players.local, players.local.gamma
+            play = partial(_play_scenarios, players, seeds)
+        outcomes = play(actor_for(policy, source), sample)
+        result = summarise(outcomes, gamma)
+        if run and not sample and factory.name == run.env:
+            _warn_if_below_training(outcomes, run, factory)
+        if baseline:
+            random = play(RandomActor(source.action_space, seed), True)
+            result = replace(result, random=summarise(random, gamma))
+    return result
 
 
-def play(
-    source: Source,
-    actor: Actor,
-    episodes: int,
-    gamma: float,
-    seed: int,
-    rng: np.random.Generator | None = None,
-) -> Array:
-    """The totals of the first `episodes` to start. The first to end would favour short ones."""
-    collector, totals = Collector(source, Objective(gamma), seed * 1009), EpisodeTotals(gamma)
-    counted: set[int] = set()
-    finished: list[Array] = []
-    while len(finished) < episodes:
-        starting = collector.arrivals.stream[collector.arrivals.first]
-        counted.update(starting[: episodes - len(finished) - len(counted)].tolist())
-        for episode in totals.add(collector.step(actor, rng)):
-            if episode["stream"] in counted:
-                counted.remove(episode["stream"])
-                finished.append(episode)
-        if totals.longest_unfinished() > MAX_EPISODE_DECISIONS:
-            raise InputError(
-                f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions; "
-                "give it a time limit with --horizon or sojourn.Horizon"
-            )
-    return np.array(finished)
+def summarise(outcomes: Sequence[Outcome], gamma: float) -> Evaluation:
+    sums = {name: np.array([o.by_agents[name] for o in outcomes]) for name in outcomes[0].by_agents}
+    names = dict.fromkeys(name for outcome in outcomes for name in outcome.kpis)
+    kpis = {name: np.array([o.kpis.get(name, np.nan) for o in outcomes]) for name in names}
+    for name, values in kpis.items():
+        if missing := np.count_nonzero(np.isnan(values)):
+            warn(f"the KPI {name!r} is NaN or was never recorded in {missing} scenarios, left out")
+    return Evaluation(
+        episodes=len(outcomes),
+        gamma=gamma,
+        discounted_return=estimate_ratio(sums["discounted"], sums["episodes"]),
+        plain_return=estimate_ratio(sums["reward"], sums["episodes"]),
+        reward_rate=estimate_ratio(sums["reward"], sums["time"]),
+        score=estimate_ratio(sums["score"], sums["episodes"]),
+        kpis={column_name(name): estimate_known(values) for name, values in kpis.items()},
+    )
 
 
 def falls_far_short(greedy: Array, sampled: Array) -> bool:
@@ -164,12 +182,59 @@ def falls_far_short(greedy: Array, sampled: Array) -> bool:
     return bool(gap > 0.3 * max(abs(sampled.mean()), abs(greedy.mean())) and gap > 4 * noise)
 
 
-def _summarise(episodes: Array, gamma: float) -> Evaluation:
-    return Evaluation(
-        episodes=len(episodes),
-        gamma=gamma,
-        discounted_return=estimate_mean(episodes["discounted_return"]),
-        plain_return=estimate_mean(episodes["reward"]),
-        reward_rate=estimate_ratio(episodes["reward"], episodes["duration"]),
-        score=estimate_mean(episodes["score"]),
-    )
+def _warn_if_below_training(outcomes: list[Outcome], run: Run, factory: EnvFactory) -> None:
+    trained = np.array(run.reader.totals().recent_scores)
+    header = run.reader.header()
+    if (
+        len(trained) < 10
+        or header.fit
+        or to_json(header.env_options) != to_json(factory.stored_options)
+    ):
+        return
+    scores = np.array([o.by_agents["score"] / (o.by_agents["episodes"] or 1) for o in outcomes])
+    if falls_far_short(scores, trained):
+        warn(GREEDY_FALLS_SHORT.format(scores.mean(), trained.mean()))
+
+
+def _play_scenarios(
+    players: Players, seeds: list[int], actor: Actor, sample: bool
+) -> list[Outcome]:
+    try:
+        return players.play(Play(actor, seeds, sample=sample))
+    except RuleError as error:
+        if not isinstance(own := error.__cause__, Exception):
+            raise
+        own.add_note(str(error))
+    raise own  # as it was raised, for a caller that catches its rule's errors
+
+
+def _play_episodes(
+    source: Source, episodes: int, gamma: float, seed: int, actor: Actor, sample: bool
+) -> list[Outcome]:
+    """For a scene that runs without end: the first `episodes` to start, of any of its agents.
+
+    The first to end would favour short ones.
+    """
+    collector, totals = Collector(source, Objective(gamma), seed * 1009), EpisodeTotals(gamma)
+    rng = np.random.default_rng([seed, 1]) if sample else None
+    counted: set[int] = set()
+    finished: list[Outcome] = []
+    while len(finished) < episodes:
+        starting = collector.arrivals.stream[collector.arrivals.first]
+        counted.update(starting[: episodes - len(finished) - len(counted)].tolist())
+        for stream, count, time, reward, discounted, score, _ in totals.add(
+            collector.step(actor, rng)
+        ).tolist():
+            if stream in counted:
+                counted.remove(stream)
+                sums = {
+                    "episodes": 1,
+                    "time": time,
+                    "reward": reward,
+                    "discounted": discounted,
+                    "score": score,
+                }
+                finished.append(Outcome(count, time, reward, discounted, score, {}, sums))
+        if totals.longest_unfinished() > MAX_EPISODE_DECISIONS:
+            raise InputError(f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions")
+    return finished

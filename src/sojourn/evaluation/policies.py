@@ -1,20 +1,28 @@
 """Whatever a user offers as a policy, made into an actor for a given environment."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium
 
 from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import map_leaves
 from sojourn.learn.policy import Policy
-from sojourn.runs.run import Run
-from sojourn.sources.base import Source
+from sojourn.runs.run import Run, factory_of
+from sojourn.sources.factory import EnvFactory
 from sojourn.sources.loading import load_object
 from sojourn.spaces.actors import Rule, RuleActor
 from sojourn.spaces.structure import Space, branches_of, layout_of
 
 AnyPolicy: TypeAlias = Rule | Policy | Run | str | os.PathLike[str]
+
+
+class HasSpaces(Protocol):
+    observation_space: Space
+    action_space: Space
 
 
 def as_run(value: object) -> Run | None:
@@ -27,8 +35,12 @@ def as_run(value: object) -> Run | None:
 
 def as_callable(policy: AnyPolicy) -> Rule | Policy:
     if run := as_run(policy):
-        return run.policy()
+        return run.policy(run.checkpoint)
     found: Any = load_object(policy) if isinstance(policy, str) and ":" in policy else policy
+    if isinstance(found, type) and issubclass(found, gymnasium.Env):
+        raise InputError(
+            f"{found.__name__} is an env, where a policy is wanted; the env comes first"
+        )
     if not callable(found):
         raise InputError(
             f"policy must be callable as policy(obs, mask), or a run or its path, not {policy!r}"
@@ -36,7 +48,7 @@ def as_callable(policy: AnyPolicy) -> Rule | Policy:
     return found  # type: ignore[no-any-return]
 
 
-def actor_for(policy: Rule | Policy, source: Source) -> Actor:
+def actor_for(policy: Rule | Policy, source: HasSpaces) -> Actor:
     if type(policy) is not Policy:  # a subclass may act otherwise when it is called
         return RuleActor(policy, source.action_space)
     for name in ("observation_space", "action_space"):
@@ -50,3 +62,21 @@ def _form(space: Space) -> object:
     """What a network depends on. Bounds may differ, as they do between variants of a problem."""
     shapes = map_leaves(lambda leaf: leaf.shape, layout_of(space).structure)
     return shapes, branches_of(space).tolist()
+
+
+def problem_of(
+    env: Any, runs: Sequence[Run], gamma: float | None, options: Mapping[str, Any]
+) -> tuple[EnvFactory, float | None]:
+    """The env to play, and gamma. A run lends its gamma, and for its own env its options too.
+
+    `env` may be a run itself. Of several `runs` the first has the say, so that all play one env.
+    """
+    if isinstance(env, Policy):
+        raise InputError("the env comes first, and the policy after it")
+    own = as_run(env)
+    lender = own or next((run for run in runs if run.env == EnvFactory(env).name), None)
+    factory = (
+        factory_of(lender, None if own else env, options) if lender else EnvFactory(env, **options)
+    )
+    lender = lender or next(iter(runs), None)
+    return factory, lender.gamma if lender and gamma is None else gamma

@@ -10,7 +10,7 @@ import gymnasium
 from sojourn.core.errors import InputError
 from sojourn.envs.snake.envs import Snake
 from sojourn.lab.protocol import Frame, Step
-from sojourn.lab.run_view import describe_action
+from sojourn.lab.run_view import label_of
 from sojourn.learn.policy import Policy
 from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.masks import find_mask, mask_method
@@ -77,7 +77,7 @@ class LiveGame:
         self._obs, reward, terminated, truncated, self._info = self._env.step(action)
         self._score += float(reward)
         self._is_over = bool(terminated or truncated)
-        label = describe_action(action, self._snake is not None)
+        label = label_of(action, policy.action_space, policy.names.actions, self._snake is not None)
         return Step(label, _finite(self._info.get("duration", 1)), _finite(reward))
 
 

@@ -118,6 +118,7 @@ class Status(Struct, kw_only=True):
     progress: Annotated[float, Meta(ge=0, le=1)] = 0.0
     epsilon: float | None = None
     algorithms: dict[str, list[str]] = {}  # those to choose from, each with its settings
+    kpis: dict[str, float | None] = {}  # means over the last 100 episodes
     plays: bool = False  # whether frames will come
 
 

@@ -244,6 +244,7 @@ class Responder:
             progress=training.progress,
             epsilon=training.learner.status().get("epsilon"),
             algorithms=self._algorithms,
+            kpis=self._view.kpis(),
             plays=self._plays,
         )
 

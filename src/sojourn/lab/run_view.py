@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Nested, leaves, take
+from sojourn.core.nested import Nested, take
 from sojourn.core.transitions import Transitions
 from sojourn.envs.snake.board import Track
 from sojourn.lab import protocol
 from sojourn.lab.protocol import Cursor, Episode, Page, Status, Step
+from sojourn.spaces.names import describe_action
+from sojourn.spaces.structure import Space
 from sojourn.store import history
 from sojourn.store.reader import RunReader
 
@@ -56,7 +56,11 @@ class RunView:
             decisions=history.decisions_made(self._reader),
             seconds=header.seconds,
             settings=header.settings,
+            kpis=self.kpis(),
         )
+
+    def kpis(self) -> dict[str, float | None]:
+        return self._reader.recent_kpis()
 
     def episode(self, number: int) -> Episode:
         """A finished episode. Number 0 stands for the latest."""
@@ -69,7 +73,8 @@ class RunView:
             raise InputError(f"the decisions of episode {number} were not kept; see --keep")
         shown = recorded[: protocol.MAX_REPLAY_STEPS]
         track = self._track(shown)
-        labels = [describe_action(take(shown.action, i), bool(track)) for i in range(len(shown))]
+        naming = self._header.spaces[1], self._header.names.actions, bool(track)
+        labels = [label_of(take(shown.action, i), *naming) for i in range(len(shown))]
         steps = list(map(Step, labels, shown.duration.tolist(), shown.reward.tolist()))
         return Episode(self.run, number, score, decisions, steps, track)
 
@@ -83,12 +88,10 @@ class RunView:
         return None
 
 
-def describe_action(action: Nested, is_snake: bool) -> str:
+def label_of(action: Nested, space: Space, names: list[str] | None, is_snake: bool) -> str:
     if is_snake:
         return _TURNS[action % 3]
-    values = (value for leaf in leaves(action) for value in np.ravel(leaf)[:8].tolist())
-    words = (f"{value:.2g}" if isinstance(value, float) else f"{value:d}" for value in values)
-    return " ".join(words)[:_LABEL_LENGTH]
+    return describe_action(action, space, names)[:_LABEL_LENGTH].encode(errors="replace").decode()
 
 
 def file_name(path: Path) -> str:

@@ -10,6 +10,7 @@ from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.nested import Array, Leaf, Nested, leaves, map_leaves, take
 from sojourn.spaces.masks import MaskReader, offered_in
+from sojourn.spaces.names import Names
 from sojourn.spaces.structure import Space, layout_of
 from sojourn.spaces.values import read_obs, stack
 
@@ -24,8 +25,14 @@ class Policy:
         action_space: what it chooses from.
     """
 
-    def __init__(self, actor: Actor, observation_space: Space, action_space: Space) -> None:
-        self.actor = actor
+    def __init__(
+        self,
+        actor: Actor,
+        observation_space: Space,
+        action_space: Space,
+        names: Names | None = None,
+    ) -> None:
+        self.actor, self.names = actor, names or Names()
         self.observation_space, self.action_space = observation_space, action_space
         self._structure = layout_of(observation_space).structure
         self._masks = MaskReader(action_space)

@@ -13,7 +13,7 @@ from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import Array
 from sojourn.core.text import printable
 from sojourn.pictures import Picture
-from sojourn.runs.frames import episodes_of
+from sojourn.runs.frames import episodes_of, metrics_of
 from sojourn.store.reader import RunReader
 
 X_LABELS = {"decisions": "decisions", "seconds": "seconds of training", "episodes": "episodes"}
@@ -28,16 +28,15 @@ _POINTS = 1000
 
 def draw_curves(runs: Sequence[RunReader], x: str, y: str) -> Figure:
     """Each run's moving mean, with a band over the middle half of its episodes."""
-    for option, name, known in [("--x", x, X_LABELS), ("--y", y, Y_LABELS)]:
-        if name not in known:
-            raise unknown_name(option, name, known)
+    if x not in X_LABELS:
+        raise unknown_name("--x", x, X_LABELS)
     names = [run.path.stem for run in runs]
     if len(set(names)) < len(names):
         shared = os.path.commonpath([run.path.parent for run in runs])
         names = [os.path.relpath(run.path, shared) for run in runs]
 
     curves = {name: _curve(run, x, y) for name, run in zip(names, runs, strict=True)}
-    return _draw(curves, runs, x, f"{Y_LABELS[y]}: moving mean and middle half")
+    return _draw(curves, runs, x, f"{Y_LABELS.get(y, printable(y))}: moving mean and middle half")
 
 
 def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:
@@ -68,7 +67,8 @@ def _draw(curves: dict[str, Array], runs: Sequence[RunReader], x: str, y_label: 
         axes.legend(lines, list(map(printable, curves)), frameon=False)
         axes.set(xlabel=X_LABELS[x], ylabel=y_label)
         axes.set_title(
-            ", ".join(dict.fromkeys(printable(run.header().env) for run in runs)), loc="left"
+            ", ".join(dict.fromkeys(printable(run.header().env.strip("<>")) for run in runs)),
+            loc="left",
         )
         axes.xaxis.set_major_formatter("{x:g}" if x == "seconds" else EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
@@ -78,13 +78,29 @@ def _draw(curves: dict[str, Array], runs: Sequence[RunReader], x: str, y_label: 
 
 def _curve(run: RunReader, x: str, y: str) -> Array:
     episodes = episodes_of(run)
+    figures = [*Y_LABELS, *episodes.columns[episodes.columns.to_list().index("seconds") + 1 :]]
+    if y not in figures:
+        return _metric_curve(run, x, y, figures)
     episodes = episodes.assign(
         reward_rate=episodes["reward"] / episodes["duration"],
         decisions=episodes["decisions"].cumsum(),
         episodes=episodes.index,
-    )[~episodes["interrupted"]]
+    )[~episodes["interrupted"]].dropna(subset=y)
     if episodes.empty:
-        raise InputError(f"{run.path} has no finished episode to plot")
+        raise InputError(
+            f"{run.path} has no finished episode {f'with a {y} ' * (y not in Y_LABELS)}to plot"
+        )
     window = episodes[y].rolling(max(len(episodes) // 25, 5), min_periods=1)
     curve = np.array([episodes[x], window.mean(), window.quantile(0.25), window.quantile(0.75)])
     return curve[:, np.unique(np.linspace(0, len(episodes) - 1, _POINTS).astype(int))]
+
+
+def _metric_curve(run: RunReader, x: str, y: str, others: list[str]) -> Array:
+    """A figure that was recorded as training went, such as the loss. It has no band."""
+    metrics = metrics_of(run).reset_index()
+    if y not in (known := metrics.columns[2:]):
+        raise unknown_name("--y", y, [*others, *known])
+    if x == "episodes":
+        raise InputError(f"{y} is not a figure of episodes; plot it over decisions or seconds")
+    along, values = metrics[[x, y]].dropna().to_numpy().T
+    return np.array([along, values, values, values])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
@@ -31,8 +31,8 @@ class UsersCode(NamedTuple):
     """What a run file cannot hold, and only the process that trained it still has."""
 
     factory: EnvFactory | None = None
-    algo: type[Learner] | None = None
-    encoder: Encoder | None = None
+    algo: type[Learner] | str | None = None
+    encoder: Encoder | str | None = None
 
 
 class Run:
@@ -42,7 +42,8 @@ class Run:
         path: where the file is.
         env: the name of the environment.
         algo: the algorithm, or None if the run holds only imported data.
-        gamma: the discount per unit of time.
+        objective: "discounted" or "average".
+        gamma: the discount per unit of time; 1 for the average objective.
         observation_space: as the environment declared it.
         action_space: as the environment declared it.
     """
@@ -51,8 +52,10 @@ class Run:
         self.path = Path(path).expanduser()
         self.reader = RunReader(self.path.absolute())
         self.code = UsersCode()
+        self.checkpoint: Literal["latest", "best"] = "latest"  # where it stands in for a policy
         header = self.reader.header()
         self.env, self.algo, self.gamma = header.env, header.algo, header.gamma
+        self.objective = header.objective
         self.observation_space: Space = header.spaces[0]
         self.action_space: Space = header.spaces[1]
 
@@ -88,8 +91,8 @@ class Run:
         saved = self.reader.checkpoint(checkpoint) or self.reader.checkpoint("latest")
         if saved is None or header.algo is None:
             raise InputError(f"{self.path} holds no policy")
+        encoder = self.code.encoder if encoder is None else encoder
         built = load_object(encoder) if isinstance(encoder, str) else encoder
-        built = self.code.encoder if built is None else built
         if header.custom_encoder and built is None:
             raise InputError(
                 f"{self.path} was trained with its own encoder, and a run file holds no code: "
@@ -99,7 +102,18 @@ class Run:
         problem = Problem(*header.spaces, Objective(header.gamma), encoder=built)
         weights = actor_weights(read_checkpoint(saved.tensors))
         actor = actor_with(weights, kind, problem, kind.Settings().changed(header.settings))
-        return Policy(actor, *header.spaces)
+        return Policy(actor, *header.spaces, header.names)
+
+    def choosing(
+        self, checkpoint: Literal["latest", "best"], encoder: str | None, algo: str | None
+    ) -> Self:
+        """For commands, whose flags hold for several runs: each takes only the code it needs."""
+        from sojourn.learn.algorithms import ALGORITHMS
+
+        encoder = encoder if self.reader.header().custom_encoder else None
+        self.code = UsersCode(None, None if self.algo in ALGORITHMS else algo, encoder)
+        self.checkpoint = checkpoint
+        return self
 
     def plot(
         self,
@@ -113,7 +127,7 @@ class Run:
         Args:
             out: also save it here, as .png, .svg or .pdf.
             x: "decisions", "seconds" or "episodes".
-            y: "score", "reward", "discounted_return" or "reward_rate".
+            y: "score", "reward", "discounted_return" "reward_rate", a KPI or a recorded metric.
         """
         from sojourn.pictures import save_figure
         from sojourn.runs.curves import draw_curves

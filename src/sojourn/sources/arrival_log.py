@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from sojourn.core.errors import ContractError, warn
-from sojourn.core.nested import Array, Leaf, Nested
+from sojourn.core.kpis import Kpis, read_kpis
+from sojourn.core.nested import Array, Leaf, Nested, map_leaves
 from sojourn.sources.base import Arrivals
 from sojourn.spaces.masks import MASK_KEYS, MaskReader
 from sojourn.spaces.structure import Space, layout_of
@@ -23,6 +24,7 @@ class ArrivalLog:
         self._has_started = False
         self._rows: list[tuple[Any, ...]] = []
         self._events: list[tuple[Any, ...]] = []
+        self._kpis: dict[int, Kpis] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -46,8 +48,11 @@ class ArrivalLog:
         truncated: Any = False,
         events: Any = None,
         score: Any = None,
+        kpis: Any = None,
     ) -> None:
         """The action of `stream` is over. None stands for whatever the environment left unsaid."""
+        if kpis is not None:
+            self._kpis[len(self._rows)] = read_kpis(kpis)
         if events is not None:
             self._events += read_events(len(self._rows), events)
         obs, mask = read_obs(self._structure, obs), self.masks.read(mask)
@@ -62,9 +67,13 @@ class ArrivalLog:
         )
 
     def flush(self) -> Arrivals:
-        """The arrivals since the last flush. There must be at least one."""
-        rows, events = self._rows, self._events
-        self._rows, self._events = [], []
+        """The arrivals since the last flush."""
+        rows, events, kpis = self._rows, self._events, self._kpis
+        self._rows, self._events, self._kpis = [], [], {}
+        if not rows:
+            obs = map_leaves(lambda leaf: np.zeros((0, *leaf.shape), leaf.dtype), self._structure)
+            amounts, flags = np.zeros(0), np.zeros(0, bool)
+            return Arrivals(np.zeros(0, int), obs, flags, amounts, amounts, flags, flags, flags)
         stream, obs, masks, first, reward, duration, terminated, truncated, score = zip(
             *rows, strict=True
         )
@@ -80,6 +89,7 @@ class ArrivalLog:
             mask=self.masks.stack(masks),
             score=None if score.count(None) == len(score) else np.array(score, float),
             events=events_array(events),
+            kpis=np.array([kpis.get(row) for row in range(len(rows))]) if kpis else None,
         )
 
 

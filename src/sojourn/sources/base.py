@@ -1,13 +1,14 @@
 """What every source offers the collector."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from sojourn.core.generators import seed_globals
-from sojourn.core.nested import Array, Nested, concatenate
+from sojourn.core.nested import Array, Nested, concatenate, take
 from sojourn.spaces.structure import Space
 
 
@@ -31,9 +32,21 @@ class Arrivals:
     mask: Array | None = None
     score: Array | None = None  # NaN where none was stated
     events: Array | None = None  # lines of (row, start, end, amount); see `discounted_rewards`
+    kpis: Array | None = None  # for each row a dict of what it reported, or None
 
     def __len__(self) -> int:
         return len(self.stream)
+
+    def select(self, chosen: Array) -> "Arrivals":
+        """The rows where `chosen` is true."""
+        names = (field.name for field in fields(self) if field.name != "events")
+        selected = Arrivals(**{name: take(getattr(self, name), chosen) for name in names})
+        if self.events is not None and len(
+            events := self.events[chosen[self.events[:, 0].astype(int)]]
+        ):
+            events[:, 0] = (chosen.cumsum() - 1)[events[:, 0].astype(int)]
+            selected.events = events
+        return selected
 
     @classmethod
     def join(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
@@ -45,7 +58,7 @@ class Arrivals:
                 continue
             for i, value in enumerate(values):
                 if value is None:
-                    blank = True if field.name == "mask" else np.nan
+                    blank = {"mask": True, "kpis": None}.get(field.name, np.nan)
                     values[i] = np.full((len(parts[i]), *example.shape[1:]), blank)
             columns[field.name] = concatenate(values)
         offsets = np.cumsum([0, *map(len, parts)])
@@ -72,6 +85,30 @@ class Source(Protocol):
         """Answer all the streams that last asked, which may be none, and run until one arrives."""
 
     def close(self) -> None: ...
+
+
+class Window(NamedTuple):
+    """The stretch of a scenario's time that counts, and the discount from its start."""
+
+    start: float = 0.0
+    end: float = math.inf
+    gamma: float = 1.0
+
+
+@runtime_checkable
+class ScenarioSource(Source, Protocol):
+    """A source that can also play one seeded scenario in each copy, and no more.
+
+    Attributes:
+        running: how many of those scenarios are not over yet.
+        has_time_limit: whether they are sure to end, however long they may take.
+    """
+
+    running: int
+    has_time_limit: bool
+
+    def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
+        """Start a copy for each seed. Until the next `reset`, `stream % copies` is its place."""
 
 
 class SeededSource:

@@ -1,6 +1,7 @@
 """The one collector: arrivals in, completed decisions out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,17 @@ class Collector:
     policy, and keeps the memo of the policy that made it.
     """
 
-    def __init__(self, source: Source, objective: Objective, seed: int) -> None:
+    def __init__(
+        self, source: Source, objective: Objective, seed: int | Callable[[], Arrivals]
+    ) -> None:
+        """`seed` is for `source.reset`; or else it is a call that starts the source."""
         self._source = source
         self._objective = objective
         self._timing = reward_timing_of(source.metadata)
         self._contract = Contract(source.observation_space, source.action_space)
         self._is_open = np.zeros(source.copies, bool)
         self._open: dict[str, Nested] = {}  # columns of the open decisions, indexed by stream
-        self._receive(source.reset, seed)
+        self._receive(seed if callable(seed) else partial(source.reset, seed))
 
     def step(self, actor: Actor, rng: np.random.Generator | None = None) -> Transitions:
         """Decide for the streams that are due, run the source, and return what that completed."""
@@ -87,6 +91,7 @@ class Collector:
             next_obs=take(arrivals.obs, rows),
             next_mask=take(arrivals.mask, rows),
             score=take(arrivals.score, rows),
+            kpis=take(arrivals.kpis, rows),
         )
 
 

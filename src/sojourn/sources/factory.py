@@ -29,7 +29,7 @@ from sojourn.sources.gymnasium import EnvPool
 from sojourn.sources.loading import find_env
 from sojourn.sources.options import EnvOptions, env_options
 from sojourn.sources.unity.source import UnityScene, UnitySource
-from sojourn.sources.vector import VectorSource
+from sojourn.sources.vector import VectorSource, seeds_each_copy
 from sojourn.sources.workers import WorkerPool
 from sojourn.spaces.structure import parts_of
 
@@ -65,7 +65,11 @@ class EnvFactory:
     @property
     def can_reopen(self) -> bool:
         """Whether a copy can be had on the side. Unity would launch anew, or wait for Play."""
-        return not self.is_built and not str(self.env).startswith("unity:")
+        return not self.is_built and not self.is_unity
+
+    @property
+    def is_unity(self) -> bool:
+        return isinstance(self.env, str) and self.env.startswith("unity:")
 
     @property
     def name(self) -> str:
@@ -108,6 +112,14 @@ class EnvFactory:
             return False
         is_trusted = str(self.target.vector_entry_point).startswith(_TRUSTED_VECTOR_ENVS)
         return is_trusted or self.target.entry_point is None or not self.native_difference()
+
+    @property
+    def seeds_native_copies(self) -> bool:
+        """Whether scenarios are played on the native vector env."""
+        spec = self.target
+        return self.has_native_vector and (
+            spec.entry_point is None or seeds_each_copy(spec.vector_entry_point)
+        )
 
     def native_difference(self) -> str | None:
         with warnings.catch_warnings(action="ignore", category=SojournWarning):

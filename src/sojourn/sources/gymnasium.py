@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import TimeLimit
 
 from sojourn.core.errors import ContractError
 from sojourn.core.nested import Array, Nested
+from sojourn.envs.horizon import Horizon
 from sojourn.sources.arrival_log import ArrivalLog
-from sojourn.sources.audit import StepAudit, warn_of_wrappers
-from sojourn.sources.base import Arrivals
+from sojourn.sources.audit import StepAudit, layers_of, warn_of_wrappers
+from sojourn.sources.base import Arrivals, Window
 from sojourn.spaces.masks import find_mask, mask_method
 from sojourn.spaces.values import unbatch
 
@@ -22,7 +24,11 @@ class EnvPool:
         self.observation_space = envs[0].observation_space
         self.action_space = envs[0].action_space
         self.metadata: Mapping[str, Any] = envs[0].metadata
+        self.has_time_limit = any(
+            isinstance(each, TimeLimit | Horizon) for each in layers_of(envs[0])
+        )
         self.copies = len(envs)
+        self.running = 0
         self._envs = envs
         self._mask_methods = [mask_method(env) for env in envs]
         self._log = ArrivalLog(self.observation_space, self.action_space)
@@ -30,8 +36,14 @@ class EnvPool:
         warn_of_wrappers(envs[0])
 
     def reset(self, seed: int) -> Arrivals:
-        for stream in range(self.copies):
-            self._start(stream, seed + stream)
+        arrivals, self.running = self.start(range(seed, seed + self.copies), Window()), 0
+        return arrivals
+
+    def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
+        self._log.flush()  # an error may have left rows behind
+        self.running = len(seeds)
+        for stream, seed in enumerate(seeds):
+            self._start(stream, seed)
         return self._log.flush()
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
@@ -50,8 +62,11 @@ class EnvPool:
                 truncated,
                 info.get("reward_events"),
                 info.get("score"),
+                info.get("kpis"),
             )
-            if terminated or truncated:
+            if (terminated or truncated) and self.running:
+                self.running -= 1
+            elif terminated or truncated:
                 self._start(stream, None)
         return self._log.flush()
 

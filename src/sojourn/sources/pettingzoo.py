@@ -14,7 +14,7 @@ from sojourn.core.errors import ContractError, InputError, WarnOnce
 from sojourn.core.nested import Array, Nested
 from sojourn.envs.multi_step import MergedSteps
 from sojourn.sources.arrival_log import ArrivalLog
-from sojourn.sources.base import Arrivals
+from sojourn.sources.base import Arrivals, Window
 from sojourn.sources.contract import unclaimed_reward
 from sojourn.sources.gymnasium import reset_env
 from sojourn.sources.streams import StreamPool, actions_by_stream
@@ -39,6 +39,8 @@ class PettingZooSource:
         self.action_space: Space = first.action_space(agents[0])
         self.metadata: Mapping[str, Any] = getattr(first, "metadata", {})
         self.copies = len(envs)
+        self.seats = list(getattr(first, "possible_agents", None) or ())
+        self.running, self.has_time_limit = 0, False
         self._envs = envs
         self._model_agent = agents[0]
         self._checked: set[Hashable] = set()
@@ -47,17 +49,34 @@ class PettingZooSource:
             self.check_spaces(first, agent)
 
     def reset(self, seed: int) -> Arrivals:
-        self.log = ArrivalLog(self.observation_space, self.action_space)
-        self.streams = StreamPool()
-        self._games = [self._game_of(env) for env in self._envs]
-        for index, game in enumerate(self._games):
-            game.restart(seed + index)
-        return self.log.flush()
+        self.running = 0
+        return self._begin(range(seed, seed + self.copies), [StreamPool()] * self.copies)
+
+    def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
+        """`stream // copies` is the agent's place in `seats`."""
+        self.running = len(seeds)
+        return self._begin(
+            seeds, [StreamPool(i, self.copies, self.seats) for i in range(len(seeds))]
+        )
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
         answers = actions_by_stream(streams, actions)
-        for game in self._games:
-            game.play(answers)
+        for game in self._games[:]:
+            if game.play(answers):
+                continue
+            if self.running:
+                game.refuse_loose_ends()
+                self._games.remove(game)
+                self.running -= 1
+            else:
+                game.restart(None)
+        return self.log.flush()
+
+    def _begin(self, seeds: Sequence[int], streams: list[StreamPool]) -> Arrivals:
+        self.log = ArrivalLog(self.observation_space, self.action_space)
+        self._games = list(map(self._game_of, self._envs, streams))
+        for game, seed in zip(self._games, seeds, strict=True):
+            game.restart(seed)
         return self.log.flush()
 
     def close(self) -> None:
@@ -75,13 +94,13 @@ class PettingZooSource:
                 )
         self._checked.add(agent)
 
-    def _game_of(self, env: Any) -> "_Game":
+    def _game_of(self, env: Any, streams: StreamPool) -> "_Game":
         if not isinstance(env, AECEnv):
-            return _ParallelGame(env, self)
+            return _ParallelGame(env, self, streams)
         # Its moves are simultaneous, and only spelled out in turns: a round is one unit of time.
         if self.metadata.get("is_parallelizable"):
-            return _ParallelGame(aec_to_parallel(env), self)
-        return _TurnGame(env, self)
+            return _ParallelGame(aec_to_parallel(env), self, streams)
+        return _TurnGame(env, self, streams)
 
 
 @dataclass(slots=True)
@@ -95,30 +114,32 @@ class _Player:
 class _Game(ABC):
     """One copy of the env, with an account for each agent."""
 
-    def __init__(self, env: Any, source: PettingZooSource) -> None:
-        self._env, self._source = env, source
+    def __init__(self, env: Any, source: PettingZooSource, streams: StreamPool) -> None:
+        self._env, self._source, self._streams = env, source, streams
         self._players: dict[Hashable, _Player] = {}
         self._asking: list[Hashable] = []
         self._is_timed: bool | None = None
 
-    def restart(self, seed: int | None) -> None:
+    def refuse_loose_ends(self) -> None:
         for agent, player in self._players.items():
             if player.stream is not None:
                 raise ContractError(
                     f"agent {agent!r} left env.agents without being terminated or truncated"
                 )
+
+    def restart(self, seed: int | None) -> None:
+        self.refuse_loose_ends()
         self._players = {}
         self._reset(seed)
         if not self._asking:
             raise ContractError("after reset() the PettingZoo env has no agent that can act")
 
-    def play(self, answers: Mapping[Any, Any]) -> None:
-        """Answer those who asked, and go on until someone asks again."""
+    def play(self, answers: Mapping[Any, Any]) -> bool:
+        """Answer those who asked, and go on until someone asks again. False if the game is over."""
         actions = {agent: answers[self._players[agent].stream] for agent in self._asking}
         self._asking = []
         self._step(actions)
-        if not self._asking:
-            self.restart(None)
+        return bool(self._asking)
 
     @abstractmethod
     def _reset(self, seed: int | None) -> None: ...
@@ -157,11 +178,11 @@ class _Game(ABC):
         if player.stream is not None:
             score = info.get("score", player.score if player.uncredited else None)
             outcome = merged.reward, merged.duration, terminated, truncated, merged.events, score
-            source.log.arrive(player.stream, obs, mask, *outcome)
+            source.log.arrive(player.stream, obs, mask, *outcome, info.get("kpis"))
             if ended:
-                source.streams.give_back(player.stream)
+                self._streams.give_back(player.stream)
         elif not ended:
-            player.stream, player.uncredited = source.streams.take(), merged.reward
+            player.stream, player.uncredited = self._streams.take(agent), merged.reward
             source.log.start(player.stream, obs, mask)
         elif merged.reward:
             source.warn_once("unclaimed", unclaimed_reward(agent, merged.reward))

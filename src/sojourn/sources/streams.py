@@ -1,6 +1,8 @@
 """Stream numbers for sources whose agents come and go."""
 
+import itertools
 from collections import deque
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +12,25 @@ from sojourn.spaces.values import unbatch
 
 
 class StreamPool:
-    """Hands out small integers. Those given back go out again in turn, so none lies idle."""
+    """Hands out small integers. Those given back go out again in turn, so none lies idle.
 
-    def __init__(self) -> None:
+    They are `first`, `first + stride` and so on. The first few are kept for the agents in `seats`.
+    """
+
+    def __init__(self, first: int = 0, stride: int = 1, seats: Sequence[Hashable] = ()) -> None:
+        self._numbers = itertools.count(first, stride)
+        self._kept = dict(zip(seats, self._numbers, strict=False))
+        self._least_shared = first + stride * len(seats)
         self._free: deque[int] = deque()
-        self._count = 0
 
-    def take(self) -> int:
-        if self._free:
-            return self._free.popleft()
-        self._count += 1
-        return self._count - 1
+    def take(self, agent: Hashable = None) -> int:
+        if agent in self._kept:
+            return self._kept[agent]
+        return self._free.popleft() if self._free else next(self._numbers)
 
     def give_back(self, stream: int) -> None:
-        self._free.append(stream)
+        if stream >= self._least_shared:
+            self._free.append(stream)
 
 
 def actions_by_stream(streams: Array, actions: Nested) -> dict[int, Any]:

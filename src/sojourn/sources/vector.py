@@ -1,7 +1,7 @@
 """Gymnasium's vector environments as sources. The quirks of autoreset end here."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from sojourn.core.errors import ContractError, warn
+from sojourn.core.kpis import read_kpis
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, put, take
 from sojourn.sources.arrival_log import events_array, read_events
 from sojourn.sources.audit import StepAudit, lost_time, warn_of_wrappers
-from sojourn.sources.base import Arrivals
+from sojourn.sources.base import Arrivals, Window
 from sojourn.sources.gymnasium import reset_env
+from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.masks import MASK_KEYS, MaskReader, mask_method, offered_in
 from sojourn.spaces.structure import layout_of
 from sojourn.spaces.values import read_obs
@@ -34,6 +36,9 @@ class VectorSource:
         self._streams = np.arange(self.copies)
         self._restarting = np.zeros(self.copies, bool)
         self._actions: Nested = None
+        self._codec = ActionCodec(self.action_space)
+        self._is_running: Array | None = None  # for each copy, while scenarios are played
+        self.running, self.has_time_limit = 0, False
         inner: Any = env.unwrapped
         # The attribute comes first: vector envs over one class overwrite each other's metadata.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -47,12 +52,41 @@ class VectorSource:
         self._audit = StepAudit(inner.envs[0]) if isinstance(inner, SyncVectorEnv) else None
         self._skips_frames = warn_of_wrappers(env)
 
-    def reset(self, seed: int) -> Arrivals:
+    def reset(self, seed: int | list[int]) -> Arrivals:
         self._restarting = np.zeros(self.copies, bool)
-        self._actions = None
+        self._actions = self._is_running = None
         return self._starts(self._streams, *reset_env(self._env, seed=seed))
 
+    def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
+        """A vector env that takes only one seed gets the first, and makes the others from it."""
+        padded = [*seeds, *[seeds[0]] * (self.copies - len(seeds))]
+        arrivals = self.reset(padded if seeds_each_copy(self._env.unwrapped) else seeds[0])
+        self._is_running, self.running = self._streams < len(seeds), len(seeds)
+        self._actions = self._any_allowed(arrivals.mask, self.copies)
+        return arrivals.select(self._is_running)
+
     def step(self, streams: Array, actions: Nested) -> Arrivals:
+        arrivals = self._step_all(streams, actions)
+        if self._is_running is None:
+            return arrivals
+        ended = arrivals.terminated | arrivals.truncated
+        if self.running == self.copies and not ended.any():
+            return arrivals
+        # The env steps every copy. Those whose scenario is over get any action, and no hearing.
+        counts = self._is_running[arrivals.stream] & ~arrivals.first
+        self._is_running[arrivals.stream[ended]] = False
+        self.running = int(self._is_running.sum())
+        if (idle := ~(counts | ended)).any():
+            spare = self._any_allowed(take(arrivals.mask, idle), int(idle.sum()))
+            put(self._actions, arrivals.stream[idle], spare)
+        return arrivals.select(counts)
+
+    def _any_allowed(self, mask: Array | None, rows: int) -> Nested:
+        codec = self._codec
+        choices = codec.best(np.zeros((rows, self._mask_reader.width)), mask)
+        return codec.decode(choices, np.zeros((rows, codec.controls)))
+
+    def _step_all(self, streams: Array, actions: Nested) -> Arrivals:
         if self._actions is None:
             self._actions = map_leaves(np.copy, actions)
         put(self._actions, streams, actions)  # a copy that is restarting ignores its stale action
@@ -147,6 +181,10 @@ class VectorSource:
             known = np.nan if arrivals.score is None else arrivals.score
             score = self._column('info["score"]', info["score"], float)
             arrivals.score = np.where(reporting("score"), score, known)
+        if "kpis" in info:
+            arrivals.kpis = np.full(self.copies, None) if arrivals.kpis is None else arrivals.kpis
+            for row in np.flatnonzero(reporting("kpis") & ~arrivals.first).tolist():
+                arrivals.kpis[row] = read_kpis(_kpis_of(info["kpis"], row))
         if "reward_events" in info:
             lines = [] if arrivals.events is None else arrivals.events.tolist()
             for row in np.flatnonzero(reporting("reward_events") & ~arrivals.first).tolist():
@@ -179,6 +217,21 @@ class VectorSource:
         return column
 
 
+def seeds_each_copy(env: object) -> bool:
+    """Whether this vector env, or its entry point, is known to take a list of seeds."""
+    name = env if isinstance(env, str) else type(env).__module__
+    return isinstance(env, SyncVectorEnv | AsyncVectorEnv) or name.startswith("sojourn.")
+
+
+def _kpis_of(kpis: Any, row: int) -> Any:
+    if not isinstance(kpis, dict):
+        return kpis[row]
+    names = (name for name in kpis if f"_{name}" in kpis or name[1:] not in kpis)
+    return {
+        name: kpis[name][row] for name in names if f"_{name}" not in kpis or kpis[f"_{name}"][row]
+    }
+
+
 def _by_key(info: Any) -> dict[str, Any]:
     """Gymnasium's usual batched info, also from a dict for each copy, as `DictInfoToList` gives."""
     if isinstance(info, dict):
@@ -202,6 +255,7 @@ def _protect_infos(env: Any) -> None:
         "duration": float,
         "score": float,
         "reward_events": list,
+        "kpis": read_kpis,
         "final_obs": deepcopy,
         **dict.fromkeys(MASK_KEYS, MaskReader(env.single_action_space).read),
     }

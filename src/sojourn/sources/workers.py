@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -43,11 +43,11 @@ class WorkerTraceback(Exception):
     """The user's environment raised in a worker. The message is the traceback from there."""
 
 
-class WorkerPool:
-    """`copies` of a source, shared out among `workers` processes."""
+class Processes:
+    """Subprocesses that each open something like a source, and then run its methods on request."""
 
-    def __init__(self, open_source: Callable[[int], Source], copies: int, workers: int) -> None:
-        self._workers: list[_Worker] = []
+    def __init__(self, open_source: Callable[[int], Any], shares: Sequence[int]) -> None:
+        self.workers: list[Worker] = []
         self._guard = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _GUARD],
             stdin=subprocess.PIPE,
@@ -57,14 +57,31 @@ class WorkerPool:
             start_new_session=True,
         )
         try:
-            for share in np.array_split(np.arange(copies), min(workers, copies)):
-                self._workers.append(_Worker())
-                print(self._workers[-1].pid, file=self._guard.stdin, flush=True)
-                self._workers[-1].send((open_source, len(share)))
-            descriptions = [worker.receive() for worker in self._workers]
+            for share in shares:
+                self.workers.append(Worker())
+                print(self.workers[-1].pid, file=self._guard.stdin, flush=True)
+                self.workers[-1].send((open_source, share))
+            self.descriptions = [worker.receive() for worker in self.workers]
         except BaseException:
             self.close()
             raise
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.hang_up()
+        for worker in self.workers:
+            worker.wait()
+        with self._guard:
+            self._guard.kill()
+
+
+class WorkerPool:
+    """`copies` of a source, shared out among `workers` processes."""
+
+    def __init__(self, open_source: Callable[[int], Source], copies: int, workers: int) -> None:
+        shares = np.array_split(np.arange(copies), min(workers, copies))
+        self._processes = Processes(open_source, list(map(len, shares)))
+        self._workers, descriptions = self._processes.workers, self._processes.descriptions
         self.metadata: Mapping[str, Any]
         self.observation_space, self.action_space, self.metadata, _ = descriptions[0]
         self._shares = [description[-1] for description in descriptions]
@@ -82,12 +99,7 @@ class WorkerPool:
         return self._gather()
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.hang_up()
-        for worker in self._workers:
-            worker.wait()
-        with self._guard:
-            self._guard.kill()
+        self._processes.close()
 
     def _gather(self) -> Arrivals:
         parts = [worker.receive() for worker in self._workers]
@@ -96,7 +108,7 @@ class WorkerPool:
         return Arrivals.join(parts)
 
 
-class _Worker:
+class Worker:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-c", _BOOT],

@@ -1,16 +1,18 @@
 """Actors that learn nothing: a random one, a user's rule, and a check around a user's actor."""
 
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import ContractError
-from sojourn.core.nested import Array, Nested, take
+from sojourn.core.nested import Array, Leaf, Nested, map_leaves
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space, layout_of
-from sojourn.spaces.values import read_obs, stack
+from sojourn.spaces.values import read_obs, stack, unbatch
 
 Rule: TypeAlias = Callable[[Any, Any], Any]
 
@@ -25,6 +27,17 @@ class RandomActor(Actor):
         return self._codec.random(len(requests), requests.mask, rng or self._rng), None
 
 
+class RuleError(ContractError):
+    """A rule has raised, or has given an action that cannot be taken, for this row of a batch."""
+
+    def __init__(self, row: int, fault: str, message: str | None = None) -> None:
+        super().__init__(message or f"the policy {fault}")
+        self.row, self.fault = row, fault
+
+    def __reduce__(self) -> tuple[type, tuple[int, str, str]]:
+        return type(self), (self.row, self.fault, str(self))
+
+
 class RuleActor(Actor):
     """Asks `rule(obs, mask)` for one row at a time."""
 
@@ -33,13 +46,37 @@ class RuleActor(Actor):
         self._codec = ActionCodec(action_space)
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
-        obs, mask = requests.obs, requests.mask
-        actions = [self._rule(take(obs, row), take(mask, row)) for row in range(len(requests))]
-        arrays = [read_obs(self._structure, action, "the policy's action") for action in actions]
-        batch = stack(arrays)
-        if fault := self._codec.fault_in(batch, mask):
-            raise ContractError(f"the policy {fault[1]}")
+        # Copies, since a rule may work in place on what it is given.
+        obs, mask = map_leaves(np.copy, requests.obs), requests.mask
+        masks = [None] * len(requests) if mask is None else mask.copy()
+        actions: list[Any] = []
+        try:
+            for row, own_mask in zip(unbatch(obs, len(requests)), masks, strict=True):
+                actions.append(self.action_for(requests.stream[len(actions)], row, own_mask))
+        except (Exception, SystemExit) as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f" at {place.filename}, line {place.lineno}" * (place.filename != __file__)
+            fault = f"raised {type(error).__name__}: {error}{where}"
+            raise RuleError(len(actions), fault) from error
+        batch = self._as_batch(actions)
+        if found := self._codec.fault_in(batch, mask):
+            raise RuleError(*found)
         return batch, None
+
+    def action_for(self, stream: int, obs: Any, mask: Any) -> Any:
+        return self._rule(obs, mask)
+
+    def _as_batch(self, actions: list[Any]) -> Nested:
+        if type(self._structure) is Leaf:
+            with suppress(ContractError):  # row by row then, to say which
+                return read_obs(self._structure, actions, rows=(len(actions),))
+        arrays = []
+        for row, action in enumerate(actions):
+            try:
+                arrays.append(read_obs(self._structure, action, "the policy's action"))
+            except ContractError as error:
+                raise RuleError(row, f"gave {action!r}: {error}") from None
+        return stack(arrays)
 
 
 class CheckedActor(Actor):

@@ -6,14 +6,14 @@ import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.nested import Array, Nested, leaves
+from sojourn.spaces.names import named_parts
 from sojourn.spaces.structure import Space, parts_of
 
 
 def doubts_about(space: Space, obs: Nested) -> Iterator[tuple[str, str]]:
     """A topic and a sentence for each way in which a batch of observations misfits its space."""
-    for name, part, values in zip(
-        _names(parts_of(space)), leaves(parts_of(space)), leaves(obs), strict=True
-    ):
+    parts = named_parts(parts_of(space), "the observation")
+    for (name, part), values in zip(parts, leaves(obs), strict=True):
         if not isinstance(part, spaces.Box) or not len(values):
             continue
         least, most = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
@@ -42,11 +42,3 @@ def doubts_about(space: Space, obs: Nested) -> Iterator[tuple[str, str]]:
 
 def _first(flags: Array) -> tuple[int, ...] | None:
     return tuple(np.argwhere(flags)[0].tolist()) if flags.any() else None
-
-
-def _names(parts: Nested, name: str = "the observation") -> Iterator[str]:
-    if isinstance(parts, dict | tuple):
-        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
-            yield from _names(part, f"{name}[{key!r}]")
-    else:
-        yield name

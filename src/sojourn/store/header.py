@@ -5,11 +5,12 @@ import sqlite3
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from sojourn.spaces.description import build_space, describe_space
+from sojourn.spaces.names import Names
 from sojourn.spaces.structure import Space
 
 
@@ -52,6 +53,8 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     settings: dict[str, Any] = {}
     env_options: dict[str, Any] = {}
     custom_encoder: bool = False
+    objective: Literal["discounted", "average"] = "discounted"  # the latter with a gamma of 1
+    names: Names = Names()
     masked: bool = False  # whether a mask has ever forbidden an action
     seed: int | None = None
     created: str = ""

@@ -9,7 +9,7 @@ from sojourn.store.header import write_header
 
 
 def _to_format_2(connection: sqlite3.Connection) -> None:
-    """The untyped `notes` become `options`, `origin` and `fit`."""
+    """The untyped `notes` become `options`, `origin` and `fit`, and episodes get KPIs."""
     rows = connection.execute("SELECT key, value FROM run WHERE key IN ('notes', 'gamma')")
     header = {key: msgspec.json.decode(value) for key, value in rows}
     notes = msgspec.convert(header.get("notes", {}), dict)
@@ -19,6 +19,10 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
     write_header(connection, options=options, origin=notes.get("origin"), fit=fit)
     masked = "SELECT EXISTS (SELECT 1 FROM chunk_data WHERE instr(masks, x'00'))"
     write_header(connection, masked=bool(connection.execute(masked).fetchone()[0]))
+    connection.execute(
+        "CREATE TABLE kpis (episode INTEGER NOT NULL, name TEXT NOT NULL, value REAL, "
+        "PRIMARY KEY (episode, name)) WITHOUT ROWID"
+    )
     connection.execute("DELETE FROM run WHERE key = 'notes'")
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from sojourn.core.errors import InputError, RunFileError, SojournError
+from sojourn.core.kpis import column_name
 from sojourn.core.transitions import Transitions
 from sojourn.store import database, wal
 from sojourn.store.chunks import ChunkCodec, StoredChunk
@@ -111,6 +112,15 @@ class RunReader:
         """The finished episodes, as rows of `EPISODE_COLUMNS`."""
         rows = self.query(f"SELECT {', '.join(EPISODE_COLUMNS)} FROM episodes WHERE id > 0")
         return self._checked(rows, list[_Episode])
+
+    def kpis(self) -> list[tuple[int, str, float | None]]:
+        return self.query("SELECT episode, CAST(name AS TEXT), value + 0 FROM kpis")
+
+    def recent_kpis(self) -> dict[str, float | None]:
+        """The mean of each over the last 100 episodes, where it was a number in any of them."""
+        recent = "episode > (SELECT max(id) FROM episodes) - 100"
+        sql = f"SELECT CAST(name AS TEXT), avg(value) FROM kpis WHERE {recent} GROUP BY 1"
+        return {column_name(name): mean for name, mean in self.query(sql)}
 
     def metrics(self) -> list[_Metric]:
         rows = self.query("SELECT decisions, seconds, name, value FROM metrics")

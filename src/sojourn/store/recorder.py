@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sojourn.core.episodes import EpisodeTotals
+from sojourn.core.episodes import EpisodeKpis, EpisodeTotals
 from sojourn.core.nested import Array
 from sojourn.core.text import format_runtime
 from sojourn.core.transitions import Transitions
@@ -32,7 +32,7 @@ class Recorder:
     def __init__(self, connection: sqlite3.Connection, header: Header, keep: float) -> None:
         self._connection = connection
         self._codec = ChunkCodec(*header.spaces)
-        self._totals = EpisodeTotals(header.gamma)
+        self._totals, self._kpis = EpisodeTotals(header.gamma), EpisodeKpis()
         # A user may have deleted rows. Their numbers must not come to mean something else.
         connection.execute(
             "DELETE FROM chunks WHERE episode < 0 AND episode NOT IN (SELECT id FROM episodes)"
@@ -77,6 +77,18 @@ class Recorder:
 
         self._insert_records(ids, finished["score"], seconds[end_rows])
         self._insert_losses(ids, end_rows, losses)
+        self._connection.executemany(
+            "INSERT OR REPLACE INTO kpis VALUES (?, ?, ?)",
+            [
+                (
+                    int(ids[end_rows.searchsorted(row)]),
+                    name.encode(errors="replace").decode(),
+                    value,
+                )
+                for row, kpis in self._kpis.add(batch).items()
+                for name, value in kpis.items()
+            ],
+        )
         if self.retention.limit:
             episode_ending_at = np.zeros(len(batch), np.int64)
             episode_ending_at[end_rows] = ids

@@ -45,6 +45,14 @@ CREATE TABLE chunk_data (
     observations       BLOB NOT NULL   -- length + 1 rows
 );
 
+-- The mean of each KPI in a finished episode. NULL where that is not a number.
+CREATE TABLE kpis (
+    episode INTEGER NOT NULL,
+    name    TEXT    NOT NULL,
+    value   REAL,
+    PRIMARY KEY (episode, name)
+) WITHOUT ROWID;
+
 CREATE TABLE highscore_events (
     id      INTEGER PRIMARY KEY,
     epoch   INTEGER NOT NULL,

@@ -3,14 +3,13 @@
 import os
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from sojourn.core.errors import InputError, needs_extra
 from sojourn.core.publish import writing_to
 from sojourn.core.text import format_runtime
+from sojourn.progress import progress_bar
 from sojourn.training.callbacks import Callback, TimedCallback
 from sojourn.training.plan import Plan
 from sojourn.training.training import Training
@@ -33,19 +32,8 @@ def _status(training: Training) -> str:
 
 class ProgressBar(TimedCallback):
     def on_start(self, training: Training) -> None:
-        self._bar = Progress(
-            BarColumn(bar_width=24),
-            TaskProgressColumn(),
-            TimeRemainingColumn(compact=True),
-            TextColumn("{task.description}", markup=False),
-            console=Console(stderr=True),
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=sys.stdout.isatty(),
-        )
-        self._task = self._bar.add_task("starting", total=1, completed=training.progress)  # type: ignore[arg-type]
-        self._shown_at = 0.0
-        self._bar.start()
+        self._bar, self._shown_at = ExitStack(), 0.0
+        self._show = self._bar.enter_context(progress_bar(True, training.progress))
         training.pause_listeners.append(self._draw)
 
     def on_tick(self, training: Training) -> None:
@@ -54,11 +42,10 @@ class ProgressBar(TimedCallback):
             self._draw(training)
 
     def _draw(self, training: Training) -> None:
-        done, status = training.progress, _status(training)
-        self._bar.update(self._task, completed=done, description=status, refresh=True)
+        self._show(training.progress, _status(training))
 
     def on_finish(self, training: Training) -> None:
-        self._bar.stop()
+        self._bar.close()
 
 
 class ProgressLines(TimedCallback):

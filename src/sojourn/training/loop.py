@@ -80,7 +80,7 @@ class TrainingLoop:
                 finishing.callback(callback.on_finish, training)
             seed = _derived_seed(plan.seed, "evaluation")
             reports, began_at = (
-                Reports(training, self._callbacks, best_score, seed),
+                Reports(training, self._callbacks, best_score),
                 training.decisions,
             )
             self._train(collect, reports, header)
@@ -139,7 +139,7 @@ class TrainingLoop:
             load_learner(training.learner, latest.tensors)
         training.learner.recall(lambda count: reader.batches(16_384, newest=count))
         self._record_change_of_env(before, header)
-        changes = ("settings", "env", "env_options", "options", "seed")
+        changes = ("settings", "env", "env_options", "options", "names", "seed")
         training.writer.update_header(**{name: getattr(header, name) for name in changes})
         best = reader.checkpoint("best")
         # Scores of training and of evaluation are not comparable.

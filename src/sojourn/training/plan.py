@@ -21,6 +21,7 @@ from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.loading import load_object
 from sojourn.sources.options import EnvOptions, env_options
+from sojourn.spaces.names import fitting_names
 from sojourn.store.header import Header, StoredOptions, to_json
 from sojourn.store.paths import refuse_existing, unused_path
 from sojourn.store.reader import RunReader
@@ -122,6 +123,7 @@ class Plan:
             algo=self.algo,
             settings=self.settings.as_data(),
             custom_encoder=self.encoder is not None,
+            names=fitting_names(source.metadata, source.observation_space, source.action_space),
             seed=self.seed,
             options=StoredOptions(
                 gamma=self._gamma,
@@ -216,6 +218,8 @@ class Plan:
     def _evaluation_period(self) -> int | None:
         if (period := self.options.get("evaluate_every")) is None:
             return None
+        if self.factory.is_unity:
+            raise InputError("evaluate_every cannot run a second Unity scene; use stop_at alone")
         if self.factory.is_built:
             raise InputError(
                 f"evaluate_every needs copies of its own, and {self.env_name} is built already; "

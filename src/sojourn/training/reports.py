@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from numbers import Real
 
 from sojourn.core.errors import ContractError
-from sojourn.core.generators import seeded_globals
-from sojourn.evaluation.evaluate import COPIES, MEASURES, measure
+from sojourn.evaluation.evaluate import summarise
+from sojourn.evaluation.outcomes import MEASURES
+from sojourn.evaluation.players import Players
+from sojourn.evaluation.scenarios import Play, scenario_seeds
 from sojourn.learn.checkpoint import Diverged
 from sojourn.training.callbacks import Callback
 from sojourn.training.training import Training
@@ -20,10 +21,10 @@ _LEAST_EPISODES = 10  # the mean of fewer is too noisy to set a mark or to stop 
 
 class Reports:
     def __init__(
-        self, training: Training, callbacks: Sequence[Callback], best_score: float, seed: int
+        self, training: Training, callbacks: Sequence[Callback], best_score: float
     ) -> None:
         self._training, self._callbacks = training, callbacks
-        self._best_score, self._seed = best_score, seed
+        self._best_score = best_score
         self._figures: dict[str, list[float]] = defaultdict(list)
         self._next_report = training.decisions + DECISIONS_BETWEEN_REPORTS
         self._evaluated_at, self.updates = training.decisions, 0
@@ -80,13 +81,15 @@ class Reports:
     def _evaluate(self) -> None:
         """Always on the same episodes, so that two results differ only by the policy."""
         training, self._evaluated_at = self._training, self._training.decisions
+        plan, actor = training.plan, training.policy().actor
         gamma = training.learner.objective.gamma
-        factory = training.plan.factory
-        with training.paused(), seeded_globals(self._seed), closing(factory.open(COPIES)) as source:
-            actor = training.policy().actor
-            result = measure(source, actor, EVALUATION_EPISODES, gamma, self._seed)
-        for name in MEASURES:
-            training.log(f"evaluation_{name}", getattr(result, name).mean)
+        with training.paused(), Players(plan.factory, gamma) as players:
+            seeds = scenario_seeds(plan.seed, range(EVALUATION_EPISODES), "evaluation")
+            result = summarise(players.play(Play(actor, seeds)), gamma)
+        for name, figure in (
+            {name: getattr(result, name) for name in MEASURES} | result.kpis
+        ).items():
+            training.log(f"evaluation_{name}", figure.mean)
         self._judge(result.score.mean)
         for callback in self._callbacks:
             callback.on_evaluation(training, result)

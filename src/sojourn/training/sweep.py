@@ -14,6 +14,7 @@ from urllib.parse import quote
 from sojourn.core.errors import InputError, SojournError, whole_number
 from sojourn.core.estimate import Estimate, estimate_mean
 from sojourn.runs.run import Run
+from sojourn.sources.packing import pack, portable
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter, write_whole_run
 from sojourn.training.loop import TrainingLoop
@@ -87,9 +88,9 @@ def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
         if plan.resumed:
             RunWriter(job.path, None, plan.keep_bytes).close()  # folds in the log of a killed run
             begun = job.path.read_bytes()
-        env = dask.portable(plan.factory).env
+        env = portable(plan.factory).env
         code = {"encoder": plan.encoder, "algo": plan.learner_type}
-        task = dask.pack((env, plan.factory.name, job.arguments | code))
+        task = pack((env, plan.factory.name, job.arguments | code))
         pending[dask.submit(client, _train_elsewhere, task, begun)] = job, bool(begun)
     for future in distributed.as_completed(list(pending), loop=client.loop):
         job, was_begun = pending.pop(future)

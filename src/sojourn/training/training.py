@@ -87,7 +87,9 @@ class Training:
         learner = self.learner
         problem = replace(learner.problem, device="cpu")
         actor = actor_with(self.actor.weights(), type(learner), problem, learner.settings)
-        return Policy(actor, problem.observation_space, problem.action_space)
+        return Policy(
+            actor, problem.observation_space, problem.action_space, self.writer.header.names
+        )
 
     # The rest is for the loop and the lab.
 

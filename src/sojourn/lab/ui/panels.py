@@ -4,13 +4,14 @@ from rich.table import Table
 from rich.text import Text
 from textual.widgets import DataTable, Static
 
-from sojourn.core.text import format_runtime
+from sojourn.core.text import format_runtime, printable
 from sojourn.lab.client import Client, History
 from sojourn.lab.ui.plots import MEAN_OF
 from sojourn.lab.ui.text import count, number, plain
 
 _BADGES = {"running": "#7fe06e", "paused": "#f0c674", "stopped": "#ff7b86", "file": "#61afef"}
 _TABLE_ROWS = 200
+_MOST_KPIS, _KPI_LABEL_LENGTH = 5, 10
 
 
 class TopLine(Static):
@@ -53,6 +54,9 @@ class Figures(Static):
         if status.progress:
             figures |= {"budget": f"{status.progress:.0%}"}
         figures |= {"delay": f"{count(1000 * move_delay)} ms"}
+        for name, mean in list(status.kpis.items())[:_MOST_KPIS]:
+            label = printable(name)[:_KPI_LABEL_LENGTH]
+            figures[label + " " * (label in figures)] = "-" if mean is None else number(mean)
         before, text = str(self.content), _in_columns(figures, self.size.width)
         if text.plain != before:
             self.update(text, layout=not before or text.plain.count("\n") != before.count("\n"))

@@ -20,6 +20,7 @@ from sojourn.core.transitions import Transitions
 from sojourn.sources.cluster import dask
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.packing import pack, portable
 
 with needs_extra("cluster"):
     import distributed
@@ -58,7 +59,7 @@ class ClusterCollector:
         on_lost: Callable[[list[int]], None],
     ) -> None:
         self._client, self._on_lost = client, on_lost
-        self._setup = dask.pack((dask.portable(factory), copies, objective, build_actor))
+        self._setup = pack((portable(factory), copies, objective, build_actor))
         self._seeds = np.random.default_rng(seed)
         self._slots: dict[str, _WorkerSlot] = {}
         self._unfit: set[str] = set()

@@ -3,23 +3,16 @@
 import logging
 import multiprocessing
 import pickle
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
-
-import cloudpickle
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from sojourn.core.errors import InputError, SojournError, needs_extra
 from sojourn.core.process import tolerating_closed_output
 from sojourn.core.version import VERSION
-from sojourn.sources.factory import EnvFactory
 from sojourn.sources.workers import WorkerTraceback
 
 with needs_extra("cluster"):
@@ -82,56 +75,6 @@ def _local_cluster(count: str) -> Any:
         memory_limit=0,
         silence_logs=logging.CRITICAL,
     )
-
-
-def portable(factory: EnvFactory) -> EnvFactory:
-    """`factory` with the thing itself in place of its name, which workers may not know."""
-    target = factory.target
-    if isinstance(target, EnvSpec) and isinstance(target.entry_point, str):
-        creator: Any = load_env_creator(target.entry_point)
-        target = replace(target, entry_point=creator)
-    return factory.changed(target)
-
-
-def pack(value: object) -> bytes:
-    """A pickle that carries the user's own modules by value, since workers do not have them."""
-    already = cloudpickle.list_registry_pickle_by_value()
-    modules = [module for module in _users_modules() if module.__name__ not in already]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except (pickle.PicklingError, TypeError) as error:
-        raise InputError(
-            f"the environment cannot be sent to the workers ({error}); "
-            "name a function that builds it, and open files or connections in there"
-        ) from None
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _users_modules() -> list[ModuleType]:
-    """The loaded modules beside the user's env file or script, or in the working folder."""
-    files = {
-        module: Path(file).resolve()
-        for name, module in list(sys.modules.items())
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-        and module.__name__ == name
-    }
-    named = [f for m, f in files.items() if m.__name__.startswith(("_sojourn_file_", "__main__"))]
-    homes = {Path.cwd().resolve(), *(file.parent for file in named)}
-    installed = {
-        Path(p).resolve() for p in (sys.prefix, sys.base_prefix, Path(__file__).parents[2])
-    }
-    return [
-        module
-        for module, file in files.items()
-        if file.suffix == ".py"
-        and "site-packages" not in file.parts
-        and homes & (folders := set(file.parents))
-        and not installed & folders
-    ]
 
 
 def ask_for_a_worker(client: Any) -> Any:

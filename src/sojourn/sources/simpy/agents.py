@@ -1,23 +1,38 @@
-"""Agents inside one run of a SimPy model, and the loop that pauses it when they ask."""
+"""An agent inside one run of a SimPy model."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from itertools import repeat
-from typing import Any, TypeAlias
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import simpy
-from simpy.core import EmptySchedule
 
-from sojourn.core.errors import ContractError, WarnOnce
+from sojourn.core.errors import ContractError
 from sojourn.sources.arrival_log import ArrivalLog
-from sojourn.sources.contract import unclaimed_reward
+from sojourn.sources.base import Window
+from sojourn.sources.simpy.accounts import KpiAccount, RewardAccount
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.masks import offered_in
 
-Build: TypeAlias = Callable[[simpy.Environment, Any, np.random.Generator], object]
+_MOST_EVENTS = 2048  # of one action; more are merged, so that an idle agent cannot fill the memory
 
-MAX_INSTANT_EVENTS = 1_000_000
+
+class RunState:
+    """What the agents of one run share."""
+
+    def __init__(
+        self, horizon: float, log: ArrivalLog, streams: StreamPool, window: Window | None
+    ) -> None:
+        self.sim = simpy.Environment()
+        self.horizon, self.log, self.streams = horizon, log, streams
+        start, _, gamma = window or Window()
+        self.kpis = KpiAccount(start, horizon)
+        self.rewards = window and RewardAccount(start, horizon, gamma)  # training needs none
+        self.team_rate = 0.0
+        self.asking: list[Agent] = []  # in the order of their rows in the log
+        self.ending: list[Agent] = []  # they may still be paid until the clock moves on
+        self.acting: dict[Agent, None] = {}
+        self.paused = self.is_building = False
 
 
 class _Decision(simpy.Event):
@@ -32,7 +47,7 @@ class _Decision(simpy.Event):
 class Agent:
     """One decision-maker in a simulation. Its action lasts until it next decides, or ends."""
 
-    def __init__(self, name: Hashable, run: "Replication") -> None:
+    def __init__(self, name: Hashable, run: RunState) -> None:
         self.name, self._run, self._sim = name, run, run.sim
         self.stream: int | None = None
         self.is_acting = False  # it has an action under way that will be recorded
@@ -82,14 +97,15 @@ class Agent:
 
     def reward(self, amount: float) -> None:
         """Pay `amount` now. A cost is negative."""
-        amount, offset = self._finite("reward", amount), self._sim.now - self._since
-        self._earned += amount
-        self._events.append((offset, offset, amount))
+        amount, now = finite(self, "reward", amount, self._sim), self._sim.now
+        self.credit(now, amount)
+        if self._run.rewards:
+            self._run.rewards.add(now, now, amount)
 
     def set_reward_rate(self, rate: float) -> None:
         """From now on pay `rate` per unit of time, across decisions, until it is set again."""
-        rate = self._finite("reward rate", rate)
-        self._accrue()
+        rate = finite(self, "reward rate", rate, self._sim)
+        self.accrue()
         self._rate = rate
 
     def end(self) -> None:
@@ -100,7 +116,7 @@ class Agent:
         if self._question:
             self._ends_once_answered = True
             return
-        self._accrue()
+        self.accrue()
         self._asker, self._rate = None, 0.0
         if self.is_acting and not self._is_ending:
             self._is_ending = True
@@ -109,6 +125,42 @@ class Agent:
             self.release_stream()
 
     # The rest is for `Replication`, and no part of what a model may call.
+
+    def __repr__(self) -> str:
+        return f"agent {self.name!r}"
+
+    def credit(self, now: float, amount: float) -> None:
+        self._earned += amount
+        self._events.append((now - self._since, now - self._since, amount))
+        if len(self._events) > _MOST_EVENTS:
+            self._merge_events()
+
+    def accrue(self) -> None:
+        """Book what the rates have paid since they were last looked at."""
+        run, start, now = self._run, self._rate_since, self._sim.now
+        rate = self._rate + run.team_rate if self.is_acting else self._rate
+        if rate and now > start:
+            amount = rate * (now - start)
+            self._earned += amount
+            self._events.append((start - self._since, now - self._since, amount))
+            if len(self._events) > _MOST_EVENTS:
+                self._merge_events()
+        if run.rewards and self._rate:
+            run.rewards.add(start, now, self._rate * (now - start))
+        self._rate_since = now
+
+    def _merge_events(self) -> None:
+        """Those that start within the same small part of the time so far become one."""
+        start, end, amount = np.array(self._events).T
+        part = np.unique(
+            (start * (_MOST_EVENTS / 4 / (end.max() or 1))).astype(int), return_inverse=True
+        )[1]
+        first, last = np.full(part.max() + 1, np.inf), np.zeros(part.max() + 1)
+        np.minimum.at(first, part, start)
+        np.maximum.at(last, part, end)
+        self._events = list(
+            zip(*(x.tolist() for x in (first, last, np.bincount(part, amount))), strict=True)
+        )
 
     def receive(self, action: Any) -> None:
         question, self._question = self._question, None
@@ -146,16 +198,16 @@ class Agent:
         if self.stream is None:
             self.stream = run.streams.take()
         run.log.start(self.stream, self._obs, mask)
-        self._accrue()
+        self.accrue()
         self._score = self._uncredited = self._earned
         self._earned, self._events = 0.0, []
         if self._sim.now < run.horizon:
             self.is_acting = True
-            run.acting += 1
+            run.acting[self] = None
 
     def _close_action(self, mask: Any, terminated: bool = False, truncated: bool = False) -> None:
         assert self.stream is not None
-        self._accrue()
+        self.accrue()
         self._score += self._earned
         self._run.log.arrive(
             self.stream,
@@ -167,36 +219,29 @@ class Agent:
             truncated,
             self._events,
             self._score if self._uncredited else None,
+            (self._run.kpis.means(self._sim.now) or None) if terminated or truncated else None,
         )
         self._earned, self._events = 0.0, []
         if terminated or truncated:
             self.is_acting = False
-            self._run.acting -= 1
+            del self._run.acting[self]
             self._run.paused = True
-
-    def _accrue(self) -> None:
-        start, now = self._rate_since, self._sim.now
-        if self._rate and now > start:
-            amount = self._rate * (now - start)
-            self._earned += amount
-            self._events.append((start - self._since, now - self._since, amount))
-        self._rate_since = now
 
     def release_stream(self) -> None:
         if self.stream is not None:
             self._run.streams.give_back(self.stream)
             self.stream = None
 
-    def _finite(self, what: str, value: Any) -> float:
-        try:
-            if math.isfinite(value):
-                return float(value)
-        except TypeError:
-            pass
-        raise ContractError(
-            f"agent {self.name!r} at time {self._sim.now:g}: "
-            f"the {what} must be a finite number, not {value!r}"
-        )
+
+def finite(who: object, what: str, value: Any, sim: simpy.Environment) -> float:
+    try:
+        if math.isfinite(value):
+            return float(value)
+    except TypeError:
+        pass
+    raise ContractError(
+        f"{who!r} at time {sim.now:g}: the {what} must be a finite number, not {value!r}"
+    )
 
 
 def _waits_for(waiter: object, event: simpy.Event | None) -> bool:
@@ -208,98 +253,3 @@ def _waits_for(waiter: object, event: simpy.Event | None) -> bool:
         owner is waiter or (isinstance(owner, simpy.Event) and _waits_for(waiter, owner))
         for owner in owners
     )
-
-
-class _Agents(dict[Hashable, Agent]):
-    """An agent comes into being when it is first named."""
-
-    def __init__(self, run: "Replication") -> None:
-        self._run = run
-
-    def __missing__(self, name: Hashable) -> Agent:
-        return self.setdefault(name, Agent(name, self._run))
-
-
-class Replication:
-    """One run of a model, from time 0 until the last recorded action is over."""
-
-    def __init__(
-        self,
-        build: Build,
-        horizon: float,
-        rng: np.random.Generator,
-        log: ArrivalLog,
-        streams: StreamPool,
-        warn_once: WarnOnce,
-    ) -> None:
-        self.horizon, self.log, self.streams, self._warn = horizon, log, streams, warn_once
-        self.sim = simpy.Environment()
-        self.agents = _Agents(self)
-        self.asking: list[Agent] = []  # in the order of their rows in the log
-        self.ending: list[Agent] = []  # they may still be paid until the clock moves on
-        self.acting = 0
-        self.paused = self.over = False
-        self.is_building = True
-        build(self.sim, self.agents, rng)
-        self.is_building = False
-
-    def answer(self, actions: Mapping[Any, Any]) -> None:
-        """Give each agent that asked the action for its stream, in the order of asking."""
-        asking, self.asking = self.asking, []
-        for agent, action in [(agent, actions[agent.stream]) for agent in asking]:
-            agent.receive(action)
-
-    def advance(self) -> None:
-        """Run until an agent asks or ends, or the run is over."""
-        sim = self.sim
-        # Time past the horizon serves only to finish actions, and has a limit of its own.
-        limit = 2 * self.horizon if self.acting else self.horizon
-        self.paused = bool(self.asking)
-        try:
-            while not self._run_events(limit):
-                pass
-        except EmptySchedule:
-            if self.acting:
-                raise ContractError(
-                    f"the simulation ran out of events at time {sim.now:g}, while the action of "
-                    f"agent {self._unfinished()[0].name!r} was under way; keep its process going, "
-                    "or call agent.end() when its work is done"
-                ) from None
-        if not self.paused:
-            self._finish()
-
-    def _run_events(self, limit: float) -> bool:
-        """Whether it is time to pause. False after many events, if they did take time."""
-        sim, began = self.sim, self.sim.now
-        for _ in repeat(None, MAX_INSTANT_EVENTS):
-            if self.ending and sim.peek() > sim.now:
-                for agent in self.ending[:]:
-                    agent.finish_ending()
-            if self.paused or (sim.now >= limit and not self.ending):
-                return True
-            sim.step()
-        if sim.now == began:
-            raise ContractError(
-                f"the simulation is stuck at time {began:g}: {MAX_INSTANT_EVENTS:,} events in a "
-                "row took no time; look for a loop around a timeout of 0"
-            )
-        return False
-
-    def _unfinished(self) -> list[Agent]:
-        return [agent for agent in self.agents.values() if agent.is_acting]
-
-    def _finish(self) -> None:
-        if unfinished := self._unfinished():
-            self._warn(
-                "cut",
-                f"agent {unfinished[0].name!r} had neither decided nor ended by twice the horizon, "
-                "so its action was cut there; call agent.end() when its work is done, or lengthen "
-                "the horizon",
-            )
-        for agent in unfinished:
-            agent.cut_short()
-        for agent in self.agents.values():
-            if amount := agent.unclaimed():
-                self._warn("unclaimed", unclaimed_reward(agent.name, amount))
-            agent.release_stream()
-        self.over = True

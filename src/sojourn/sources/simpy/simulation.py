@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -10,11 +10,13 @@ import numpy as np
 
 from sojourn.core.discount import choose_gamma
 from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_number
+from sojourn.core.kpis import Kpis
 from sojourn.core.nested import Array, Nested, take
 from sojourn.sources.arrival_log import ArrivalLog
-from sojourn.sources.base import Arrivals
-from sojourn.sources.simpy.agents import Build, Replication
+from sojourn.sources.base import Arrivals, Window
+from sojourn.sources.simpy.replication import Build, Replication
 from sojourn.sources.streams import StreamPool, actions_by_stream
+from sojourn.spaces.names import read_names
 from sojourn.spaces.structure import Space, parts_of
 
 _MAX_RUNS_WITHOUT_DECISION = 100
@@ -33,6 +35,8 @@ class Simulation:
             An action that is running then goes on to its end, and is recorded whole.
         gamma: the problem's own discount per unit of time.
         half_life: instead of gamma, the time after which a reward counts half.
+        feature_names: a name for each number in an observation, for pictures and explanations.
+        action_names: a name for each action.
     """
 
     def __init__(
@@ -44,6 +48,8 @@ class Simulation:
         *,
         gamma: float | None = None,
         half_life: float | None = None,
+        feature_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
     ) -> None:
         if not callable(build):
             raise InputError(f"build must be a function of (sim, agents, rng), not {build!r}")
@@ -61,9 +67,12 @@ class Simulation:
             parts_of(space)
         self.build, self.horizon = build, positive_number("horizon", horizon)
         self.observation_space, self.action_space = observation_space, action_space
-        self.metadata = (
+        self.metadata: dict[str, Any] = (
             {} if gamma is half_life is None else {"gamma": choose_gamma(gamma, half_life)}
         )
+        names = {"feature_names": feature_names, "action_names": action_names}
+        self.metadata |= {key: value for key, value in names.items() if value is not None}
+        read_names(self.metadata, observation_space, action_space)
 
     def as_env(self) -> gymnasium.Env[Any, Any]:
         """The model as a plain Gymnasium env. It must have one agent."""
@@ -87,11 +96,17 @@ class _Replicator:
         self.log = ArrivalLog(self._simulation.observation_space, self._simulation.action_space)
         self._streams = StreamPool()
 
-    def start(self, rng: np.random.Generator) -> Replication:
+    def start(
+        self,
+        rng: np.random.Generator,
+        streams: StreamPool | None = None,
+        window: Window | None = None,
+    ) -> Replication:
         """A new run, brought to its first decision."""
         build, horizon = self._simulation.build, self._simulation.horizon
+        horizon, streams = min(horizon, window.end) if window else horizon, streams or self._streams
         for _ in range(_MAX_RUNS_WITHOUT_DECISION):
-            run = Replication(build, horizon, rng, self.log, self._streams, self._warn_once)
+            run = Replication(build, horizon, rng, self.log, streams, self._warn_once, window)
             while not (run.asking or run.over):
                 run.advance()
             if run.asking:
@@ -111,24 +126,42 @@ class SimulationSource:
         self.observation_space = simulation.observation_space
         self.action_space = simulation.action_space
         self.metadata: Mapping[str, Any] = simulation.metadata
-        self.copies = copies
+        self.copies, self.running, self.has_time_limit = copies, 0, True
         self._replicator = _Replicator(simulation)
         self._rngs: list[np.random.Generator] = []
         self._runs: list[Replication] = []
 
     def reset(self, seed: int) -> Arrivals:
         self._replicator.clear()
+        self.running = 0
         self._rngs = [np.random.default_rng(seed + index) for index in range(self.copies)]
         self._runs = [self._start(index) for index in range(self.copies)]
         return self._replicator.log.flush()
 
+    def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
+        self._replicator.clear()
+        self.running = len(seeds)
+        self._runs = [
+            self._replicator.start(np.random.default_rng(seed), StreamPool(i, self.copies), window)
+            for i, seed in enumerate(seeds)
+        ]
+        return self._replicator.log.flush()
+
+    def totals(self) -> list[tuple[float, float, float, Kpis]]:
+        """Of each scenario, as `Replication.totals` has them."""
+        return [run.totals() for run in self._runs]
+
     def step(self, streams: Array, actions: Nested) -> Arrivals:
         answers = actions_by_stream(streams, actions)
         for index, run in enumerate(self._runs):
+            if run.over:
+                continue
             run.answer(answers)
             while not (run.asking or run.over):
                 run.advance()
-            if run.over:
+            if run.over and self.running:
+                self.running -= 1
+            elif run.over:
                 self._runs[index] = self._start(index)
         return self._replicator.log.flush()
 
@@ -170,6 +203,8 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
         assert arrivals.events is not None
         events = [tuple(line[1:]) for line in arrivals.events.tolist() if line[3]]
         info = {"duration": float(arrivals.duration[0]), "reward_events": events}
+        if arrivals.kpis is not None:
+            info["kpis"] = arrivals.kpis[0]
         if arrivals.score is not None:
             info["score"] = float(arrivals.score[0])
         reward = float(arrivals.reward[0])

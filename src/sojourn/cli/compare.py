@@ -1,0 +1,94 @@
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from sojourn.cli.options import (
+    ENV_FLAGS,
+    TLS_FLAGS,
+    Best,
+    EncoderName,
+    Env,
+    Json,
+    Measure,
+    OwnLearner,
+    Report,
+    Warmup,
+    connect_securely,
+    flags,
+    option,
+    with_flags,
+)
+from sojourn.cli.output import print_json
+from sojourn.core.errors import InputError
+from sojourn.core.text import printable
+
+
+@with_flags(flags("seed", "gamma", "half_life", "workers", "cluster") | ENV_FLAGS | TLS_FLAGS)
+def compare(
+    env: Env,
+    policies: Annotated[
+        list[str],
+        Argument(metavar="POLICY...", help="RUN, FILE.py:RULE or random; NAME=... names one."),
+    ],
+    scenarios: Annotated[int, option("N", "Scenarios to play with each. Default: 100.")] = 100,
+    warmup: Warmup = 0,
+    measure: Measure = None,
+    opponent: Annotated[
+        str | None, option("POLICY", "In a game, who takes the other seats.")
+    ] = None,
+    seat: Annotated[str | None, option("AGENT", "The seat to play. Default: each in turn.")] = None,
+    best: Best = False,
+    encoder: EncoderName = None,
+    algo: OwnLearner = None,
+    out: Report = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Play policies on the same scenarios, and say which is ahead."""
+    from sojourn.evaluation.compare import compare
+    from sojourn.evaluation.policies import as_run
+    from sojourn.evaluation.reports import refuse_to_save
+
+    if out:
+        refuse_to_save(out)
+    named: dict[str, Any] = {}
+    for name, text in by_name(policies).items():
+        run = as_run(text)
+        named[name] = run.choosing("best" if best else "latest", encoder, algo) if run else text
+    with ExitStack() as stack:
+        connect_securely(options, stack)
+        result = compare(
+            env,
+            named,
+            scenarios=scenarios,
+            warmup=warmup,
+            measure=measure,
+            opponent=opponent,
+            seat=seat,
+            progress=False if json else None,
+            **options,
+        )
+    print_json(result.to_data()) if json else print(result)
+    if out:
+        result.save(out)
+        if not json:
+            print(f"\nWrote {printable(out)}")
+
+
+def by_name(policies: list[str]) -> dict[str, str]:
+    """Each by its own NAME=, else by its rule or file, or in full where those are the same."""
+    pairs = []
+    for text in policies:
+        name, equals, rest = text.partition("=")
+        if equals and name and not Path(text).exists():
+            pairs.append((name, rest))
+        else:
+            is_rule = ":" in text and not Path(text).exists()
+            pairs.append((text.rpartition(":")[2] if is_rule else Path(text).stem, text))
+    names = [name for name, _ in pairs]
+    named = {text if names.count(name) > 1 else name: text for name, text in pairs}
+    if len(named) < len(pairs):
+        raise InputError("a policy is given twice; to tell the two apart, write NAME=POLICY")
+    return named

@@ -1,0 +1,144 @@
+"""Scenarios played here, in subprocesses or on a cluster, with the same results."""
+
+import itertools
+import pickle
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+from sojourn.core.errors import InputError, SojournError, whole_number
+from sojourn.core.generators import LOCK, seeded_globals
+from sojourn.evaluation.outcomes import Outcome
+from sojourn.evaluation.scenarios import Play, ScenarioPlayer
+from sojourn.sources.factory import EnvFactory
+from sojourn.sources.packing import pack, portable
+from sojourn.sources.workers import Processes
+
+
+class Players(ExitStack):
+    """Use it in a `with` block. `local` tells the spaces, and plays if there are no others."""
+
+    def __init__(
+        self,
+        factory: EnvFactory,
+        gamma: float | None = None,
+        *,
+        workers: int = 0,
+        cluster: Any = None,
+        copies: int | None = None,
+    ) -> None:
+        super().__init__()
+        if whole_number("workers", workers, minimum=0) and cluster is not None:
+            raise InputError("give workers or cluster, not both")
+        self._factory, self._gamma, self._copies = factory, gamma, copies
+        self._workers, self._cluster = workers, cluster
+        self._processes: Processes | None = None
+        self._client: Any = None
+
+    def __enter__(self) -> Self:
+        try:
+            self.enter_context(seeded_globals(0))
+            self.local = ScenarioPlayer(self._factory, self._gamma, self._copies)
+            self.callback(self.local.close)
+            if self._workers or self._cluster is not None:
+                self._setup = pack((portable(self._factory), self._gamma, self._copies))
+            if self._workers:
+                self._processes = Processes(
+                    partial(_RemotePlayer, self._setup), [1] * self._workers
+                )
+                self.callback(self._processes.close)
+            elif self._cluster is not None:
+                from sojourn.sources.cluster.dask import connect
+
+                self._client, self._key = (
+                    self.enter_context(connect(self._cluster)),
+                    uuid.uuid4().hex,
+                )
+                self.callback(self._close_on_cluster)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    @property
+    def count(self) -> int:
+        """How many plays can run at once."""
+        return len(self._client.nthreads()) or 1 if self._client else self._workers or 1
+
+    def play(self, play: Play) -> list[Outcome]:
+        return list(itertools.chain.from_iterable(self.map(self.chunks_of(play))))
+
+    def chunks_of(self, play: Play) -> list[Play]:
+        """The same cuts for any number of workers, so that even rounding is the same."""
+        size = self.local.chunk if self.local.copies == 1 else self.local.copies
+        return [
+            replace(
+                play,
+                seeds=play.seeds[start : start + size],
+                seats=play.seats[start : start + size],
+                first=play.first + start,
+            )
+            for start in range(0, len(play.seeds), size)
+        ]
+
+    def map(self, plays: Iterable[Play]) -> Iterator[list[Outcome]]:
+        """The outcomes of each play, in order."""
+        if self._processes:
+            return self._map_over_processes(plays, self._processes)
+        return self._map_over_cluster(plays) if self._client else map(self.local.play, plays)
+
+    def _map_over_processes(
+        self, plays: Iterable[Play], processes: Processes
+    ) -> Iterator[list[Outcome]]:
+        busy: list[Any] = []
+        for worker, play in zip(itertools.cycle(processes.workers), plays):
+            if worker in busy:
+                yield busy.pop(0).receive()
+            worker.send(("play", pack(play)))
+            busy.append(worker)
+        yield from (worker.receive() for worker in busy)
+
+    def _map_over_cluster(self, plays: Iterable[Play]) -> Iterator[list[Outcome]]:
+        from sojourn.sources.cluster import dask
+
+        task = partial(dask.submit, self._client, _play_on_cluster, self._key, self._setup)
+        for future in [task(pack(play)) for play in plays]:
+            try:
+                yield dask.result_of(future)
+            except dask.LOST as error:
+                raise SojournError(f"the cluster could not finish a scenario: {error}") from None
+
+    def _close_on_cluster(self) -> None:
+        with suppress(Exception):  # a worker that does not answer is not waited for
+            self._client.run(_close_on_cluster, self._key, wait=False)
+
+
+# The rest runs on the workers, whose environments outlive each play.
+
+
+class _RemotePlayer:
+    def __init__(self, setup: bytes, _: int = 1) -> None:
+        self._player = player = ScenarioPlayer(*pickle.loads(setup))
+        self.observation_space, self.action_space = player.observation_space, player.action_space
+        self.metadata, self.copies, self.close = player.metadata, player.copies, player.close
+
+    def play(self, packed: bytes) -> list[Outcome]:
+        return self._player.play(pickle.loads(packed))
+
+
+_players: dict[str, _RemotePlayer] = {}
+
+
+def _play_on_cluster(key: str, setup: bytes, packed: bytes) -> list[Outcome]:
+    with LOCK:  # a worker may have several threads, and there is one set of global generators
+        if key not in _players:
+            _players[key] = _RemotePlayer(setup)
+        return _players[key].play(packed)
+
+
+async def _close_on_cluster(key: str) -> None:
+    if player := _players.pop(key, None):
+        player.close()

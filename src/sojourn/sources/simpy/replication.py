@@ -1,0 +1,149 @@
+"""One run of a SimPy model, and the loop that pauses it when an agent asks."""
+
+from collections.abc import Callable, Hashable, Mapping
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import numpy as np
+import simpy
+from simpy.core import EmptySchedule
+
+from sojourn.core.errors import ContractError, WarnOnce
+from sojourn.core.kpis import Kpis
+from sojourn.sources.arrival_log import ArrivalLog
+from sojourn.sources.base import Window
+from sojourn.sources.contract import unclaimed_reward
+from sojourn.sources.simpy.agents import Agent, RunState, finite
+from sojourn.sources.streams import StreamPool
+
+Build: TypeAlias = Callable[[simpy.Environment, Any, np.random.Generator], object]
+
+MAX_INSTANT_EVENTS = 1_000_000
+
+
+class Agents(dict[Hashable, Agent]):
+    """What `build` gets: `agents[name]` is an `Agent`, made when it is first named.
+
+    Its own methods are for the team as a whole.
+    """
+
+    def __init__(self, run: RunState) -> None:
+        self._run, self._sim, self._rate_since = run, run.sim, 0.0
+
+    def __missing__(self, name: Hashable) -> Agent:
+        return self.setdefault(name, Agent(name, self._run))
+
+    def __repr__(self) -> str:
+        return "the team"
+
+    def reward(self, amount: float) -> None:
+        """Pay the team now. Every agent learns from all of it, and totals count it once."""
+        run, amount, now = self._run, finite(self, "reward", amount, self._sim), self._sim.now
+        for agent in run.acting:
+            agent.credit(now, amount)
+        if run.rewards:
+            run.rewards.add(now, now, amount)
+
+    def set_reward_rate(self, rate: float) -> None:
+        """From now on pay the team `rate` per unit of time, until it is set again."""
+        run, rate, now = self._run, finite(self, "reward rate", rate, self._sim), self._sim.now
+        for agent in run.acting:
+            agent.accrue()
+        if run.rewards:
+            run.rewards.add(self._rate_since, now, run.team_rate * (now - self._rate_since))
+        run.team_rate, self._rate_since = rate, now
+
+    def record(self, name: str, value: float) -> None:
+        """Note one case of a KPI that is averaged over its records, such as a job's wait."""
+        self._run.kpis.record(name, value, self._sim.now)
+
+    def set_level(self, name: str, value: float) -> None:
+        """Set a KPI that is averaged over time, such as a queue's length. It is 0 until then."""
+        self._run.kpis.set_level(name, value, self._sim.now)
+
+
+class Replication(RunState):
+    """One run of a model, from time 0 until the last recorded action is over."""
+
+    def __init__(
+        self,
+        build: Build,
+        horizon: float,
+        rng: np.random.Generator,
+        log: ArrivalLog,
+        streams: StreamPool,
+        warn_once: WarnOnce,
+        window: Window | None,
+    ) -> None:
+        super().__init__(horizon, log, streams, window)
+        self.agents, self._warn, self.over = Agents(self), warn_once, False
+        self.is_building = True
+        build(self.sim, self.agents, rng)
+        self.is_building = False
+
+    def answer(self, actions: Mapping[Any, Any]) -> None:
+        """Give each agent that asked the action for its stream, in the order of asking."""
+        asking, self.asking = self.asking, []
+        for agent, action in [(agent, actions[agent.stream]) for agent in asking]:
+            agent.receive(action)
+
+    def advance(self) -> None:
+        """Run until an agent asks or ends, or the run is over."""
+        sim = self.sim
+        # Time past the horizon serves only to finish actions, and has a limit of its own.
+        limit = 2 * self.horizon if self.acting else self.horizon
+        self.paused = bool(self.asking)
+        try:
+            while not self._run_events(limit):
+                pass
+        except EmptySchedule:
+            if self.acting:
+                raise ContractError(
+                    f"the simulation ran out of events at time {sim.now:g}, while the action of "
+                    f"{next(iter(self.acting))!r} was under way; keep its process going, "
+                    "or call agent.end() when its work is done"
+                ) from None
+        if not self.paused:
+            self._finish()
+
+    def _run_events(self, limit: float) -> bool:
+        """Whether it is time to pause. False after many events, if they did take time."""
+        sim, began = self.sim, self.sim.now
+        for _ in repeat(None, MAX_INSTANT_EVENTS):
+            if self.ending and sim.peek() > sim.now:
+                for agent in self.ending[:]:
+                    agent.finish_ending()
+            if self.paused or (sim.now >= limit and sim.peek() > limit):
+                return True
+            sim.step()
+        if sim.now == began:
+            raise ContractError(
+                f"the simulation is stuck at time {began:g}: {MAX_INSTANT_EVENTS:,} events in a "
+                "row took no time; look for a loop around a timeout of 0"
+            )
+        return False
+
+    def totals(self) -> tuple[float, float, float, Kpis]:
+        """Within its window: the time, all pay, that pay discounted, and the KPIs."""
+        assert self.rewards
+        self.agents.set_reward_rate(self.team_rate)  # which books it up to now
+        for agent in self.agents.values():
+            agent.accrue()
+        time = max(min(self.sim.now, self.horizon) - self.rewards.start, 0)
+        return time, self.rewards.total, self.rewards.discounted, self.kpis.means(self.sim.now)
+
+    def _finish(self) -> None:
+        if unfinished := list(self.acting):
+            self._warn(
+                "cut",
+                f"agent {unfinished[0].name!r} had neither decided nor ended by twice the horizon, "
+                "so its action was cut there; call agent.end() when its work is done, or lengthen "
+                "the horizon",
+            )
+        for agent in unfinished:
+            agent.cut_short()
+        for agent in self.agents.values():
+            if amount := agent.unclaimed():
+                self._warn("unclaimed", unclaimed_reward(agent.name, amount))
+            agent.release_stream()
+        self.over = True
