@@ -130,6 +130,10 @@ def test_a_workbook_with_a_title_and_several_sheets(cli):
             ["--day-first"],
         ),
         (with_dates(IN_PARIS[0] + "+01:00", *IN_PARIS[1:]), ["--timezone", "Europe/Paris"]),
+        (
+            with_dates("20250330T0000+0100", *IN_PARIS[1:]),
+            ["--timezone", "Europe/Paris"],
+        ),
         (dated("%H%M_%d%m%Y"), ["--date-format", "%H%M_%d%m%Y"]),
         (CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
         (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
@@ -147,6 +151,20 @@ def test_local_times_across_a_change_of_the_clocks(cli):
         "row 2: 2025-10-26 02:30:00 came twice" in imported(cli, twice, "--timezone", "CET").error
     )
     assert_read_right(imported(cli, with_dates(*IN_PARIS), "--timezone", "Europe/Paris"))
+
+
+@pytest.mark.parametrize(
+    "names", [["007", "7"], ["0x", "a1"], ["1", "1\N{ARABIC-INDIC DIGIT TWO}"]]
+)
+def test_names_that_only_resemble_integers_stay_text(names, cli):
+    rows = (f"{name},2025-01-0{day},1,x,1,no" for name in names for day in (1, 2))
+    assert imported(cli, "\n".join([HEADER, *rows])).code == 0
+    assert sojourn.open_run("run.db").to_oar().index.unique("machine").to_list() == names
+
+
+def test_an_empty_cell_of_a_typed_table_is_missing(cli):
+    typed().assign(job=["x", None, "x", "x", "x"]).to_parquet("log.parquet")
+    assert "row 2: 'job' must not be empty" in imported(cli, None, name="log.parquet").error
 
 
 @pytest.mark.parametrize(("mark", "total"), [(".", 1239), (",", 6.234)])
@@ -168,6 +186,7 @@ def test_a_number_that_reads_two_ways(mark, total, cli):
         (CLEAN.replace("wear", "Profit", 1).replace(",profit", ",PROFIT"), "2 columns called"),
         (CLEAN.replace("1202.5", "1202,5"), "row 2 has more cells"),
         (CLEAN.replace("1.25", "#DIV/0!"), "episode '007', row 3: 'wear' must be a number"),
+        (CLEAN.replace("1.25", "1\N{ARABIC-INDIC DIGIT TWO}"), "row 3: 'wear' must be a number"),
         (CLEAN.replace("2025-04-03 09:00:00", "now"), "row 6: 'time' must be a date"),
         (with_dates("13/01/2025", "01/13/2025", *["14/01/2025"] * 3), "row 3.*its day first"),
         (CLEAN + "Total,,,,1216.5,\n", "episode 'Total', row 7"),

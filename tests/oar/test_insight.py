@@ -15,6 +15,7 @@ def test_bins_hold_equally_many_rows_and_leave_the_input_alone():
     binned = bin_with_quantiles(frame, {POSITION: 4, MOVE: 5})
     assert binned[POSITION].value_counts().to_list() == [250] * 4
     assert binned[MOVE].value_counts().to_list() == [200] * 5
+    binned.iloc[0, binned.columns.get_loc(("rew1", "pay"))] = 99
     assert frame.equals(golf(100))
 
 
@@ -28,7 +29,7 @@ def test_equal_values_make_fewer_bins():
 def test_cells_show_the_means_and_counts_that_pandas_finds():
     frame = bin_with_quantiles(enrich_rtg(golf(100), 0.75), {POSITION: 4, MOVE: 3})
     axes = plot_insight(frame, [POSITION, MOVE], "golf.png").axes[0]
-    groups = frame["rtg0", "cumulative pay"].groupby([frame[MOVE], frame[POSITION]])
+    groups = frame["rtg0", "cumulative pay"].groupby([frame[MOVE], frame[POSITION]], observed=False)
     np.testing.assert_allclose(axes.images[0].get_array().ravel(), groups.mean())
     counts = [text.get_text() for text in axes.texts if text.get_text().startswith("n=")]
     assert counts == [f"n={count}" for count in groups.size()]

@@ -108,6 +108,7 @@ def test_each_reward_gets_a_column_and_the_input_is_unchanged():
         "cumulative pay": [2, 2],
         "cumulative tip": [20, 20],
     }
+    enriched.iloc[0, :] = 0
     pd.testing.assert_frame_equal(frame, before)
 
 

@@ -98,7 +98,8 @@ def export_table(run: RunReader, kind: str, out: Path) -> int:
     frame = recorded_log(run).to_frame()
     if kind == "csv":
         frame = flattened(frame)
-        frame = frame.astype(dict.fromkeys(frame.select_dtypes("str").columns, "category"))
+        text = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
+        frame = frame.astype(dict.fromkeys(text, "category"))
     write_table(frame, out)
     return len(frame)
 

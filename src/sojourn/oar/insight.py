@@ -14,7 +14,7 @@ import pandas as pd
 from sojourn.core.errors import InputError, unknown_name, whole_number
 from sojourn.core.text import printable
 from sojourn.oar.schemas import RTGSchema
-from sojourn.oar.signals import columns_of, floats
+from sojourn.oar.signals import columns_of, floats, lazy_copy
 from sojourn.pictures import Picture, save_figure
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def bin_with_quantiles(df: pd.DataFrame, counts: Mapping[tuple[str, str], int]) 
 
     There are fewer intervals where many values are equal.
     """
-    binned = df.copy(deep=False)
+    binned = lazy_copy(df)
     for label, count in counts.items():
         column, count = _column(df, label), whole_number(f"the count of bins for {label}", count)
         if column.dtype.kind not in "iuf" or np.isinf(floats(column)).any():

@@ -11,7 +11,7 @@ from sojourn.core.nested import Array
 from sojourn.core.returns import returns_to_go
 from sojourn.oar.dates import EpisodeDates, TimeUnit
 from sojourn.oar.schemas import OARSchema
-from sojourn.oar.signals import columns_of, floats, terminations
+from sojourn.oar.signals import columns_of, floats, lazy_copy, terminations
 
 _MODES = ("scale", "zero", "mean")
 
@@ -41,7 +41,7 @@ def enrich_rtg(
     mode, discount = value_estimation_mode, fraction("discount", discount)
     if mode not in _MODES:
         raise unknown_name("value_estimation_mode", mode, _MODES)
-    enriched: pd.DataFrame = OARSchema.validate(df, inplace=True).copy(deep=False)
+    enriched = lazy_copy(OARSchema.validate(df, inplace=True))
     rewards = columns_of(df, "rew1")
     if df.empty:
         for key in rewards:

@@ -23,6 +23,11 @@ def build_frame(columns: Mapping[tuple[str, str], Any], index: pd.MultiIndex) ->
     return frame
 
 
+def lazy_copy(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy that shares memory only where pandas copies on write, as it does from version 3."""
+    return frame.assign()
+
+
 def columns_of(frame: pd.DataFrame, signal: str) -> dict[str, pd.Series]:
     """The columns of one signal, by key."""
     labels: list[Any] = frame.columns.to_list()

@@ -10,21 +10,21 @@ import numpy as np
 import pandas as pd
 
 from sojourn.core.errors import InputError
-from sojourn.logs.tables.files import Reading
+from sojourn.logs.tables.files import Reading, is_ascii
 
 FLAGS = {"true": True, "yes": True, "y": True, "t": True, "1": True, "1.0": True}
 FLAGS |= {"false": False, "no": False, "n": False, "f": False, "0": False, "0.0": False, "": False}
 
 _DAY_AND_MONTH = r"^(?:[A-Za-z]+,? )?(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b"
 _UNMISTAKABLE = r"\d.*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}.*\d.*\d{4}|^\d{4}[./-]\d\d?[./-]\d"
-_OFFSET = r"\d:\d\d.*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+_OFFSET = r"\d[:T]\d\d.*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 
 
 def to_numbers(cells: pd.Series, decimal: str | None, usual: str) -> pd.Series:
     """Floats. Without `decimal`, the mark is the one that fits, and at best the `usual` one."""
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal must be . or , and not {decimal!r}")
-    if not cells.str.isascii().all():
+    if not is_ascii(cells):
         cells = cells.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
     other = "," if usual == "." else "."
     marked = cells.str.contains(other, regex=False)
@@ -45,13 +45,15 @@ def to_numbers(cells: pd.Series, decimal: str | None, usual: str) -> pd.Series:
 def _with_mark(cells: pd.Series, mark: str) -> pd.Series:
     point, grouping = re.escape(mark), f"[{',' if mark == '.' else '.'} ']"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{grouping}\d{{3}})+)"
-    valid = cells.str.fullmatch(rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?")
+    number = rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+    valid = cells.str.fullmatch(number.replace(r"\d", "[0-9]"))  # Arrow reads no other digits
     plain = cells.where(valid).str.replace(grouping, "", regex=True).str.replace(mark, ".")
     return plain.astype("float64[pyarrow]").astype(np.float64)
 
 
 def to_dates(cells: pd.Series, reading: Reading) -> pd.Series:
     """Instants in UTC. A time without an offset is in `reading.timezone`, else taken as it is."""
+    has_offset = cells.str.contains(_OFFSET).astype(bool)
     if reading.date_format:
         try:
             dates = pd.to_datetime(cells, format=reading.date_format, utc=True, errors="coerce")
@@ -59,7 +61,10 @@ def to_dates(cells: pd.Series, reading: Reading) -> pd.Series:
             raise InputError(f"--date-format cannot be used: {error}") from None
     else:
         dated = cells.where(cells.str.match(r"\d{4}"))  # pandas would also take "now"
+        # pandas 2 gives a time that has no offset that of an earlier row, so those go first.
+        dated = pd.concat([dated[~has_offset], dated[has_offset]])
         dates = pd.to_datetime(dated, format="ISO8601", utc=True, errors="coerce")
+        dates = dates.reindex(cells.index)
         rest = cells[dates.isna()]
         rest = rest[rest.str.match(_DAY_AND_MONTH) | rest.str.contains(_UNMISTAKABLE)]
         if len(rest):
@@ -69,7 +74,7 @@ def to_dates(cells: pd.Series, reading: Reading) -> pd.Series:
             )
             dates = dates.dt.as_unit("us").fillna(spelled.dt.as_unit("us"))
 
-    local = dates.notna() & ~cells.str.contains(_OFFSET)
+    local = dates.notna() & ~has_offset
     if reading.timezone:
         return dates.mask(local, in_zone(dates[local].dt.tz_localize(None), reading.timezone))
     if local.any() and (dates.notna() & ~local).any():

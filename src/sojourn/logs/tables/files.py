@@ -8,11 +8,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import clevercsv
+import numpy as np
 import pandas as pd
-import pyarrow.parquet  # type: ignore[import-untyped]
+import pyarrow.compute
+import pyarrow.parquet
 
 from sojourn.core.errors import InputError, SojournError
 from sojourn.core.publish import publish, refuse_existing
@@ -22,6 +24,9 @@ MAX_BYTES = 2_000_000_000  # of a file, and of a workbook once unpacked
 MAX_CELLS = 500_000_000
 MAX_COLUMNS = 5_000
 _HEAD_ROWS, _HEAD_CHARACTERS = 50, 1_000_000  # the header must be within these
+
+# Before pandas 3, "str" spells a missing value as "nan", and its patterns are not Arrow's.
+TEXT: Final = "string[pyarrow]"
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _FORMULA = r"[=+\-@\t\r]"
@@ -79,10 +84,14 @@ def numbered(frame: pd.DataFrame) -> pd.DataFrame:
 
 def tidy(cells: pd.Series) -> pd.Series:
     """Text without what people cannot see in it, nor the apostrophe that `write_table` adds."""
-    cells = cells.astype("str").fillna("")
-    if not cells.str.isascii().all():
+    cells = cells.astype(TEXT).fillna("")
+    if not is_ascii(cells):
         cells = cells.str.normalize("NFC").str.replace("[\xa0\u202f]", " ", regex=True)
     return cells.str.strip().str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+
+
+def is_ascii(cells: pd.Series) -> bool:
+    return bool(np.all(pyarrow.compute.string_is_ascii(pyarrow.array(cells))))
 
 
 def write_table(frame: pd.DataFrame, path: Path, separator: str = ",") -> None:
@@ -121,10 +130,10 @@ def _to_csv(frame: pd.DataFrame, separator: str, file: Any, **options: Any) -> s
 def _guarded(column: pd.Series) -> pd.Series:
     if column.dtype.kind in "biufmM":
         return column
-    text = column.astype("str")
-    risky = text.str.match(rf"\s*{_FORMULA}")
+    text = column.astype(TEXT)
+    risky = text.str.match(rf"\s*{_FORMULA}", na=False)
     if column.dtype != "category":  # cells that were read as text and passed on may be numbers
-        risky &= ~text.str.fullmatch(_NUMBER)
+        risky &= ~text.str.fullmatch(_NUMBER, na=False)
     elif column.cat.categories.dtype.kind in "biuf":
         return column
     return text.mask(risky, "'" + text)

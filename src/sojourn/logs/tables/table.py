@@ -10,10 +10,10 @@ import pandas as pd
 
 from sojourn.core.errors import InputError, unknown_name, warn
 from sojourn.logs.tables import cells
-from sojourn.logs.tables.files import Reading, Sheet, read_sheet, tidy
+from sojourn.logs.tables.files import TEXT, Reading, Sheet, read_sheet, tidy
 from sojourn.oar.rules import listed
 
-_PLAIN_INTEGER = r"0|-?[1-9]\d{0,17}"
+_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})"  # pandas 2 adds anchors, but no group
 
 
 class Table:
@@ -74,7 +74,7 @@ class Table:
     def flags(self, name: str) -> pd.Series:
         flags = self.text(name).str.casefold().map(cells.FLAGS)
         self.note(flags.isna(), name, "must be true or false")
-        return flags.eq(True)
+        return flags.isin([True]).astype(bool)
 
     def dates(self, name: str) -> pd.Series:
         """Datetimes, timedeltas, or numbers on a clock of the log's own."""
@@ -152,7 +152,7 @@ def _as_integers(text: pd.Series) -> pd.Series:
 
 
 def _warn_of_near_twins(name: str, labels: pd.Index) -> None:
-    bare = labels.astype("str").str.normalize("NFKC").str.casefold().str.rstrip(".")
+    bare = labels.astype(TEXT).str.normalize("NFKC").str.casefold().str.rstrip(".")
     if bare.has_duplicates:
         twins = " and ".join(map(repr, labels[bare == bare[bare.duplicated()][0]]))
         warn(f"{twins} in {name!r} count as different labels")
