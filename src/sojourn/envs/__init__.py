@@ -2,12 +2,20 @@
 
 import gymnasium
 
+_WITH_VECTOR_FORM = {
+    "Snake": "snake.envs",
+    "SnakeRuns": "snake.envs",
+    "CrissCross": "queues.envs",
+    "ReentrantLine": "queues.envs",
+    "LostSales": "inventory.envs",
+}
+
 
 def register_envs() -> None:
     gymnasium.register("sojourn/Workshop-v0", "sojourn.envs.workshop:Workshop")
-    for name in ("Snake", "SnakeRuns"):
+    for name, module in _WITH_VECTOR_FORM.items():
         gymnasium.register(
             f"sojourn/{name}-v0",
-            f"sojourn.envs.snake.envs:{name}",
-            vector_entry_point=f"sojourn.envs.snake.envs:Vector{name}",
+            f"sojourn.envs.{module}:{name}",
+            vector_entry_point=f"sojourn.envs.{module}:Vector{name}",
         )
