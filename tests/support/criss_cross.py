@@ -36,7 +36,8 @@ def lattice(cut):
 
 def optimal_cost(regime, cut=None, tolerance=2e-4):
     """By relative value iteration, until Odoni's bounds on the cost are within `tolerance`."""
-    states, targets = lattice(cut or CUTS[regime[1]])
+    # The best policy learns to have arrivals turned away: in BH, a cut of 140 saves it 0.006.
+    states, targets = lattice(cut or (180 if regime == "BH" else CUTS[regime[1]]))
     rates = rates_of(regime)
     return _iterate(
         states.sum(axis=1) * 1.0, targets.view(np.uint32), rates / rates.sum(), tolerance
