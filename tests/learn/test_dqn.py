@@ -1,11 +1,7 @@
 import numpy as np
 import pytest
-import torch
-from gymnasium.spaces import Box, Discrete
 
 import sojourn
-from sojourn.learn.dqn import QNetwork
-from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.training.callbacks import TimedCallback
 from sojourn.training.loop import TrainingLoop
 from sojourn.training.plan import Plan
@@ -41,14 +37,6 @@ def test_reaches_97_percent_on_random_problems_in_any_unit(seed):
 def test_solves_cartpole(seed):
     policy = sojourn.train("CartPole-v1", algo="dqn", seed=seed).policy()
     assert sojourn.evaluate("CartPole-v1", policy).score.mean >= 475
-
-
-@pytest.mark.parametrize("actions", [1, 2, 5])
-def test_the_value_that_is_trained_is_the_one_that_is_acted_on(actions):
-    with seeded_torch(0):
-        network = QNetwork(Box(-9, 9, (3,)), Discrete(actions), [8])
-        obs, choices = torch.randn(20, 3), torch.arange(20) % actions
-    torch.testing.assert_close(network.chosen(obs, choices), network(obs)[range(20), choices])
 
 
 class Tempting(Scripted):

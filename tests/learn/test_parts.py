@@ -17,7 +17,8 @@ from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.ppo import ActorCritic
 
 
-def test_flat_adam_is_torchs_adam_with_clipping():
+@pytest.mark.parametrize("route", ["compiled", "as on a GPU"])
+def test_flat_adam_is_torchs_adam_with_clipping(route):
     torch.manual_seed(0)
     ours = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.Tanh(), torch.nn.Linear(5, 1))
     theirs, inputs = copy.deepcopy(ours), torch.randn(20, 3) * 3
@@ -25,6 +26,8 @@ def test_flat_adam_is_torchs_adam_with_clipping():
         FlatAdam(ours, max_gradient_norm=0.3),
         torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-5),
     )
+    if route == "as on a GPU":
+        flat._arrays = None
     for _ in range(60):
         flat.descend((ours(inputs) - 1).square().mean(), 0.01)
         adam.zero_grad()
@@ -34,34 +37,25 @@ def test_flat_adam_is_torchs_adam_with_clipping():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
 
 
-def test_sampling_and_learning_agree_with_torchs_distributions():
+def test_sampling_agrees_with_torchs_distributions():
     outputs = torch.tensor([[0.5, 9, -1, 0.2, 1, 0.3]]).repeat(20_000, 1)
     mask = torch.tensor([[True, False, True, True, True]]).repeat(20_000, 1)
     log_std, rng = torch.tensor([-0.4]), np.random.default_rng(0)
     drawn = distribution.sample(
         outputs.numpy(), log_std.numpy(), mask.numpy(), np.array([3, 2]), rng
     )
-    choices, controls, sampled_log_prob = map(torch.tensor, drawn)
+    choices, memo = map(torch.tensor, drawn)
 
     first = distributions.Categorical(logits=torch.tensor([0.5, -torch.inf, -1]))
     second = distributions.Categorical(logits=outputs[0, 3:5])
     third = distributions.Normal(0.3, log_std.exp())
     expected = (
-        first.log_prob(choices[:, 0])
-        + second.log_prob(choices[:, 1])
-        + third.log_prob(controls[:, 0])
+        first.log_prob(choices[:, 0]) + second.log_prob(choices[:, 1]) + third.log_prob(memo[:, 1])
     )
-    log_prob, entropy = distribution.log_prob_and_entropy(
-        outputs, log_std, mask, [3, 2], choices, controls
-    )
-    assert_allclose(sampled_log_prob, expected, atol=1e-5)
-    assert_allclose(log_prob, expected, atol=1e-5)
-    assert entropy.item() == pytest.approx(
-        (first.entropy() + second.entropy() + third.entropy()).item(), abs=1e-4
-    )
+    assert_allclose(memo[:, 0], expected, atol=1e-5)
     assert_allclose(choices[:, 0].bincount() / 20_000, first.probs, atol=0.01)
     assert not (choices[:, 0] == 1).any()
-    assert controls.std().item() == pytest.approx(log_std.exp().item(), abs=0.01)
+    assert memo[:, 1].std().item() == pytest.approx(log_std.exp().item(), abs=0.01)
 
 
 def test_standardizing_uses_all_that_it_has_seen_at_any_scale():
@@ -75,8 +69,9 @@ def test_standardizing_uses_all_that_it_has_seen_at_any_scale():
 
 @pytest.mark.parametrize("kind", [ActorCritic, QNetwork])
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3)])
-def test_the_numpy_route_for_small_batches_follows_the_weights(kind, shape):
+def test_the_compiled_route_follows_the_weights(kind, shape):
     network = kind(spaces.Box(-99, 99, shape, np.float64), spaces.Discrete(3), [8, 8])
+    assert network.place_on("cpu").is_compiled
     obs = np.random.default_rng(0).normal(size=(9, *shape)) * 30
 
     def check(network):

@@ -7,12 +7,14 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from sojourn.core.errors import InputError
 
 Array: TypeAlias = NDArray[Any]
 Nested: TypeAlias = Any  # a leaf, or a dict or tuple of Nested
+
+_CACHE_LINE = 64
 
 
 def map_leaves(function: Callable[..., Any], first: Nested, *others: Nested) -> Nested:
@@ -34,7 +36,8 @@ def leaves(value: Nested) -> Iterator[Any]:
 
 def take(batch: Nested, rows: Any) -> Nested:
     if type(batch) is np.ndarray:
-        return batch[rows]
+        is_index = type(rows) is np.ndarray and rows.dtype.kind == "i"
+        return batch.take(rows, axis=0) if is_index else batch[rows]  # `take` is far quicker
     return None if batch is None else map_leaves(lambda leaf: leaf[rows], batch)
 
 
@@ -46,6 +49,8 @@ def put(batch: Nested, rows: Any, values: Nested) -> None:
 
 
 def concatenate(batches: Sequence[Nested]) -> Nested:
+    if type(batches[0]) is np.ndarray:
+        return np.concatenate(batches)
     return map_leaves(lambda *parts: np.concatenate(parts), *batches)
 
 
@@ -58,6 +63,14 @@ def grown(array: Array, rows: int, fill: float = 0) -> Array:
     if fill:
         larger[len(array) :] = fill
     return larger
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
+    """They start on a cache line, so that reading a few of them touches the fewest lines."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype)
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,8 @@ class Transitions:
         """The rows of all `batches`, in order."""
         if not batches:
             raise InputError("batches is empty: there is nothing to concatenate")
+        if len(batches) == 1:
+            return batches[0]
         columns = {}
         for name in cls.__slots__:
             parts = [getattr(batch, name) for batch in batches]
@@ -141,6 +143,12 @@ def unchecked_transitions(**columns: Any) -> Transitions:
 def count_streams(stream: Array) -> int:
     """One more than the highest stream. On short arrays, `argmax` is far quicker than `max`."""
     return stream.item(stream.argmax()) + 1 if len(stream) else 0
+
+
+def by_stream(stream: Array) -> Array:
+    """The rows in order of stream, and within each in order of time."""
+    narrow = np.uint16 if count_streams(stream) <= 2**16 else np.int64  # 16 bits sort by radix
+    return np.argsort(stream.astype(narrow), kind="stable")
 
 
 def _converted(name: str, values: Any, dtype: DTypeLike | None = None) -> Array:

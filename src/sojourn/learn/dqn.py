@@ -12,13 +12,16 @@ from msgspec import Meta
 from torch import Tensor
 
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested, leaves, take
+from sojourn.core.jit import kernel
+from sojourn.core.nested import Array, Nested, concatenate, leaves, take
 from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork, duel
+from sojourn.learn.nets.backpropagation import backpropagation_for
+from sojourn.learn.nets.mlp import MLP
+from sojourn.learn.nets.networks import Encoder, PolicyNetwork, duel
 from sojourn.learn.nets.optimizer import FlatAdam
 from sojourn.learn.nets.value_scale import ValueScale
-from sojourn.learn.network_learner import BatchAccumulator, NetworkLearner, NetworkSettings
+from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
 from sojourn.learn.settings import Count, Fraction, Positive
 from sojourn.replay.buffer import Replay
 from sojourn.spaces.structure import Space, choices_of, layout_of
@@ -68,24 +71,14 @@ class QNetwork(PolicyNetwork):
         self.head = MLP(sizes, last_gain=0.1)
         self.value_scale = ValueScale()
         self.epsilon = 0.0
+        self.make_quick("head")
 
     def forward(self, obs: Nested) -> Tensor:
         q: Tensor = duel(self.head.forward(self.features(obs)))
         return q
 
-    def chosen(self, obs: Nested, choices: Tensor) -> Tensor:
-        """`forward` for one action a row. As a weighted sum, its gradient takes fewer steps."""
-        outputs = self.head.forward(self.features(obs))
-        weights = torch.full_like(outputs, -1 / (outputs.shape[1] - 1))
-        weights[:, 0] = 1
-        weights.scatter_(1, choices[:, None] + 1, 1 - 1 / (outputs.shape[1] - 1))
-        return (outputs * weights).sum(dim=1)
-
     def outputs(self, obs: Nested) -> Array:
-        if (features := self.few_features(obs)) is None:
-            return super().outputs(obs)
-        q: Array = duel(self.head.forward_array(features))
-        return q
+        return _duel(self.run(self.head, obs))
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
         outputs = self.outputs(obs)
@@ -133,8 +126,8 @@ class DQN(NetworkLearner):
         fitting = _DEFAULT_REPLAY_BYTES // layout_of(problem.observation_space).nbytes
         capacity = settings.capacity or min(fitting, 1_000_000)
         self.replay = Replay(capacity, gamma=self.objective.gamma, alpha=settings.alpha, seed=rng)
-        self._accumulator = BatchAccumulator()
-        self._unscaled: list[Transitions] = []
+        self._backpropagation = backpropagation_for(self.actor, [self.actor.head], self.optimizer)
+        self._unscaled: list[Nested] = []
         self._first_action = choices_of(problem.action_space)[1]
         self._exploring_since = (0, 0.0)  # decisions and progress
         self._updates_due = 0.0
@@ -158,6 +151,10 @@ class DQN(NetworkLearner):
             self._exploring_since = (self.objective.decisions, self._progress)
         self.actor.epsilon = self._epsilon()
 
+    @property
+    def least_batch(self) -> int:
+        return _LEAST_NEW_DECISIONS
+
     def status(self) -> dict[str, float]:
         return {"epsilon": self.actor.epsilon}
 
@@ -168,14 +165,12 @@ class DQN(NetworkLearner):
     def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
         self._progress = progress
         self.actor.epsilon = self._epsilon()
-        if (new := self._accumulator.gather(batch, _LEAST_NEW_DECISIONS)) is None:
-            return None
-        self.replay.add(new)
-        self._unscaled.append(new)
+        self.replay.add(batch)
+        self._unscaled.append(batch.obs)
         settings = self.settings
         if len(self.replay) < min(settings.learning_starts, self.replay.capacity):
             return None
-        self._updates_due += len(new) / settings.decisions_per_update
+        self._updates_due += len(batch) / settings.decisions_per_update
         due, self._updates_due = divmod(self._updates_due, 1)
         losses: list[float] = []
         while len(losses) < due:
@@ -198,23 +193,22 @@ class DQN(NetworkLearner):
 
     def _update(self, most_steps: int) -> list[float]:
         """A few gradient steps, whose batches are drawn and given their targets together."""
-        network = self.actor
+        network, rate = self._backpropagation, self.learning_rate(self._progress)
         starts, weights, size = self._draw(most_steps)
         windows, ids, best = self._windows(starts)
-        targets = network.value_scale.outputs(self._targets(windows, best, self.target))
-        columns = windows.obs, self._choices(windows), targets, weights.astype(np.float32)
+        targets = self.actor.value_scale.outputs(self._targets(windows, best, self.target))
+        inputs, choices = network.inputs(windows.obs), self._choices(windows)
         losses = []
         for start in range(0, len(targets), size):
             rows = slice(start, start + size)
-            obs, choices, wanted, weight = network.tensors(take(columns, rows))
-            with network.learning(size):
-                errors = network.chosen(obs, choices) - wanted
-            # Squared, not Huber: long actions make rare large targets, and their mean counts.
-            loss = errors.square().dot(weight / size)
-            self.optimizer.descend(loss, self.learning_rate(self._progress))
+            (outputs,) = network.forward(take(inputs, rows))
+            loss, errors, gradient = squared_loss(
+                outputs, choices[rows], targets[rows], weights[rows]
+            )
+            network.descend([gradient], rate)
             if self.settings.alpha:
-                self.replay.update_priorities(ids[rows], np.abs(errors.numpy(force=True)) + 1e-3)
-            losses.append(loss.item())
+                self.replay.update_priorities(ids[rows], np.abs(errors) + 1e-3)
+            losses.append(loss)
         return losses
 
     def _draw(self, most_batches: int) -> tuple[Array, Array, int]:
@@ -250,7 +244,7 @@ class DQN(NetworkLearner):
         return targets
 
     def _choices(self, batch: Transitions) -> Array:
-        choices: Array = batch.action - self._first_action
+        choices: Array = batch.action.astype(np.int64, copy=False) - self._first_action
         return choices
 
     @torch.no_grad()
@@ -258,15 +252,55 @@ class DQN(NetworkLearner):
         """Bring the scaling and the level of the values up to date, then copy the network."""
         network, scale = self.actor, self.actor.value_scale
         if self._unscaled:
-            network.scaling.observe(network.tensors(Transitions.concatenate(self._unscaled).obs))
+            network.scaling.observe(network.tensors(concatenate(self._unscaled)))
             self._unscaled = []
         starts, weights = self.replay.draw(4 * self.settings.batch_size, beta=1)
         windows, _, best = self._windows(starts)
-        chosen = network.chosen(*network.tensors((windows.obs, self._choices(windows))))
+        chosen = network.outputs(windows.obs)[np.arange(len(best)), self._choices(windows)]
         targets, factors = self._targets(windows, best, network), self.objective.terms(windows)[1]
         errors, weights = targets - scale.values(chosen), weights / weights.mean()
+        errors -= windows.duration * self.objective.correct_rate(
+            weights * errors, weights * windows.duration
+        )
         level = scale.level_error(weights * errors, weights * (1 - factors))
         level *= _LEVEL_RATE if scale.spread else 1  # at first there is no level worth keeping
         scale.shift(level)
         scale.refit(targets + factors * level, network.head.last, rate=0.3)
         self.target.load_state_dict(network.state_dict())
+
+
+@kernel
+def _duel(outputs: Array) -> Array:
+    """`duel`, compiled."""
+    q = np.empty((len(outputs), outputs.shape[1] - 1), np.float32)
+    for row in range(len(q)):
+        total = np.float32(0)
+        for action in range(q.shape[1]):
+            total += outputs[row, 1 + action]
+        for action in range(q.shape[1]):
+            q[row, action] = outputs[row, 1 + action] + (outputs[row, 0] - total / q.shape[1])
+    return q
+
+
+@kernel
+def squared_loss(
+    outputs: Array, choices: Array, targets: Array, weights: Array
+) -> tuple[float, Array, Array]:
+    """The mean of weight * (Q - target)^2, each error, and the gradient for the head's `outputs`.
+
+    Squared, not Huber: long actions make rare large targets, and their mean counts.
+    """
+    q, errors, gradient = (
+        _duel(outputs),
+        np.empty(len(outputs)),
+        np.empty(outputs.shape, np.float32),
+    )
+    loss = 0.0
+    for row in range(len(q)):
+        errors[row] = q[row, choices[row]] - targets[row]
+        slope = 2 * weights[row] * errors[row] / len(q)
+        loss += slope * errors[row] / 2
+        for action in range(q.shape[1]):
+            gradient[row, 1 + action] = slope * ((action == choices[row]) - 1 / q.shape[1])
+        gradient[row, 0] = slope
+    return loss, errors, gradient

@@ -86,6 +86,11 @@ class Learner(ABC):
         """How many decisions a cluster may collect before its actors are brought up to date."""
         return 512
 
+    @property
+    def least_batch(self) -> int:
+        """How many decisions to save up for each call of `learn`, but for the budget's last."""
+        return 1
+
     def status(self) -> Mapping[str, float]:
         """Figures of this moment, for the lab to show."""
         return {}

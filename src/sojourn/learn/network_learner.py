@@ -6,7 +6,6 @@ import numpy as np
 from torch import nn
 
 from sojourn.core.nested import Array
-from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.networks import arrays_of, load_arrays
 from sojourn.learn.settings import Count, Positive, Settings
@@ -40,20 +39,3 @@ class NetworkLearner(Learner):
 
     def annealing(self, progress: float) -> float:
         return max(1 - progress, 0.02) if self.settings.anneal else 1.0
-
-
-class BatchAccumulator:
-    """Saves up small batches."""
-
-    def __init__(self) -> None:
-        self._batches: list[Transitions] = []
-        self._rows = 0
-
-    def gather(self, batch: Transitions, least: float) -> Transitions | None:
-        """All that has come in, once that is `least` decisions or more."""
-        self._batches.append(batch)
-        self._rows += len(batch)
-        if self._rows < least:
-            return None
-        batches, self._batches, self._rows = self._batches, [], 0
-        return batch if len(batches) == 1 else Transitions.concatenate(batches)

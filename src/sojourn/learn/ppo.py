@@ -2,28 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sojourn.core.kernels import discounted_sums
-from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
-from sojourn.core.transitions import Transitions
+from sojourn.core.nested import Array, Nested, take
+from sojourn.core.transitions import Transitions, by_stream
 from sojourn.learn.learner import Problem
 from sojourn.learn.nets import distribution
-from sojourn.learn.nets.networks import MLP, Encoder, PolicyNetwork
+from sojourn.learn.nets.backpropagation import backpropagation_for
+from sojourn.learn.nets.mlp import MLP
+from sojourn.learn.nets.networks import Encoder, PolicyNetwork
 from sojourn.learn.nets.optimizer import FlatAdam
+from sojourn.learn.nets.scaling import ArrayViews
 from sojourn.learn.nets.value_scale import ValueScale
-from sojourn.learn.network_learner import BatchAccumulator, NetworkLearner, NetworkSettings
+from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
+from sojourn.learn.ppo_loss import FIGURES, Experience, clipped_loss
 from sojourn.learn.settings import Count, Fraction, Positive, Weight
+from sojourn.spaces.actions import ALL_ALLOWED
 from sojourn.spaces.structure import Space
 
 LAM_PER_AVERAGE_ACTION = 0.95
 _MOST_EPOCHS = 6
 _LARGE_ROLLOUT = 8192  # these come from cheap envs, where fresh data beats a second pass
-_MAX_LOG_RATIO = 10  # so that a very stale decision cannot overflow the loss
 
 
 class PPOSettings(NetworkSettings):
@@ -50,54 +53,31 @@ class ActorCritic(PolicyNetwork):
         self.actor = MLP([self.feature_count, *hidden, outputs], last_gain=0.01)
         self.critic = MLP([self.feature_count, *hidden, 1], last_gain=0.1)
         self.log_std = nn.Parameter(torch.full((self.codec.controls,), -0.5))
-        self.value_scale = ValueScale()
+        self.value_scale, self._views = ValueScale(), ArrayViews()
+        self.make_quick("actor", "log_std")
 
     def forward(self, obs: Nested) -> Tensor:
         return self.actor.forward(self.features(obs))
 
     def outputs(self, obs: Nested) -> Array:
-        features = self.few_features(obs)
-        return super().outputs(obs) if features is None else self.actor.forward_array(features)
+        return self.run(self.actor, obs)
 
     def explore(
         self, obs: Nested, mask: Array | None, rng: np.random.Generator
     ) -> tuple[Nested, Array]:
         """The memo holds the log-probability, then the controls as they were before clipping."""
-        choices, controls, log_prob = distribution.sample(
-            self.outputs(obs), self.log_std.numpy(force=True), mask, self.codec.branches, rng
-        )
-        memo = np.concatenate([log_prob[:, None], controls], axis=1, dtype=np.float32)
-        return self.codec.decode(choices, controls), memo
+        own = self.log_std
+        (log_std,) = self._views.of(own, lambda: [own]) if own.is_cpu else [own.numpy(force=True)]
+        codec = self.codec
+        choices, memo = distribution.sample(self.outputs(obs), log_std, mask, codec.branches, rng)
+        return codec.decode(choices, memo[:, 1:]), memo
 
     def probabilities(self, obs: Nested, mask: Array | None) -> Array:
         branches = self.codec.branches
         return distribution.probabilities(self.outputs(obs)[:, : branches.sum()], mask, branches)
 
-    @torch.inference_mode()
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        outputs = [
-            self.critic(self.features(self.tensors(take(obs, slice(start, start + 1024)))))
-            for start in range(0, len(next(leaves(obs))), 1024)
-        ]
-        return self.value_scale.values(torch.cat(outputs)[:, 0])
-
-
-class Experience(NamedTuple):
-    """What a gradient step needs to know about its decisions."""
-
-    obs: Nested
-    mask: Tensor | None
-    choices: Tensor
-    controls: Tensor
-    old_log_prob: Tensor
-    advantages: Tensor
-    value_targets: Tensor
-
-    def select(self, index: Tensor) -> "Experience":
-        def rows_of(column: Tensor | None) -> Tensor | None:
-            return None if column is None else column.index_select(0, index)
-
-        return Experience(*map_leaves(rows_of, tuple(self)))
+        return self.value_scale.values(self.run(self.critic, obs)[:, 0])
 
 
 class PPO(NetworkLearner):
@@ -110,7 +90,8 @@ class PPO(NetworkLearner):
         super().__init__(problem, settings, rng)
         self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm)
         self.modules["optimizer"] = self.optimizer
-        self._accumulator = BatchAccumulator()
+        heads = self.actor.actor, self.actor.critic, self.actor.log_std
+        self._backpropagation = backpropagation_for(self.actor, heads, self.optimizer)
         self._rewards_tell_nothing = True  # until some decision turns out better than another
 
     @classmethod
@@ -122,11 +103,14 @@ class PPO(NetworkLearner):
     def rollout_size(self) -> int:
         return self.settings.rollout or max(1024, 32 * self.problem.copies)
 
+    @property
+    def least_batch(self) -> int:
+        return self.rollout_size
+
     def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
-        rollout = self._accumulator.gather(batch, self.rollout_size * (1 if progress < 1 else 0.5))
-        if not rollout:
+        if len(batch) < self.rollout_size / 2:  # the last of the budget
             return None
-        rollout = rollout[np.argsort(rollout.stream, kind="stable")]
+        rollout = batch[by_stream(batch.stream)]
         self.actor.scaling.observe(self.actor.tensors(rollout.obs))
         advantages, returns = self._advantages(rollout)
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
@@ -135,7 +119,8 @@ class PPO(NetworkLearner):
         self._rewards_tell_nothing &= _are_all_alike(*self.objective.terms(rollout))
         if self._rewards_tell_nothing and self.settings.seek_novelty:
             advantages = self._gains_in_novelty(rollout)
-        figures = self._update(self._experience(rollout, advantages, returns), progress)
+        experience = self._experience(rollout, advantages, returns)
+        figures = self._update(rollout.obs, experience, progress)
         return figures | {"explained_variance": float(explained)}
 
     def _advantages(self, rollout: Transitions) -> tuple[Array, Array]:
@@ -147,6 +132,7 @@ class PPO(NetworkLearner):
 
         sums, factors = self.objective.terms(rollout)
         td_errors = sums + factors * next_values - values
+        td_errors -= self.objective.correct_rate(td_errors, rollout.duration) * rollout.duration
         level = scale.level_error(td_errors, 1 - factors)
         scale.shift(level)
         if lam is None:
@@ -167,65 +153,36 @@ class PPO(NetworkLearner):
 
     def _experience(self, rollout: Transitions, advantages: Array, returns: Array) -> Experience:
         assert rollout.memo is not None
-        network = self.actor
-        columns = (
-            network.codec.encode(rollout.action)[0],
-            rollout.memo[:, 1:],
-            rollout.memo[:, 0],
-            ((advantages - advantages.mean()) / (advantages.std() or 1)).astype(np.float32),
-            network.value_scale.outputs(returns),
+        return Experience(
+            ALL_ALLOWED if rollout.mask is None else rollout.mask,
+            self.actor.codec.encode(rollout.action)[0],
+            rollout.memo,
+            (advantages - advantages.mean()) / (advantages.std() or 1),
+            self.actor.value_scale.outputs(returns),
         )
-        mask = None if rollout.mask is None else network.tensors(rollout.mask)
-        return Experience(network.tensors(rollout.obs), mask, *network.tensors(columns))
 
-    def _update(self, experience: Experience, progress: float) -> dict[str, float]:
-        settings, rows = self.settings, len(experience.advantages)
-        entropy_weight = settings.entropy * self.annealing(progress)
+    def _update(self, obs: Nested, experience: Experience, progress: float) -> dict[str, float]:
+        settings, rows, network = self.settings, len(experience.advantages), self._backpropagation
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
         epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
-        losses, log_ratios = [], []
-        for _ in range(epochs):
-            order = self.actor.tensors(self.rng.permutation(rows))
-            for index in order.chunk(minibatches):
-                with self.actor.learning(len(index)):
-                    policy_loss, value_loss, entropy, log_ratio = self._losses(
-                        experience.select(index)
-                    )
-                loss = policy_loss + settings.value_weight * value_loss - entropy_weight * entropy
-                self.optimizer.descend(loss, self.learning_rate(progress))
-                losses += [loss, policy_loss, value_loss, entropy]
-                log_ratios.append(log_ratio)
-        return self._figures(losses, log_ratios)
-
-    def _losses(self, batch: Experience) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        network, clip = self.actor, self.settings.clip
-        features = network.features(batch.obs)
-        log_prob, entropy = distribution.log_prob_and_entropy(
-            network.actor.forward(features),
-            network.log_std,
-            batch.mask,
-            network.codec.branches.tolist(),
-            batch.choices,
-            batch.controls,
+        value_weight = float(settings.value_weight)
+        entropy_weight = settings.entropy * self.annealing(progress)
+        terms = self.actor.codec.branches, float(settings.clip), value_weight, entropy_weight
+        inputs, size, rate = (
+            network.inputs(obs),
+            -(-rows // minibatches),
+            self.learning_rate(progress),
         )
-        # min(ratio * A, clip(ratio) * A) caps a ratio on the side that its advantage pushes it to.
-        log_ratio, is_good = log_prob - batch.old_log_prob, batch.advantages > 0
-        lowest = math.log(1 - clip) if clip < 1 else -math.inf
-        capped = log_ratio.clamp(max=math.log(1 + clip))
-        ratio = capped.where(is_good, log_ratio.clamp(lowest, _MAX_LOG_RATIO)).exp()
-        values = network.critic.forward(features).squeeze(1)
-        policy_loss = ratio.dot(batch.advantages) / -len(ratio)
-        return policy_loss, nn.functional.mse_loss(values, batch.value_targets), entropy, log_ratio
-
-    @torch.no_grad()
-    def _figures(self, losses: list[Tensor], log_ratios: list[Tensor]) -> dict[str, float]:
-        means = torch.stack(losses).view(-1, 4).mean(dim=0).tolist()
-        log_ratio = torch.cat(log_ratios).clamp(max=_MAX_LOG_RATIO)
-        change = log_ratio.expm1()
-        return dict(zip(("loss", "policy_loss", "value_loss", "entropy"), means, strict=True)) | {
-            "kl": float((change - log_ratio).mean()),  # an estimate that is never negative
-            "clip_fraction": float((change.abs() > self.settings.clip).float().mean()),
-        }
+        sums, starts = np.zeros(len(FIGURES)), range(0, rows, size)
+        for _ in range(epochs):
+            order = self.rng.permutation(rows)
+            for index in (order[start : start + size] for start in starts):
+                outputs, values, log_std = network.forward(take(inputs, index))
+                gradients = clipped_loss(outputs, values, log_std, index, *experience, *terms, sums)
+                network.descend(gradients, rate)
+        means = (sums / (epochs * len(starts))).tolist()
+        loss = means[0] + value_weight * means[1] - entropy_weight * means[2]
+        return {"loss": loss} | dict(zip(FIGURES, means, strict=True))
 
 
 def _are_all_alike(sums: Array, factors: Array) -> bool:

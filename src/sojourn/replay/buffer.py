@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sojourn.core.discount import log_of
 from sojourn.core.errors import InputError, fraction, whole_number
-from sojourn.core.nested import Array, Layout, Nested, grown
+from sojourn.core.nested import Array, Layout, Nested, aligned_zeros, grown
 from sojourn.core.text import format_size
 from sojourn.core.transitions import Transitions, count_streams, unchecked_transitions
 from sojourn.replay import ring
@@ -19,7 +19,6 @@ from sojourn.replay.priorities import SumTree
 from sojourn.store.reader import RunReader
 
 _MAX_CAPACITY = 2**31 - 1
-_CACHE_LINE = 64
 
 
 class Sample(NamedTuple):
@@ -264,7 +263,8 @@ class Replay:
         obs_bytes, action_bytes = self._obs_layout.nbytes, self._action_layout.nbytes
         self._check_memory(obs_bytes + action_bytes)
         word = np.dtype(np.uint8 if obs_bytes % 4 else np.uint32)  # wider words copy faster
-        self._obs = _on_cache_lines(self.capacity, obs_bytes).view(word)
+        self._obs = aligned_zeros(self.capacity * obs_bytes, np.uint8)
+        self._obs = self._obs.reshape(self.capacity, obs_bytes).view(word)
         self._actions = np.empty((self.capacity, action_bytes), np.uint8)
         self._spares = self._obs[:0].copy()
         self._free_slots = np.zeros(0, np.int64)
@@ -293,10 +293,3 @@ class Replay:
             )
         if self.capacity > _MAX_CAPACITY:
             raise InputError(f"capacity can be {_MAX_CAPACITY:,} at most, not {self.capacity:,}")
-
-
-def _on_cache_lines(rows: int, width: int) -> Array:
-    """Empty rows of bytes that start on a cache line, so that reading one touches fewer."""
-    memory = np.empty(rows * width + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return memory[start : start + rows * width].reshape(rows, width)

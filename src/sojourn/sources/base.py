@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -50,24 +51,41 @@ class Arrivals:
 
     @classmethod
     def join(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
-        columns: dict[str, Any] = {}
-        for field in fields(cls):
-            values = [getattr(part, field.name) for part in parts]
-            example = next((value for value in values if value is not None), None)
-            if example is None or field.name == "events":
-                continue
-            for i, value in enumerate(values):
-                if value is None:
-                    blank = {"mask": True, "kpis": None}.get(field.name, np.nan)
-                    values[i] = np.full((len(parts[i]), *example.shape[1:]), blank)
-            columns[field.name] = concatenate(values)
-        offsets = np.cumsum([0, *map(len, parts)])
-        events = [
-            np.add(part.events, (offset, 0, 0, 0))
-            for part, offset in zip(parts, offsets, strict=False)
-            if part.events is not None
+        if len(parts) == 1:
+            return parts[0]
+        stream, *columns, mask, score, events, kpis = zip(*map(_columns, parts), strict=True)
+        return cls(
+            np.concatenate(stream),
+            *map(concatenate, columns),
+            mask=joined_column(mask, stream, True),  # type: ignore[misc]
+            score=joined_column(score, stream, np.nan),
+            events=_joined_events(events, stream),
+            kpis=joined_column(kpis, stream, None),
+        )
+
+
+_columns = attrgetter(*(field.name for field in fields(Arrivals)))
+
+
+def joined_column(parts: Sequence[Any], streams: Sequence[Array], blank: Any) -> Array | None:
+    """An optional column, end to end. A part that is None is `blank` for each of its streams."""
+    given = [part for part in parts if part is not None]
+    if given and len(given) < len(parts):
+        shape, dtype = given[0].shape[1:], given[0].dtype
+        given = [
+            np.full((len(rows), *shape), blank, dtype) if part is None else part
+            for part, rows in zip(parts, streams, strict=True)
         ]
-        return cls(**columns, events=np.concatenate(events) if events else None)
+    return np.concatenate(given) if given else None
+
+
+def _joined_events(parts: Sequence[Array | None], streams: Sequence[Array]) -> Array | None:
+    if not (given := [part for part in parts if part is not None]):
+        return None
+    events, rows = np.concatenate(given), np.array(list(map(len, streams)))
+    lines = [0 if part is None else len(part) for part in parts]
+    events[:, 0] += (rows.cumsum() - rows).repeat(lines)
+    return events
 
 
 class Source(Protocol):

@@ -1,25 +1,41 @@
 """The one collector: arrivals in, completed decisions out."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import exit_as_error
-from sojourn.core.nested import Array, Nested, grown, map_leaves, put, take
+from sojourn.core.jit import kernel
+from sojourn.core.nested import Array, Nested, concatenate, take
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions, count_streams, unchecked_transitions
-from sojourn.sources.base import Arrivals, Source
+from sojourn.sources.base import Arrivals, Source, joined_column
 from sojourn.sources.contract import Contract, reward_timing_of
+
+
+class _Decisions(NamedTuple):
+    """Made and not yet handed on, one a row."""
+
+    stream: Array
+    obs: Nested
+    action: Nested
+    mask: Array | None
+    memo: Array | None
 
 
 class Collector:
     """Keeps one open decision a stream, and closes it at that stream's next arrival.
 
     A decision stays open for as long as its action lasts, across any number of changes of
-    policy, and keeps the memo of the policy that made it.
+    policy, and keeps the memo of the policy that made it. `advance` only takes notes, and `flush`
+    pairs them up, so that a step costs little however few streams it has.
+
+    Attributes:
+        completed: about how many decisions `flush` would give now, and never fewer.
     """
 
     def __init__(
@@ -30,72 +46,116 @@ class Collector:
         self._objective = objective
         self._timing = reward_timing_of(source.metadata)
         self._contract = Contract(source.observation_space, source.action_space)
-        self._is_open = np.zeros(source.copies, bool)
-        self._open: dict[str, Nested] = {}  # columns of the open decisions, indexed by stream
+        self._made: list[_Decisions] = []  # those that were open at the last flush come first
+        self._received: list[Arrivals] = []
+        self._made_before: list[int] = []  # how many decisions came before each of those
+        self._decisions = 0
         self._receive(seed if callable(seed) else partial(source.reset, seed))
+        self.completed = 0
 
     def step(self, actor: Actor, rng: np.random.Generator | None = None) -> Transitions:
-        """Decide for the streams that are due, run the source, and return what that completed."""
+        self.advance(actor, rng)
+        return self.flush()
+
+    def advance(self, actor: Actor, rng: np.random.Generator | None = None) -> None:
+        """Decide for the streams that are due, and run the source until others arrive."""
         arrivals = self.arrivals
-        due = _rows(~(arrivals.terminated | arrivals.truncated))
-        streams, obs, mask = arrivals.stream[due], take(arrivals.obs, due), take(arrivals.mask, due)
-        actions = None
+        asking = arrivals.obs, arrivals.mask, arrivals.stream, arrivals.first
+        if self._ends:
+            due = ~(arrivals.terminated | arrivals.truncated)
+            asking = tuple(take(column, due) for column in asking)
+        obs, mask, streams, _ = asking
         if len(streams):
-            actions, memo = actor.act(Requests(obs, mask, streams, arrivals.first[due]), rng)
-            self._hold(streams, obs=obs, action=actions, mask=mask, memo=memo)
-        elif self._open:
-            actions = take(self._open["action"], streams)
-        self._receive(self._source.step, streams, actions)
-        return self._close()
+            actions, memo = actor.act(Requests(*asking), rng)
+            self._made.append(_Decisions(streams, obs, actions, mask, memo))
+            self._decisions += len(streams)
+        else:
+            actions = take(self._made[-1].action, streams) if self._made else None
+        # A copy, since an environment may work in place on its action.
+        own = actions.copy() if type(actions) is np.ndarray else copy.deepcopy(actions)
+        self.completed += self._receive(self._source.step, streams, own)
+        self._received.append(self.arrivals)
+        self._made_before.append(self._decisions)
 
-    def _receive(self, call: Callable[..., Arrivals], *arguments: Any) -> None:
-        try:
-            self.arrivals = call(*arguments)
-        except SystemExit as request:
-            raise exit_as_error(request) from None
-        self._contract.enforce(self.arrivals)
-        self._make_room()
+    def flush(self) -> Transitions:
+        """The decisions that have been completed since the last flush, in order."""
+        received = self._received or [self.arrivals.select(np.zeros(len(self.arrivals), bool))]
+        arrivals, made = Arrivals.join(received), self._joined_decisions()
+        rows, closed, still_open = _pair_up(
+            made.stream,
+            arrivals.stream,
+            arrivals.first,
+            np.array(self._made_before, np.int64),
+            np.array(list(map(len, self._received)), np.int64),
+            max(count_streams(made.stream), count_streams(arrivals.stream)),
+        )
+        self._made = [_Decisions(*(take(column, still_open) for column in made))] * bool(self._made)
+        self._received, self._made_before = [], []
+        self._decisions, self.completed = len(still_open), 0
 
-    def _hold(self, streams: Array, **columns: Nested) -> None:
-        self._is_open[streams] = True
-        for name, values in columns.items():
-            if values is not None and name not in self._open:
-                # Ones, because decisions made before the first mask was seen had all actions open.
-                self._open[name] = map_leaves(
-                    lambda leaf: np.ones((len(self._is_open), *leaf.shape[1:]), leaf.dtype), values
-                )
-            if name in self._open:
-                put(self._open[name], streams, True if values is None else values)
-
-    def _make_room(self) -> None:
-        if (streams := count_streams(self.arrivals.stream)) > len(self._is_open):
-            self._is_open = grown(self._is_open, streams)
-            self._open = map_leaves(lambda leaf: grown(leaf, len(self._is_open)), self._open)
-
-    def _close(self) -> Transitions:
-        arrivals = self.arrivals
-        rows = _rows(self._is_open[arrivals.stream] & ~arrivals.first)
-        streams = arrivals.stream[rows]
-        self._is_open[streams] = False
         discounted = self._objective.value_at_start(
             arrivals.reward, arrivals.duration, self._timing, arrivals.events
         )
+        chosen = slice(None) if len(rows) == len(arrivals) else rows  # a slice copies nothing
         return unchecked_transitions(
-            **{name: take(values, streams) for name, values in self._open.items()},
-            stream=streams,
-            reward=arrivals.reward[rows],
-            discounted_reward=discounted[rows],
-            duration=arrivals.duration[rows],
-            terminated=arrivals.terminated[rows],
-            truncated=(arrivals.truncated & ~arrivals.terminated)[rows],
-            next_obs=take(arrivals.obs, rows),
-            next_mask=take(arrivals.mask, rows),
-            score=take(arrivals.score, rows),
-            kpis=take(arrivals.kpis, rows),
+            **{name: take(column, closed) for name, column in zip(made._fields, made, strict=True)},
+            reward=arrivals.reward[chosen],
+            discounted_reward=discounted[chosen],
+            duration=arrivals.duration[chosen],
+            terminated=arrivals.terminated[chosen],
+            truncated=(arrivals.truncated & ~arrivals.terminated)[chosen],
+            next_obs=take(arrivals.obs, chosen),
+            next_mask=take(arrivals.mask, chosen),
+            score=take(arrivals.score, chosen),
+            kpis=take(arrivals.kpis, chosen),
+        )
+
+    def _receive(self, call: Callable[..., Arrivals], *arguments: Any) -> int:
+        """Returns how many of the arrivals follow a decision."""
+        try:
+            arrivals = call(*arguments)
+        except SystemExit as request:
+            raise exit_as_error(request) from None
+        starts, self._ends = self._contract.enforce(arrivals)
+        self.arrivals = arrivals
+        return len(arrivals.stream) - starts
+
+    def _joined_decisions(self) -> _Decisions:
+        if not self._made:
+            return _Decisions(np.zeros(0, np.int64), None, None, None, None)
+        streams, obs, actions, masks, memos = zip(*self._made, strict=True)
+        return _Decisions(
+            np.concatenate(streams),
+            concatenate(obs),
+            concatenate(actions),
+            joined_column(masks, streams, True),  # before the first mask, all was allowed
+            joined_column(memos, streams, True),
         )
 
 
-def _rows(chosen: Array) -> Array | slice:
-    """An index for the chosen rows, which copies nothing when that is all of them."""
-    (rows,) = chosen.nonzero()
-    return slice(None) if len(rows) == len(chosen) else rows
+@kernel
+def _pair_up(
+    deciding: Array, arriving: Array, first: Array, made_before: Array, counts: Array, streams: int
+) -> tuple[Array, Array, Array]:
+    """The arrivals that close a decision, the decision that each closes, and those left open.
+
+    Step by step, the decisions up to `made_before` come first, and then `counts` arrivals.
+    """
+    rows, closed = np.empty(len(arriving), np.int64), np.empty(len(arriving), np.int64)
+    open_at = np.full(streams, -1, np.int64)
+    decision = row = pairs = left = 0
+    for step in range(len(counts) + 1):
+        while decision < (made_before[step] if step < len(counts) else len(deciding)):
+            open_at[deciding[decision]] = decision
+            decision += 1
+        for _ in range(counts[step] if step < len(counts) else 0):
+            if open_at[arriving[row]] >= 0 and not first[row]:
+                rows[pairs], closed[pairs] = row, open_at[arriving[row]]
+                pairs += 1
+            open_at[arriving[row]] = -1
+            row += 1
+    for stream in range(streams):
+        if open_at[stream] >= 0:
+            open_at[left] = open_at[stream]
+            left += 1
+    return rows[:pairs], closed[:pairs], open_at[:left]

@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from sojourn.core.errors import ContractError, warn
 from sojourn.core.kpis import read_kpis
-from sojourn.core.nested import Array, Nested, leaves, map_leaves, put, take
+from sojourn.core.nested import Array, Nested, leaves, put, take
 from sojourn.sources.arrival_log import events_array, read_events
 from sojourn.sources.audit import StepAudit, lost_time, warn_of_wrappers
 from sojourn.sources.base import Arrivals, Window
@@ -34,7 +34,10 @@ class VectorSource:
         self._mask_reader = MaskReader(self.action_space)
         self._masks_are_observed = False
         self._streams = np.arange(self.copies)
-        self._restarting = np.zeros(self.copies, bool)
+        # Columns that most steps share. Nothing writes to them.
+        self._shape, self._ones = (self.copies,), np.ones(self.copies)
+        self._none, self._all = np.zeros(self.copies, bool), np.ones(self.copies, bool)
+        self._restarting, self._has_ended = self._none, False
         self._actions: Nested = None
         self._codec = ActionCodec(self.action_space)
         self._is_running: Array | None = None  # for each copy, while scenarios are played
@@ -53,7 +56,7 @@ class VectorSource:
         self._skips_frames = warn_of_wrappers(env)
 
     def reset(self, seed: int | list[int]) -> Arrivals:
-        self._restarting = np.zeros(self.copies, bool)
+        self._restarting = self._none
         self._actions = self._is_running = None
         return self._starts(self._streams, *reset_env(self._env, seed=seed))
 
@@ -69,9 +72,9 @@ class VectorSource:
         arrivals = self._step_all(streams, actions)
         if self._is_running is None:
             return arrivals
-        ended = arrivals.terminated | arrivals.truncated
-        if self.running == self.copies and not ended.any():
+        if self.running == self.copies and not self._has_ended:
             return arrivals
+        ended = arrivals.terminated | arrivals.truncated
         # The env steps every copy. Those whose scenario is over get any action, and no hearing.
         counts = self._is_running[arrivals.stream] & ~arrivals.first
         self._is_running[arrivals.stream[ended]] = False
@@ -87,30 +90,30 @@ class VectorSource:
         return codec.decode(choices, np.zeros((rows, codec.controls)))
 
     def _step_all(self, streams: Array, actions: Nested) -> Arrivals:
-        if self._actions is None:
-            self._actions = map_leaves(np.copy, actions)
-        put(self._actions, streams, actions)  # a copy that is restarting ignores its stale action
-        obs, reward, terminated, truncated, info = self._env.step(
-            take(self._actions, self._streams)
-        )
+        if streams is self._streams or self._actions is None:
+            self._actions = actions
+        else:
+            put(self._actions, streams, actions)  # a restarting copy ignores its stale action
+        obs, reward, terminated, truncated, info = self._env.step(self._actions)
         info = _by_key(info)
         if self._skips_frames and "duration" in info:
             raise lost_time(self._skips_frames)
         arrivals = Arrivals(
-            stream=self._streams,
-            obs=self._read_obs(obs),
-            first=self._restarting,
-            reward=self._column("the reward", reward, float),
-            duration=np.ones(self.copies),
-            timed=np.zeros(self.copies, bool),
-            terminated=self._column("terminated", terminated, bool),
-            truncated=self._column("truncated", truncated, bool),
-            mask=self._masks(obs, info),
+            self._streams,
+            read_obs(self._structure, obs, "the observation", self._shape),
+            self._restarting,
+            self._column("the reward", reward, float),
+            self._ones,
+            self._none,
+            self._column("terminated", terminated, bool),
+            self._column("truncated", truncated, bool),
+            self._masks(obs, info) if self._mask_reader.width else None,
         )
         ended = arrivals.terminated | arrivals.truncated
+        self._has_ended = bool(np.count_nonzero(ended))
         if self._mode is AutoresetMode.NEXT_STEP:
             self._restarting = ended
-        if self._mode is AutoresetMode.NEXT_STEP or not ended.any():
+        if self._mode is AutoresetMode.NEXT_STEP or not self._has_ended:
             self._read_outcomes(arrivals, info, None)
             return arrivals
 
@@ -170,13 +173,16 @@ class VectorSource:
         """Copy the durations, scores and events that `info` holds for `rows`, or for all."""
 
         def reporting(key: str) -> Array:
-            present: Array = info.get(f"_{key}", np.ones(self.copies, bool))
+            present: Array = info.get(f"_{key}", self._all)
             return present if rows is None else present & rows
 
         if "duration" in info:
             duration = self._column('info["duration"]', info["duration"], float)
-            np.copyto(arrivals.duration, duration, where=reporting("duration"))
-            arrivals.timed |= reporting("duration")
+            if np.count_nonzero(timed := reporting("duration")) == self.copies:
+                arrivals.duration, arrivals.timed = duration, self._all
+            else:
+                arrivals.duration = np.where(timed, duration, arrivals.duration)
+                arrivals.timed = arrivals.timed | timed
         if "score" in info:
             known = np.nan if arrivals.score is None else arrivals.score
             score = self._column('info["score"]', info["score"], float)
@@ -202,9 +208,10 @@ class VectorSource:
         return self._mask_reader.read_batch(offered_in(obs), self.copies)
 
     def _masks_in(self, info: dict[str, Any]) -> Array | None:
-        for key in filter(info.__contains__, MASK_KEYS):
-            masks = list(info[key]) if isinstance(info[key], tuple) else info[key]
-            return self._mask_reader.read_batch(masks, self.copies, info.get(f"_{key}"))
+        for key in MASK_KEYS:
+            if key in info:
+                masks = list(info[key]) if isinstance(info[key], tuple) else info[key]
+                return self._mask_reader.read_batch(masks, self.copies, info.get(f"_{key}"))
         return None
 
     def _read_obs(self, obs: Any) -> Nested:
@@ -212,7 +219,7 @@ class VectorSource:
 
     def _column(self, name: str, values: Any, dtype: type) -> Array:
         column: Array = np.array(values, dtype)
-        if column.shape != (self.copies,):
+        if column.shape != self._shape:
             raise ContractError(f"{name} has shape {column.shape}, for {self.copies} environments")
         return column
 

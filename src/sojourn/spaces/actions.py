@@ -1,10 +1,15 @@
 """Any supported action, seen as some discrete choices and some continuous controls."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
+from sojourn.core.jit import kernel
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
+
+ALL_ALLOWED = np.zeros((0, 0), bool)  # a kernel's form of the mask None
 
 _NO_BOUND = 1e9  # environments write "unbounded" as 1e9, as 2**31 or as the largest float
 _LARGEST_INT = np.nextafter(2.0**63, 0)  # the largest int64 would round up, and overflow
@@ -35,6 +40,12 @@ class ActionCodec:
             self.radius[is_lone] = np.maximum(abs(bound[is_lone]) / 2, 1)
             self.centre[is_lone] = bound[is_lone] + inward * self.radius[is_lone]
         self.controls = len(self.low)
+        # The usual spaces need no cutting apart, and no rounding.
+        self._dtype, self._batch_shape = space.dtype, (-1, *(space.shape or ()))
+        self._has_starts = bool(self._starts.any())
+        self._is_one_array = self._parts is space and bool(
+            np.dtype(space.dtype).kind == "f" if self.controls else len(self.branches)
+        )
 
     def declared_range(self) -> tuple[Array, Array]:
         """The centre and radius of each control that has two bounds, and else 0 and 1."""
@@ -44,11 +55,18 @@ class ActionCodec:
 
     def decode(self, choices: Array, controls: Array | None = None) -> Nested:
         """A batch of actions as the environment takes them, clipped to their bounds."""
-        if isinstance(self._parts, spaces.Discrete):
-            return (choices + self._starts).ravel().astype(self._parts.dtype, copy=False)
+        if self._is_one_array:
+            values = (
+                _scaled(controls, self.centre, self.radius, self.low, self.high)
+                if self.controls
+                else choices + self._starts
+                if self._has_starts
+                else choices
+            )
+            return values.astype(self._dtype, copy=False).reshape(self._batch_shape)
         pending = {False: choices + self._starts}
         if self.controls:
-            pending[True] = np.clip(self.centre + self.radius * controls, self.low, self.high)
+            pending[True] = _scaled(controls, self.centre, self.radius, self.low, self.high)
 
         def next_part(part: Space) -> Nested:
             is_box, shape = isinstance(part, spaces.Box), part.shape or ()
@@ -90,13 +108,31 @@ class ActionCodec:
 
     def best(self, scores: Array, mask: Array | None) -> Array:
         """In each branch, the allowed choice with the highest score."""
-        if mask is not None:
-            scores = np.where(mask, scores, -np.inf)
-        if len(self.branches) == 1:
-            return np.asarray(scores.argmax(axis=1, keepdims=True))
-        choices = np.empty((len(scores), len(self.branches)), np.int64)
+        return _best(scores, ALL_ALLOWED if mask is None else mask, self.branches)
+
+
+@kernel
+def _best(scores: Array, mask: Array, branches: Array) -> Array:
+    """Columns past the branches are ignored. Even where scores are NaN, the choice is allowed."""
+    choices = np.zeros((len(scores), len(branches)), np.int64)
+    for row in range(len(scores)):
         start = 0
-        for branch, size in enumerate(self.branches.tolist()):
-            choices[:, branch] = scores[:, start : start + size].argmax(axis=1)
-            start += size
-        return choices
+        for branch in range(len(branches)):
+            best = -1
+            for i in range(start, start + branches[branch]):
+                is_allowed = not len(mask) or mask[row, i]
+                if is_allowed and (best < 0 or scores[row, i] > scores[row, best]):
+                    best = i
+            choices[row, branch] = max(best - start, 0)
+            start += branches[branch]
+    return choices
+
+
+@kernel
+def _scaled(controls: Any, centre: Array, radius: Array, low: Array, high: Array) -> Array:
+    values = np.empty(controls.shape)
+    for row in range(len(values)):
+        for i in range(len(centre)):
+            value = centre[i] + radius[i] * controls[row, i]
+            values[row, i] = low[i] if value < low[i] else high[i] if value > high[i] else value
+    return values

@@ -98,7 +98,7 @@ class CheckedActor(Actor):
             raise ContractError(f"{method} {fault[1]}")
         if memo is not None and (not isinstance(memo, np.ndarray) or memo.shape[:1] != (rows,)):
             raise ContractError(f"the memo of {method} must be None or an array of {rows} rows")
-        return actions, memo
+        return actions, None if memo is None else memo.copy()
 
     def weights(self) -> dict[str, Array]:
         weights = named_arrays(self._actor.weights(), f"{self._name}.weights()")

@@ -54,7 +54,9 @@ class MaskReader:
                     flags[row] = mask
         if len(flags) != rows:
             raise ContractError(f"there are {len(flags)} masks for {rows} observations")
-        return flags if present is None else flags | ~present[:, None]
+        if present is None or np.count_nonzero(present) == rows:
+            return flags
+        return flags | ~present[:, None]
 
     def stack(self, masks: Sequence[Array | None]) -> Array | None:
         if all(mask is None for mask in masks):
@@ -123,7 +125,7 @@ def _flags_by_place(parts: Nested, mask: Sequence[Any], name: str) -> list[Array
     if isinstance(parts, dict | tuple):
         members = list(parts.values() if isinstance(parts, dict) else parts)
         for wanted in (members, list(filter(_width, members))):
-            if len(wanted) == len(mask):
+            if len(wanted) == len(mask) and not any(map(_masks_no_choice, wanted, mask)):
                 pairs = enumerate(zip(wanted, mask, strict=True))
                 return [_flags(part, entry, f"{name}[{i}]") for i, (part, entry) in pairs]
     sizes = np.concatenate([choices_of(part)[0] for part in leaves(parts)]).tolist()
@@ -132,6 +134,10 @@ def _flags_by_place(parts: Nested, mask: Sequence[Any], name: str) -> list[Array
         return [_flat_flags(_joined(list(map(np.ravel, groups))), sum(sizes), name)]
     pairs = enumerate(zip(sizes, groups, strict=True))
     return [_flags(spaces.Discrete(size), group, f"{name}[{i}]") for i, (size, group) in pairs]
+
+
+def _masks_no_choice(part: Nested, entry: Any) -> bool:
+    return not _width(part) and entry is not None and bool(np.size(entry))
 
 
 def _innermost(mask: Any) -> Iterator[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array
-from sojourn.core.transitions import Transitions, unchecked_transitions
+from sojourn.core.transitions import Transitions, by_stream, unchecked_transitions
 from sojourn.spaces.structure import Space, branches_of, layout_of
 
 # Each row of the `frames` view loads its chunk's BLOBs anew, so chunks must stay modest.
@@ -56,8 +56,7 @@ class ChunkCodec:
             before, after = (allowed if m is None else m for m in (batch.mask, batch.next_mask))
             states.append((np.ascontiguousarray(before).view("u1"), after.view("u1").copy()))
 
-        narrow = np.uint16 if batch.stream.max() < 2**16 else np.int64  # 16 bits sort by radix
-        order = np.argsort(batch.stream.astype(narrow), kind="stable")
+        order = by_stream(batch.stream)
         cut = batch.ended[order] | (np.diff(batch.stream[order], append=-1) != 0)
         for before, after in states:
             _cut_at_jumps(cut, order, _words(before), _words(after))

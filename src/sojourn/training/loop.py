@@ -1,6 +1,7 @@
 """The training loop: collect, record, learn."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -40,7 +41,7 @@ from sojourn.training.training import Training
 CHECKPOINT_SECONDS = 30
 TICK_SECONDS = 0.1
 
-Collect: TypeAlias = Callable[[], Transitions | None]
+Collect: TypeAlias = Callable[[float], Transitions | None]
 
 
 class TrainingLoop:
@@ -113,7 +114,7 @@ class TrainingLoop:
             reseed_globals(seed)
         if client is None:
             collector = Collector(source, learner.objective, seed)
-            return partial(collector.step, training.actor, learner.rng)
+            return partial(self._collect_here, collector)
         from sojourn.sources.cluster.collector import ClusterCollector
 
         def on_lost(streams: list[int]) -> None:
@@ -126,7 +127,16 @@ class TrainingLoop:
             client, plan.factory, plan.envs, learner.objective, seed, build_actor, on_lost
         )
         stack.callback(cluster.close)
-        return lambda: cluster.step(training.actor, learner.rollout_size)
+        return lambda _: cluster.step(training.actor, learner.rollout_size)
+
+    def _collect_here(self, collector: Collector, wanted: float) -> Transitions:
+        training = self.training
+        actor, rng, deadline = training.actor, training.learner.rng, time.monotonic() + TICK_SECONDS
+        while (
+            collector.completed < wanted and not training.stopping and time.monotonic() < deadline
+        ):
+            collector.advance(actor, rng)
+        return collector.flush()
 
     def _restore(self, header: Header) -> float:
         """Take up the run where it was left, and return the score of its best checkpoint."""
@@ -185,6 +195,7 @@ class TrainingLoop:
         training, learner = self.training, self.training.learner
         totals, wild = EpisodeTotals(learner.objective.gamma), WildRewards()
         timed = [callback for callback in self._callbacks if isinstance(callback, TimedCallback)]
+        saved: list[Transitions] = []
         training.start_clock()
         next_tick = next_checkpoint = training.seconds
         while training.progress < 1 and not training.stopping:
@@ -192,10 +203,14 @@ class TrainingLoop:
                 training.checkpoint()
                 pause = min(max(training.seconds, 2), CHECKPOINT_SECONDS)
                 next_checkpoint = training.seconds + pause
-            batch = collect()
+            left = (training.plan.budget.decisions or math.inf) - training.decisions
+            batch = collect(min(learner.least_batch - sum(map(len, saved)), left))
             training.read_clock()
             if batch:
                 self._record(batch, totals)
+                saved.append(batch)
+            if saved and (sum(map(len, saved)) >= learner.least_batch or training.progress >= 1):
+                batch, saved = Transitions.concatenate(saved), []
                 learner.objective.observe(batch.duration)
                 reports.after_learning(learner.learn(wild.tamed(batch), training.progress))
             if training.seconds >= next_tick:

@@ -1,62 +1,77 @@
 """The policy's distribution: a masked softmax for each choice, and a normal for each control.
 
-Sampling runs for every decision, so it is compiled; learning needs gradients, so it is in torch.
+A row of the actor's outputs holds a logit for each choice, and then the mean of each control.
 """
 
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from sojourn.core.jit import kernel
+from sojourn.core.jit import helper, kernel
 from sojourn.core.nested import Array
+from sojourn.spaces.actions import ALL_ALLOWED
 
 _LOG_SQRT_TAU = math.log(math.tau) / 2
-_FORBIDDEN = -1e9  # not -inf, which would make the entropy NaN
+_NO_DRAWS = np.zeros((0, 0))
 
 
 def sample(
     outputs: Array, log_std: Array, mask: Array | None, branches: Array, rng: np.random.Generator
-) -> tuple[Array, Array, Array]:
-    """Choices, controls and their log-probability, for a batch of the actor's outputs."""
-    width = outputs.shape[1] - len(log_std)
-    choices, log_prob = np.empty((len(outputs), len(branches)), np.int64), np.zeros(len(outputs))
-    controls = outputs[:, width:]
-    if width:
-        allowed = np.ones((len(outputs), width), bool) if mask is None else mask
-        _choose(outputs, allowed, branches, rng.random(choices.shape), choices, log_prob)
-    if len(log_std):
-        noise = rng.standard_normal(controls.shape, np.float32)
-        controls = controls + np.exp(log_std) * noise
-        log_prob -= (noise**2 / 2 + log_std + _LOG_SQRT_TAU).sum(axis=1)
-    return choices, controls, log_prob
+) -> tuple[Array, Array]:
+    """For each row its choices; and its log-probability, followed by its controls."""
+    rows = len(outputs)
+    draws = rng.random((rows, len(branches))) if len(branches) else _NO_DRAWS
+    noise = rng.standard_normal((rows, len(log_std))) if len(log_std) else _NO_DRAWS
+    return _sample(outputs, log_std, ALL_ALLOWED if mask is None else mask, branches, draws, noise)
 
 
 @kernel
-def _choose(
-    logits: Array, allowed: Array, branches: Array, draws: Array, choices: Array, log_prob: Array
-) -> None:
-    weights = np.empty(allowed.shape[1])
-    for row in range(len(logits)):
-        start = 0
+def _sample(
+    outputs: Array, log_std: Array, mask: Array, branches: Array, draws: Array, noise: Array
+) -> tuple[Array, Array]:
+    choices = np.empty((len(outputs), len(branches)), np.int64)
+    drawn = np.empty((len(outputs), 1 + len(log_std)), np.float32)
+    chances = np.empty(outputs.shape[1], np.float32)
+    for row in range(len(outputs)):
+        start, log_prob = 0, 0.0
         for branch in range(len(branches)):
             stop = start + branches[branch]
-            peak, total = -np.inf, 0.0
+            log_norm = softmax(chances, outputs, row, mask, row, start, stop)
+            remaining, chosen = draws[row, branch], start
             for i in range(start, stop):
-                if allowed[row, i] and logits[row, i] > peak:
-                    peak = logits[row, i]
-            for i in range(start, stop):
-                weights[i] = np.exp(logits[row, i] - peak) if allowed[row, i] else 0.0
-                total += weights[i]
-            remaining, chosen = draws[row, branch] * total, start
-            for i in range(start, stop):
-                if weights[i] > 0 and remaining >= 0:
+                if chances[i] > 0 and remaining >= 0:
                     chosen = i
-                    remaining -= weights[i]
-            choices[row, branch] = chosen - start
-            log_prob[row] += np.log(weights[chosen] / total)
-            start = stop
+                    remaining -= chances[i]
+            choices[row, branch], start = chosen - start, stop
+            log_prob += outputs[row, chosen] - log_norm
+        for i in range(len(log_std)):
+            drawn[row, 1 + i] = outputs[row, start + i] + math.exp(log_std[i]) * noise[row, i]
+            log_prob += normal_log_density(noise[row, i], log_std[i])
+        drawn[row, 0] = log_prob
+    return choices, drawn
+
+
+@helper
+def softmax(
+    chances: Array, logits: Array, row: int, mask: Array, mask_row: int, start: int, stop: int
+) -> float:
+    """Fill `chances[start:stop]`. The log of an allowed one is its logit less the result."""
+    peak, total = np.float32(-np.inf), np.float32(0)
+    for i in range(start, stop):
+        if (not len(mask) or mask[mask_row, i]) and logits[row, i] > peak:
+            peak = logits[row, i]
+    for i in range(start, stop):
+        is_allowed = not len(mask) or mask[mask_row, i]
+        chances[i] = math.exp(logits[row, i] - peak) if is_allowed else np.float32(0)
+        total += chances[i]
+    for i in range(start, stop):
+        chances[i] /= total
+    return peak + math.log(total)  # type: ignore[return-value]
+
+
+@helper
+def normal_log_density(noise: float, log_std: float) -> float:
+    return -noise * noise / 2 - log_std - _LOG_SQRT_TAU
 
 
 def probabilities(logits: Array, mask: Array | None, branches: Array) -> Array:
@@ -66,31 +81,3 @@ def probabilities(logits: Array, mask: Array | None, branches: Array) -> Array:
     odds = np.exp(scores - np.maximum.reduceat(scores, starts, axis=1).repeat(branches, axis=1))
     chances: Array = odds / np.add.reduceat(odds, starts, axis=1).repeat(branches, axis=1)
     return chances
-
-
-def log_prob_and_entropy(
-    outputs: Tensor,
-    log_std: Tensor,
-    mask: Tensor | None,
-    branches: list[int],
-    choices: Tensor,
-    controls: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """The log-probability of each row's action, and the mean entropy of the batch."""
-    log_probs, entropies = [], []
-    start = 0
-    for branch, size in enumerate(branches):
-        # Choices go on axis 0: torch's softmax over a short last axis is several times slower.
-        logits = (outputs if size == outputs.shape[1] else outputs[:, start : start + size]).T
-        if mask is not None:
-            logits = logits.where(mask[:, start : start + size].T, _FORBIDDEN)
-        logs = logits.log_softmax(dim=0)
-        log_probs.append(logs.gather(0, choices[None, :, branch])[0])
-        entropies.append((logs.exp() * logs).sum() / -len(outputs))
-        start += size
-    if len(log_std):
-        noise = (controls - outputs[:, start:]) * torch.exp(-log_std)
-        log_norm = (log_std + _LOG_SQRT_TAU).sum()
-        log_probs.append(noise.square().sum(dim=1) / -2 - log_norm)
-        entropies.append(log_norm + len(log_std) / 2)
-    return sum(log_probs[1:], log_probs[0]), sum(entropies[1:], entropies[0])

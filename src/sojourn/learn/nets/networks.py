@@ -2,68 +2,27 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested, leaves, map_leaves
-from sojourn.learn.nets.runtime import suit_threads_to
-from sojourn.learn.nets.scaling import ArrayViews, ObservationScaling, has_channels_last, is_image
+from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
+from sojourn.learn.nets.mlp import MLP
+from sojourn.learn.nets.runtime import is_small
+from sojourn.learn.nets.scaling import ObservationScaling, has_channels_last, is_image
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space, layout_of, parts_of
 
 # A module, or a function that builds one for an observation space.
 Encoder: TypeAlias = nn.Module | Callable[[Space], nn.Module]
 
-
-# Up to this many rows, torch spends longer on starting an operation than NumPy does on all of it.
-_FEW_ROWS = 64
-MAX_WEIGHTS = 200_000_000
-
-
-class MLP(nn.Module):
-    def __init__(self, sizes: Sequence[int], last_gain: float) -> None:
-        super().__init__()
-        if (count := sum(before * after for before, after in pairwise(sizes))) > MAX_WEIGHTS:
-            raise InputError(
-                f"layers of {', '.join(map(str, sizes))} units need {count:,} weights, and a "
-                f"network can have {MAX_WEIGHTS:,}; choose a smaller hidden"
-            )
-        self._layers = [nn.Linear(before, after) for before, after in pairwise(sizes)]
-        self.layers = nn.ModuleList(self._layers)
-        self._weights = [(layer.weight, layer.bias) for layer in self._layers]
-        self._views = ArrayViews()
-        for layer in self._layers:
-            nn.init.orthogonal_(layer.weight, last_gain if layer is self.last else math.sqrt(2))
-            # With no bias, an input of zeros, which is any constant one once scaled, would leave
-            # every ReLU without a gradient.
-            nn.init.constant_(layer.bias, 0 if layer is self.last else 0.05)
-
-    @property
-    def last(self) -> nn.Linear:
-        return self._layers[-1]
-
-    def forward(self, x: Tensor) -> Tensor:
-        # At these sizes, calling each layer as a module would cost more than its arithmetic.
-        for weight, bias in self._weights[:-1]:
-            x = nn.functional.linear(x, weight, bias).relu_()
-        return nn.functional.linear(x, *self._weights[-1])
-
-    def forward_array(self, x: Array) -> Array:
-        """`forward` in NumPy, for a network on the CPU."""
-        *hidden, (last_weight, last_bias) = self._views.of(self._weights)
-        for weight, bias in hidden:
-            x = np.maximum(x.dot(weight.T) + bias, 0)
-        outputs: Array = x.dot(last_weight.T) + last_bias
-        return outputs
+_ROWS_AT_ONCE = 1024  # so that a rollout of images fits in memory
 
 
 def duel(outputs: Any) -> Any:
@@ -130,12 +89,21 @@ class PolicyNetwork(nn.Module, Actor):
         self._has_own_encoder, self.device = encoder is not None, torch.device("cpu")
         self.eval()  # learners switch to training mode only while they take gradient steps
         self.feature_count = self._count_features()
-        is_box = isinstance(observation_space, spaces.Box)
-        self._takes_vectors = is_box and encoder is None and not is_image(observation_space)
+        self.make_quick("scaling")
+        self._is_plain = encoder is None and not any(
+            map(is_image, leaves(parts_of(observation_space)))
+        )
+        self.is_compiled = False  # whether it runs without torch, which `place_on` settles
+
+    def make_quick(self, *names: str) -> None:
+        """torch looks its modules up so slowly that it shows, when done for every decision."""
+        vars(self).update({name: getattr(self, name) for name in names})
 
     def place_on(self, device: str) -> Self:
         self.device = torch.device(device)
-        suit_threads_to(self)
+        if is_small(self):
+            torch.set_num_threads(1)
+            self.is_compiled = self._is_plain and self.device.type == "cpu"
         return self.to(self.device)
 
     def act(
@@ -186,8 +154,8 @@ class PolicyNetwork(nn.Module, Actor):
 
     def probabilities(self, obs: Nested, mask: Array | None) -> Array:
         branches = self.codec.branches
-        scores = self.outputs(obs)[:, : branches.sum()]
-        chances = np.zeros(scores.shape)
+        scores = self.outputs(obs)
+        chances = np.zeros((len(scores), branches.sum()))
         best = self.codec.best(scores, mask) + (branches.cumsum() - branches)
         np.put_along_axis(chances, best, 1, axis=1)
         return chances
@@ -197,18 +165,25 @@ class PolicyNetwork(nn.Module, Actor):
         with torch.inference_mode():
             return self.forward(self.tensors(obs)).numpy(force=True)
 
-    def few_features(self, obs: Nested) -> Array | None:
-        """`features` in NumPy, if this is a small batch of plain vectors on the CPU."""
-        if self._takes_vectors and len(obs) <= _FEW_ROWS and self.device.type == "cpu":
-            scaled: Array = self.scaling.nested.forward_array(obs)
-            return scaled.reshape(len(obs), self.feature_count)
-        return None
+    def run(self, head: MLP, obs: Nested) -> Array:
+        """`head(features(obs))`, from arrays to an array, by the quickest route."""
+        if self.is_compiled:
+            return head.compiled().forward(self.scaling.features_array(obs))
+        with torch.inference_mode():
+            parts = [
+                head(self.features(self.tensors(take(obs, slice(start, start + _ROWS_AT_ONCE)))))
+                for start in range(0, len(next(leaves(obs))) or 1, _ROWS_AT_ONCE)
+            ]
+            return torch.cat(parts).numpy(force=True)
 
     def greedy(self, obs: Nested, mask: Array | None) -> Nested:
         """The best allowed action for each of a batch of observations."""
-        outputs = self.outputs(obs)
-        choices = outputs.shape[1] - self.codec.controls
-        return self.codec.decode(self.codec.best(outputs[:, :choices], mask), outputs[:, choices:])
+        return self.best_actions(self.outputs(obs), mask)
+
+    def best_actions(self, outputs: Array, mask: Array | None) -> Nested:
+        codec = self.codec
+        controls = outputs[:, -codec.controls :] if codec.controls else None
+        return codec.decode(codec.best(outputs, mask), controls)
 
     def _count_features(self) -> int:
         row = layout_of(self.observation_space).structure

@@ -50,6 +50,6 @@ def seeded_torch(seed: int) -> Iterator[None]:
             torch.set_default_dtype(dtype)
 
 
-def suit_threads_to(network: nn.Module) -> None:
-    if sum(weights.numel() for weights in network.parameters()) < _WEIGHTS_WORTH_THREADS:
-        torch.set_num_threads(1)
+def is_small(network: nn.Module) -> bool:
+    """Whether it is quickest on one thread."""
+    return sum(weights.numel() for weights in network.parameters()) < _WEIGHTS_WORTH_THREADS

@@ -1,7 +1,7 @@
 """Scaling of the observations that go into a network. It is saved with the network."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from sojourn.core.errors import InputError
+from sojourn.core.jit import kernel
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.spaces.structure import Space, choices_of, parts_of
 
@@ -35,15 +37,15 @@ class ArrayViews:
     """NumPy views of CPU tensors, kept for as long as the tensors stay where they are."""
 
     def __init__(self) -> None:
-        self._address = 0
+        self._address = -1
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(self), ()  # a copy of a view would view nothing
 
-    def of(self, tensors: Sequence[Any]) -> Any:
-        if (address := next(leaves(tensors[0])).data_ptr()) != self._address:
-            self._address = address
-            self._arrays = map_leaves(lambda tensor: tensor.detach().numpy(), tuple(tensors))
+    def of(self, witness: Any, tensors: Callable[[], Sequence[Tensor]]) -> list[Array]:
+        """`witness` is one of the `tensors`, which all move together."""
+        if (address := witness.data_ptr()) != self._address:
+            self._address, self._arrays = address, [each.detach().numpy() for each in tensors()]
         return self._arrays
 
 
@@ -97,15 +99,14 @@ class Standardize(nn.Module):
         return usual + self.tail * beyond.sign() * (beyond.abs() + 1).log()
 
     def forward_array(self, batch: Array) -> Array:
-        origin, mean, gain, tail = self._views.of((self.origin, self.mean, self.gain, self.tail))
-        centred = batch - origin if self._is_wide else batch
-        scaled: Array = (centred.astype(np.float32) - mean) * gain
-        if not np.count_nonzero(np.abs(scaled) > _LIMIT):
-            return scaled
-        usual: Array = np.minimum(np.maximum(scaled, -_LIMIT), _LIMIT)
-        beyond = np.minimum(np.abs(scaled - usual), _FARTHEST)
-        usual += tail * np.copysign(np.log1p(beyond), scaled)
-        return usual
+        """`forward` on the CPU, with each row flat."""
+        origin, mean, gain, tail = self._views.of(self._buffers["mean"], self._flat_buffers)
+        centred = batch.reshape(len(batch), len(mean))
+        centred = centred - origin if self._is_wide else centred
+        return _standardize(np.ascontiguousarray(centred, np.float32), mean, gain, tail)
+
+    def _flat_buffers(self) -> list[Tensor]:
+        return [each.view(-1) for each in (self.origin, self.mean, self.gain, self.tail)]
 
     def _tamed(self, batch: Tensor) -> Tensor:
         """`batch`, with wild values brought in, so that one of them cannot flatten all the rest.
@@ -137,6 +138,19 @@ class Standardize(nn.Module):
         super()._load_from_state_dict(saved, prefix, *rest)
 
 
+@kernel
+def _standardize(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
+    scaled = np.empty(batch.shape, np.float32)
+    for row in range(len(batch)):
+        for i in range(len(mean)):
+            value = (batch[row, i] - mean[i]) * gain[i]
+            if abs(value) > _LIMIT:
+                beyond = tail[0] * math.log1p(min(abs(value) - _LIMIT, _FARTHEST))
+                value = np.float32(math.copysign(_LIMIT + beyond, value))
+            scaled[row, i] = value
+    return scaled
+
+
 class StandardizeChannels(Standardize):
     """For an image: one mean and spread for each channel. Until then, its declared range."""
 
@@ -163,11 +177,20 @@ class OneHot(nn.Module):
         super().__init__()
         sizes, starts = choices_of(space)
         self.width = int(sizes.sum())
-        self.register_buffer("offsets", torch.tensor(sizes.cumsum() - sizes - starts), False)
+        self._offsets = sizes.cumsum() - sizes - starts
+        self.register_buffer("offsets", torch.tensor(self._offsets), False)
 
     def forward(self, batch: Tensor) -> Tensor:
         hot = batch.long().reshape(-1, len(self.offsets)) + self.offsets
         return hot.new_zeros(hot.shape[0], self.width, dtype=torch.float32).scatter(1, hot, 1.0)
+
+    def forward_array(self, batch: Array) -> Array:
+        hot = batch.astype(np.int64).reshape(len(batch), len(self._offsets)) + self._offsets
+        if len(hot) and not 0 <= hot.min() <= hot.max() < self.width:
+            raise InputError("the observation is outside its space")
+        features = np.zeros((len(batch), self.width), np.float32)
+        features[np.arange(len(batch))[:, None], hot] = 1
+        return features
 
 
 class ObservationScaling(nn.Module):
@@ -187,6 +210,14 @@ class ObservationScaling(nn.Module):
 
     def forward(self, obs: Nested) -> Nested:
         return map_leaves(lambda part, batch: part.forward(batch), self.nested, obs)
+
+    def features_array(self, obs: Nested) -> Array:
+        """`forward` on the CPU, with all parts side by side. None of them may be an image."""
+        if type(obs) is np.ndarray:
+            features: Array = self.nested.forward_array(obs)
+            return features
+        pairs = zip(leaves(self.nested), leaves(obs), strict=True)
+        return np.concatenate([part.forward_array(batch) for part, batch in pairs], axis=1)
 
     def novelty(self, obs: Nested) -> Array:
         """How far each row's numbers lie from their usual values. Images and categories aside."""

@@ -1,12 +1,14 @@
 """Scaling of the values that come out of a network. It is saved with the network."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sojourn.core.nested import Array
+from sojourn.learn.nets.scaling import ArrayViews
 
 
 class ValueScale(nn.Module):
@@ -22,14 +24,21 @@ class ValueScale(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("state", torch.zeros(3, dtype=torch.float64))
+        self._views = ArrayViews()
+
+    @property
+    def _numbers(self) -> Array | Tensor:
+        """The offset, the spread and the usual leak. Reading a tensor is far slower."""
+        state: Any = self._buffers["state"]
+        return self._views.of(state, lambda: [state])[0] if state.is_cpu else self.state
 
     @property
     def offset(self) -> float:
-        return float(self.state[0])
+        return float(self._numbers[0])
 
     @property
     def spread(self) -> float:
-        return float(self.state[1])
+        return float(self._numbers[1])
 
     def values(self, outputs: Tensor | Array) -> Array:
         array = outputs.numpy(force=True) if isinstance(outputs, Tensor) else outputs

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested, leaves
-from sojourn.learn.nets.networks import MLP, PolicyNetwork, duel
+from sojourn.learn.nets.mlp import MLP
+from sojourn.learn.nets.networks import PolicyNetwork, duel
 from sojourn.learn.nets.scaling import Standardize
 from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.spaces.structure import Space

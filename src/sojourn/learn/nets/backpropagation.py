@@ -1,0 +1,94 @@
+"""Gradient steps from a loss's gradient for a network's outputs: compiled, or by torch's autograd.
+
+A learner works on arrays, and does not know which of the two it has.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from torch import Tensor, nn
+
+from sojourn.core.nested import Array, Nested, leaves
+from sojourn.learn.nets.mlp import MLP
+from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.nets.optimizer import FlatAdam
+
+# A network on the features, or numbers that are learned as they are.
+Head: TypeAlias = MLP | nn.Parameter
+
+
+class Backpropagation(ABC):
+    def __init__(self, network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> None:
+        self._network, self._heads, self._optimizer = network, heads, optimizer
+
+    @abstractmethod
+    def inputs(self, obs: Nested) -> Nested:
+        """`obs` with the work done that no step changes. `forward` takes any of its rows."""
+
+    @abstractmethod
+    def forward(self, inputs: Nested) -> list[Array]:
+        """The outputs of each head."""
+
+    @abstractmethod
+    def backward(self, gradients: Sequence[Array]) -> None:
+        """Fill the optimiser's gradient, from one for each output of the last `forward`."""
+
+    def descend(self, gradients: Sequence[Array], learning_rate: float) -> None:
+        self.backward(gradients)
+        self._optimizer.step(learning_rate)
+
+
+class ByAutograd(Backpropagation):
+    """For any encoder and any device."""
+
+    def inputs(self, obs: Nested) -> Nested:
+        return obs
+
+    def forward(self, inputs: Nested) -> list[Array]:
+        network = self._network
+        with network.learning(len(next(leaves(inputs)))):
+            features = network.features(network.tensors(inputs))
+        self._outputs: list[Tensor] = [
+            head(features) if isinstance(head, MLP) else head for head in self._heads
+        ]
+        return [output.numpy(force=True) for output in self._outputs]
+
+    def backward(self, gradients: Sequence[Array]) -> None:
+        self._optimizer.differentiate(self._outputs, list(self._network.tensors(tuple(gradients))))
+
+
+class Compiled(Backpropagation):
+    """For small networks on plain numbers, on the CPU."""
+
+    def __init__(self, network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> None:
+        super().__init__(network, heads, optimizer)
+        self._parts = [h.compiled() if isinstance(h, MLP) else _Numbers(h) for h in heads]
+        self._gradients = [optimizer.gradient.numpy()[optimizer.place_of(h)] for h in heads]
+
+    def inputs(self, obs: Nested) -> Nested:
+        return self._network.scaling.features_array(obs)
+
+    def forward(self, inputs: Nested) -> list[Array]:
+        return [part.trace(inputs) for part in self._parts]
+
+    def backward(self, gradients: Sequence[Array]) -> None:
+        for part, of_outputs, own in zip(self._parts, gradients, self._gradients, strict=True):
+            part.backward(of_outputs, own)
+
+
+class _Numbers:
+    def __init__(self, parameter: nn.Parameter) -> None:
+        self._values = parameter.detach().numpy()
+
+    def trace(self, inputs: Array) -> Array:
+        return self._values
+
+    def backward(self, output_gradient: Array, gradient: Array) -> None:
+        gradient[:] = output_gradient
+
+
+def backpropagation_for(
+    network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam
+) -> Backpropagation:
+    return (Compiled if network.is_compiled else ByAutograd)(network, heads, optimizer)

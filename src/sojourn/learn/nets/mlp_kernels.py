@@ -1,0 +1,202 @@
+"""`MLP.forward` and its gradient, compiled. On small layers torch's overhead dwarfs the arithmetic.
+
+`weights` is flat, as torch orders them: for each layer a matrix of (outputs, inputs), then a bias.
+Rows go through in blocks of `LANES`, one row in each lane. So layers of any width fill the vector
+instructions, and a row's result never depends on the other rows. A block's place in `units` holds
+its inputs and then each layer's outputs, `LANES` numbers for each unit.
+"""
+
+import numpy as np
+
+from sojourn.core.jit import helper, kernel
+from sojourn.core.lanes import (
+    LANES,
+    load,
+    load_repeated,
+    multiply_add,
+    repeated,
+    store,
+    total,
+    where_positive,
+)
+from sojourn.core.nested import Array
+
+
+def block_size(sizes: Array) -> int:
+    """An odd number of cache lines, so that the same unit of many blocks fits in the cache."""
+    return (int(sizes.sum()) | 1) * LANES
+
+
+@kernel
+def forward(
+    weights: Array, starts: Array, sizes: Array, inputs: Array, units: Array, stride: int
+) -> Array:
+    """The outputs for each row of `inputs`.
+
+    Each block's units are left `stride` after those of the last; with 0, they are not kept.
+    If `starts` is not empty, each row has its own network, which starts there in `weights`.
+    """
+    outputs = np.empty((len(inputs), sizes[-1]), np.float32)
+    first = at = 0
+    while first < len(inputs):
+        count, start = min(LANES, len(inputs) - first), 0
+        if len(starts):
+            most, count, start = count, 1, starts[first]
+            while count < most and starts[first + count] == start:
+                count += 1
+        _into_lanes(units, at, inputs, first, count)
+        source = at
+        for layer in range(len(sizes) - 1):
+            before, after = sizes[layer], sizes[layer + 1]
+            target, bias = source + before * LANES, start + before * after
+            for unit in range(after):
+                store(units, target + unit * LANES, load_repeated(weights, bias + unit))
+            _add_products(units, target, after, source, before, weights, start, before, 1)
+            if layer < len(sizes) - 2:
+                _gate(units, units, target, after)
+            source, start = target, bias + after
+        _from_lanes(outputs, first, count, units, source)
+        first, at = first + count, at + stride
+    return outputs
+
+
+@kernel
+def backward(
+    weights: Array,
+    sizes: Array,
+    units: Array,
+    stride: int,
+    output_gradient: Array,
+    deltas: Array,
+    gradient: Array,
+    input_gradient: Array,
+) -> None:
+    """Fill `gradient`, and `input_gradient` unless it is empty. `units` are as `forward` left them.
+
+    `deltas` is laid out as `units` is, and gets the gradient for each unit.
+    """
+    rows, last = len(output_gradient), 0
+    for layer in range(len(sizes) - 1):
+        last += sizes[layer] * LANES
+    for first in range(0, rows, LANES):
+        count, source, start = (
+            min(LANES, rows - first),
+            first // LANES * stride + last,
+            len(weights),
+        )
+        _into_lanes(deltas, source, output_gradient, first, count)
+        for layer in range(len(sizes) - 2, -1 if len(input_gradient) else 0, -1):
+            before, after = sizes[layer], sizes[layer + 1]
+            target, start = source - before * LANES, start - (before + 1) * after
+            for unit in range(before):
+                store(deltas, target + unit * LANES, repeated(0))
+            _add_products(deltas, target, before, source, after, weights, start, 1, before)
+            if layer:
+                _gate(deltas, units, target, before)
+            source = target
+        if len(input_gradient):
+            _from_lanes(input_gradient, first, count, deltas, source)
+
+    end, source, start = -(-rows // LANES) * stride, 0, 0
+    for layer in range(len(sizes) - 1):
+        before, after = sizes[layer], sizes[layer + 1]
+        _sum_over_rows(gradient, start, deltas, units, source, before, after, stride, end)
+        source, start = source + before * LANES, start + (before + 1) * after
+
+
+@helper
+def _add_products(
+    units: Array,
+    target: int,
+    targets: int,
+    source: int,
+    sources: int,
+    weights: Array,
+    start: int,
+    per_target: int,
+    per_source: int,
+) -> None:
+    """Add to each target unit i the sum over source units k of weight[i, k] * unit[k].
+
+    Four at a time, since each multiply-add has to wait for the one before it in its sum.
+    """
+    for i in range(0, targets - 3, 4):
+        to, w = target + i * LANES, start + i * per_target
+        a, b = load(units, to), load(units, to + LANES)
+        c, d = load(units, to + 2 * LANES), load(units, to + 3 * LANES)
+        for k in range(sources):
+            x, at = load(units, source + k * LANES), w + k * per_source
+            a = multiply_add(load_repeated(weights, at), x, a)
+            b = multiply_add(load_repeated(weights, at + per_target), x, b)
+            c = multiply_add(load_repeated(weights, at + 2 * per_target), x, c)
+            d = multiply_add(load_repeated(weights, at + 3 * per_target), x, d)
+        store(units, to, a)
+        store(units, to + LANES, b)
+        store(units, to + 2 * LANES, c)
+        store(units, to + 3 * LANES, d)
+    for i in range(targets & ~3, targets):
+        a = load(units, target + i * LANES)
+        for k in range(sources):
+            weight = load_repeated(weights, start + i * per_target + k * per_source)
+            a = multiply_add(weight, load(units, source + k * LANES), a)
+        store(units, target + i * LANES, a)
+
+
+@helper
+def _sum_over_rows(
+    gradient: Array,
+    start: int,
+    deltas: Array,
+    units: Array,
+    source: int,
+    before: int,
+    after: int,
+    stride: int,
+    end: int,
+) -> None:
+    """One layer's gradient, in squares of four weights. At an odd edge, a square is folded over."""
+    target, ones = source + before * LANES, repeated(1)
+    for i in range(0, after, 2):
+        j = min(i + 1, after - 1)
+        for k in range(0, before, 2):
+            m = min(k + 1, before - 1)
+            ik = im = jk = jm = repeated(0)
+            for at in range(0, end, stride):
+                di, dj = (
+                    load(deltas, at + target + i * LANES),
+                    load(deltas, at + target + j * LANES),
+                )
+                xk, xm = load(units, at + source + k * LANES), load(units, at + source + m * LANES)
+                ik, im = multiply_add(di, xk, ik), multiply_add(di, xm, im)
+                jk, jm = multiply_add(dj, xk, jk), multiply_add(dj, xm, jm)
+            gradient[np.uintp(start + i * before + k)] = total(ik)
+            gradient[np.uintp(start + i * before + m)] = total(im)
+            gradient[np.uintp(start + j * before + k)] = total(jk)
+            gradient[np.uintp(start + j * before + m)] = total(jm)
+    for i in range(after):
+        bias = repeated(0)
+        for at in range(0, end, stride):
+            bias = multiply_add(load(deltas, at + target + i * LANES), ones, bias)
+        gradient[start + before * after + i] = total(bias)
+
+
+@helper
+def _gate(values: Array, units: Array, start: int, count: int) -> None:
+    """ReLU, if `values` are the units themselves; and its derivative, if they are the deltas."""
+    for at in range(start, start + count * LANES, LANES):
+        store(values, at, where_positive(load(units, at), load(values, at)))
+
+
+@helper
+def _into_lanes(units: Array, start: int, rows: Array, first: int, count: int) -> None:
+    for column in range(rows.shape[1]):
+        store(units, start + column * LANES, repeated(0))
+        for lane in range(count):
+            units[np.uintp(start + column * LANES + lane)] = rows[np.uintp(first + lane), column]
+
+
+@helper
+def _from_lanes(rows: Array, first: int, count: int, units: Array, start: int) -> None:
+    for lane in range(count):
+        for column in range(rows.shape[1]):
+            rows[np.uintp(first + lane), column] = units[np.uintp(start + column * LANES + lane)]
