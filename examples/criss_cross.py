@@ -65,7 +65,7 @@ def criss_cross(regime="BH"):
         sim.process(arrivals(2, arrivals_3))
 
     horizon = round(2000 / arrival_rate)  # about 10,000 events
-    return Simulation(build, Box(0, np.inf, (3,)), Discrete(2), horizon)
+    return Simulation(build, Box(0, np.inf, (3,)), Discrete(2), horizon, objective="average")
 
 
 def threshold_rule(obs, mask, threshold=4):

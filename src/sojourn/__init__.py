@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sojourn.evaluation.check import check
     from sojourn.evaluation.compare import compare
     from sojourn.evaluation.evaluate import evaluate
+    from sojourn.evaluation.tune import tune
     from sojourn.learn.learner import Learner
     from sojourn.learn.policy import Policy
     from sojourn.replay.buffer import Replay
@@ -51,6 +52,7 @@ __all__ = [
     "open_run",
     "returns_to_go",
     "train",
+    "tune",
 ]
 
 # Names load on first use, because torch, numba and pandas take seconds to import.
@@ -76,6 +78,7 @@ _HOMES = {
     "open_run": "runs.run",
     "returns_to_go": "core.returns",
     "train": "api",
+    "tune": "evaluation.tune",
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would let type checkers accept any name

@@ -24,6 +24,7 @@ from sojourn.cli.logs import fit, insight, recommend, validate
 from sojourn.cli.show import plot, show
 from sojourn.cli.sweep import sweep
 from sojourn.cli.train import train
+from sojourn.cli.tune import tune
 from sojourn.core.errors import SojournError, SojournWarning
 from sojourn.core.process import tolerating_closed_output
 from sojourn.core.text import printable
@@ -36,6 +37,7 @@ for command in (
     train,
     evaluate,
     compare,
+    tune,
     show,
     plot,
     sweep,

@@ -1,5 +1,4 @@
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
@@ -21,7 +20,6 @@ from sojourn.cli.options import (
     with_flags,
 )
 from sojourn.cli.output import print_json
-from sojourn.core.errors import InputError
 from sojourn.core.text import printable
 
 
@@ -48,7 +46,7 @@ def compare(
 ) -> None:
     """Play policies on the same scenarios, and say which is ahead."""
     from sojourn.evaluation.compare import compare
-    from sojourn.evaluation.policies import as_run
+    from sojourn.evaluation.policies import as_run, by_name
     from sojourn.evaluation.reports import refuse_to_save
 
     if out:
@@ -75,20 +73,3 @@ def compare(
         result.save(out)
         if not json:
             print(f"\nWrote {printable(out)}")
-
-
-def by_name(policies: list[str]) -> dict[str, str]:
-    """Each by its own NAME=, else by its rule or file, or in full where those are the same."""
-    pairs = []
-    for text in policies:
-        name, equals, rest = text.partition("=")
-        if equals and name and not Path(text).exists():
-            pairs.append((name, rest))
-        else:
-            is_rule = ":" in text and not Path(text).exists()
-            pairs.append((text.rpartition(":")[2] if is_rule else Path(text).stem, text))
-    names = [name for name, _ in pairs]
-    named = {text if names.count(name) > 1 else name: text for name, text in pairs}
-    if len(named) < len(pairs):
-        raise InputError("a policy is given twice; to tell the two apart, write NAME=POLICY")
-    return named

@@ -69,7 +69,12 @@ ENV_FLAGS = {
     ),
 }
 TRAINING_FLAGS = {
-    "algo": _flag(str, "NAME", "ppo (the default), dqn, or your own as FILE.py:CLASS."),
+    "algo": _flag(
+        str, "NAME", "ppo (the default), dqn, search, auto, or your own as FILE.py:CLASS."
+    ),
+    "objective": _flag(str, "NAME", "discounted, or average: reward per unit of time."),
+    "init": _flag(str, "POLICY", "Start from this RUN or FILE.py:RULE."),
+    "against": _flag(list[str], "POLICY", "A RUN or FILE.py:RULE to beat; repeatable."),
     "gamma": Gamma,
     "half_life": HalfLife,
     "decisions": _flag(float, "N", "Stop after N decisions. Default: 100000."),

@@ -2,6 +2,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 from typer import Argument
 
 from sojourn.cli.options import Json, RunPath, option
@@ -54,7 +55,11 @@ def summarise(run: "Run") -> dict[str, Any]:
         "env": header.env,
         "env_options": header.env_options,
         "algo": header.algo,
+        "objective": header.objective,
         "gamma": header.gamma,
+        "init": header.init,
+        "race": msgspec.to_builtins(header.race),
+        "verdict": header.verdict,
         "seed": header.seed,
         "created": header.created,
         "decisions": totals.decisions,
@@ -63,6 +68,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "mean_duration": totals.elapsed / totals.decisions if totals.decisions else None,
         "recent_score": sum(recent) / len(recent) if recent else None,
         "recent_episodes": len(recent),
+        "reward_rate": run.reader.recent_rate(),
         "kpis": run.reader.recent_kpis(),
         "high_score": totals.record,
         "recorded_decisions": totals.recorded_decisions,
@@ -81,13 +87,19 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     fields: dict[str, object] = {
         "run": f"{facts['path']} ({format_size(facts['bytes'])})",
         "env": f"{facts['env']} {_pairs(options)}".strip(),
-        "gamma": describe_gamma(facts["gamma"]),
     }
+    if facts["objective"] == "average":
+        fields["objective"] = "average: the reward per unit of time, in the long run"
+    else:
+        fields["gamma"] = describe_gamma(facts["gamma"])
     if facts["algo"]:
         fields["trained"] = f"{facts['algo']}, {amount} in {format_runtime(facts['seconds'])}"
     else:
         fields["data"] = amount
-    if facts["recent_episodes"]:
+    fields |= {"began as": facts["init"], "race": facts["race"] and _race(facts["race"])}
+    if facts["reward_rate"] is not None:
+        fields["reward rate"] = f"{facts['reward_rate']:.5g} toward the end of training"
+    elif facts["recent_episodes"]:
         fields["score"] = (
             f"{facts['recent_score']:.5g} over the last {facts['recent_episodes']} episodes; "
             f"the record is {facts['high_score']:.5g}"
@@ -95,6 +107,7 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     if kpis := facts["kpis"]:
         means = (f"{name} {math.nan if mean is None else mean:.4g}" for name, mean in kpis.items())
         fields["KPIs"] = ", ".join(means)
+    fields["verdict"] = facts["verdict"]
     if not brief:
         ages, names = facts["checkpoints"].items(), run.reader.header().names
         fields |= {
@@ -109,6 +122,14 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
             "versions": _pairs(facts["versions"]),
         }
     print_fields({label: value for label, value in fields.items() if value})
+
+
+def _race(race: dict[str, Any]) -> str:
+    figures = (f"{name} {math.nan if x is None else x:.5g}" for name, x in race["figures"].items())
+    return (
+        f"{race['winner']} won after {race['decisions']:,} decisions "
+        f"({race['measure'].replace('_', ' ')}: {', '.join(figures)})"
+    )
 
 
 def _named(space: object, names: list[str] | None) -> str:

@@ -88,6 +88,10 @@ class EpisodeKpis:
                     finished[row] = self._running.pop(stream).means()
         return finished
 
+    def forget(self, streams: list[int]) -> None:
+        for stream in streams:
+            self._running.pop(stream, None)
+
 
 @kernel
 def _accumulate(

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from sojourn.core.discount import RewardTiming, discounted_rewards, log_of
+from sojourn.core.errors import InputError, unknown_name
 from sojourn.core.nested import Array, Nested, concatenate, grown, put, take
 from sojourn.core.transitions import Transitions, by_stream, count_streams
 from sojourn.core.wild import tamed_sum
@@ -174,6 +175,18 @@ class RecentRate:
     @property
     def rate(self) -> float | None:
         return float(self._reward / self._time) if self._time else None
+
+
+def choose_objective(given: object, has_gamma: bool, declared: object = None) -> str:
+    """The user's choice, which a gamma also makes; else the one that the environment declares."""
+    for name in (given, declared):
+        if name is not None and name not in OBJECTIVES:
+            raise unknown_name("objective", name, OBJECTIVES)
+    if given == "average" and has_gamma:
+        raise InputError(
+            'the objective "average" weighs all times alike, so it takes no gamma or half_life'
+        )
+    return str(given or (None if has_gamma else declared) or "discounted")
 
 
 def objective_for(name: str, gamma: float) -> Objective:

@@ -22,7 +22,8 @@ MEASURES = {
     "score": "score",
 }
 
-_SUMS = ("decisions", "episodes", "time", "reward", "discounted", "score", "longest", "clock")
+_SUMS = ("decisions", "episodes", "truncations", "time", "reward", "discounted", "score")
+_SUMS += ("longest", "clock")
 _SCENARIO = np.dtype([(name, np.float64) for name in _SUMS])
 _STREAM = np.dtype([(name, np.float64) for name in ("clock", "time", "reward")])
 
@@ -41,6 +42,17 @@ class Goal(NamedTuple):
         if measure.startswith(("max:", "min:")):
             return cls(measure[4:], 1 if measure.startswith("max:") else -1)
         return cls(measure, 1 if measure in MEASURES else -1)
+
+    @classmethod
+    def for_learning(cls, measure: object, objective: str, is_gamma_stated: bool) -> "Goal":
+        """By default the objective itself; but a gamma that nobody stated is only a means."""
+        own = "discounted_return" if is_gamma_stated else "score"
+        own = "reward_rate" if objective == "average" else own
+        return cls.of(own if measure is None else measure)
+
+    @property
+    def label(self) -> str:
+        return MEASURES.get(self.column, self.column)
 
     def merits(self, outcomes: Sequence["Outcome"]) -> Array:
         """Higher is better. NaN where a scenario lacks the figure; an error if all do."""
@@ -72,6 +84,11 @@ class Outcome:
     def reward_rate(self) -> float:
         return self.plain_return / self.duration if self.duration else math.nan
 
+    @property
+    def has_terminated(self) -> bool:
+        """Whether it came to an end of its own, and not to a limit."""
+        return bool(self.by_agents["episodes"] and not self.by_agents["truncations"])
+
     def figures(self) -> dict[str, float]:
         """Each measure and each KPI, by the name of its column."""
         measures = {name: getattr(self, name) for name in MEASURES}
@@ -100,7 +117,8 @@ class OutcomeTotals:
             batch.reward,
             batch.discounted_reward,
             batch.duration,
-            batch.ended,
+            batch.terminated,
+            batch.truncated,
             batch.reward[:0] if batch.score is None else batch.score,
             float(self._window.start),
             float(self._window.end),
@@ -110,10 +128,10 @@ class OutcomeTotals:
             for row in np.flatnonzero(counts & batch.kpis.astype(bool)).tolist():
                 self._kpis[batch.stream[row] % len(self._kpis)].add_all(batch.kpis[row])
 
-    def have_reached(self, time: float, count: int) -> bool:
-        """Whether each of the first `count` scenarios has, or has ended before."""
+    def least_clock(self, count: int) -> float:
+        """Among those of the first `count` scenarios that have not ended."""
         scenarios = self._scenarios[:count]
-        return bool(((scenarios["clock"] >= time) | (scenarios["episodes"] > 0)).all())
+        return float(scenarios["clock"].min(initial=math.inf, where=scenarios["episodes"] == 0))
 
     def outcomes(self, count: int) -> list[Outcome]:
         rows = (dict(zip(_SUMS, row, strict=True)) for row in self._scenarios[:count].tolist())
@@ -140,7 +158,8 @@ def _accumulate(
     reward: Array,
     discounted_reward: Array,
     duration: Array,
-    ended: Array,
+    terminated: Array,
+    truncated: Array,
     score: Array,
     start: float,
     end: float,
@@ -165,8 +184,9 @@ def _accumulate(
             scenario.longest = max(scenario.longest, own.time)
         own.clock += duration[row]
         scenario.clock = max(scenario.clock, own.clock)
-        if ended[row]:
+        if terminated[row] or truncated[row]:
             scenario.episodes += 1
+            scenario.truncations += truncated[row]
             if counts[row] and len(score) and not np.isnan(score[row]):
                 scenario.score = scenario.score - own.reward + score[row]
             own.clock = own.time = own.reward = 0.0

@@ -68,6 +68,10 @@ class Players(ExitStack):
         """How many plays can run at once."""
         return len(self._client.nthreads()) or 1 if self._client else self._workers or 1
 
+    @property
+    def are_remote(self) -> bool:
+        return bool(self._processes or self._client)
+
     def play(self, play: Play) -> list[Outcome]:
         return list(itertools.chain.from_iterable(self.map(self.chunks_of(play))))
 

@@ -48,6 +48,40 @@ def as_callable(policy: AnyPolicy) -> Rule | Policy:
     return found  # type: ignore[no-any-return]
 
 
+def name_of_policy(policy: AnyPolicy) -> str:
+    """A rule goes by its own name, and a run by its file's."""
+    if isinstance(policy, str) and ":" in policy and not Path(policy).exists():
+        return policy.rpartition(":")[2]
+    if isinstance(policy, str | os.PathLike):
+        return Path(policy).stem
+    name = str(getattr(getattr(policy, "func", policy), "__name__", "<unnamed>"))
+    return "the given policy" if isinstance(policy, Policy) else "the rule" if "<" in name else name
+
+
+def by_name(policies: Sequence[Any]) -> dict[str, Any]:
+    """Each by its own NAME=, else by its rule or file, or in full where those are the same."""
+    pairs = []
+    for policy in policies:
+        name, equals, rest = policy.partition("=") if isinstance(policy, str) else ("", "", "")
+        is_named = equals and name and not Path(policy).exists()
+        pairs.append((name, rest) if is_named else (name_of_policy(policy), policy))
+    names = [name for name, _ in pairs]
+    named = {str(policy) if names.count(name) > 1 else name: policy for name, policy in pairs}
+    if len(named) < len(pairs):
+        raise InputError("a policy is given twice; to tell the two apart, write NAME=POLICY")
+    return named
+
+
+def read_rivals(given: Any) -> dict[str, Any]:
+    """The policies in `against`, which may be one, a list or a dict, each ready to be called."""
+    if not isinstance(given, Mapping):
+        given = by_name(given if isinstance(given, list | tuple) else [given] * (given is not None))
+    return {
+        str(name): policy if policy == "random" else as_callable(policy)
+        for name, policy in given.items()
+    }
+
+
 def actor_for(policy: Rule | Policy, source: HasSpaces) -> Actor:
     if type(policy) is not Policy:  # a subclass may act otherwise when it is called
         return RuleActor(policy, source.action_space)

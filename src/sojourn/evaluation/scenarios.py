@@ -1,6 +1,7 @@
 """Playing scenarios: seeded runs of a simulator that are the same for every policy."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,9 +28,11 @@ from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.actors import RandomActor, RuleActor, RuleError
 from sojourn.spaces.names import fitting_names
+from sojourn.spaces.structure import layout_of
 
 MAX_EPISODE_DECISIONS = 100_000
 COPIES, NATIVE_COPIES = 16, 128
+_SECONDS_AT_ONCE, _BYTES_AT_ONCE = 0.1, 1_000_000
 
 
 def scenario_seeds(seed: int, numbers: range, purpose: str = "") -> list[int]:
@@ -93,6 +96,7 @@ class ScenarioPlayer:
         )
         self.seats: list[Any] = getattr(source, "seats", [])
         self.gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
+        self._rows_at_once = _BYTES_AT_ONCE // (256 + layout_of(self.observation_space).nbytes)
         self.decisions = 0  # all that it has made, whether or not they counted
 
     def play(self, play: Play, watch: Callable[[Transitions], None] | None = None) -> list[Outcome]:
@@ -137,32 +141,50 @@ class ScenarioPlayer:
         collector = Collector(source, Objective(self.gamma), partial(source.start, seeds, window))
         ends_surely = source.has_time_limit or "horizon" in source.metadata
         is_cut = play.until < math.inf and not hasattr(source, "totals")
-        steps = 0
-        while source.running and steps < play.most_decisions:
-            if is_cut and totals.have_reached(play.until, count):
-                break
-            batch = collector.step(actor, rng)
-            totals.add(batch)
-            self.decisions, steps = self.decisions + len(batch), steps + 1
+        most = play.most_decisions
+        if not (ends_surely or is_cut):
+            most = min(most, MAX_EPISODE_DECISIONS)
+        steps, next_look, is_over = 0, 1 if is_cut else math.inf, False
+        while not is_over:
+            deadline = time.monotonic() + _SECONDS_AT_ONCE
+            while source.running and steps < min(most, next_look):
+                collector.advance(actor, rng)
+                steps += 1
+                if collector.completed >= self._rows_at_once or time.monotonic() > deadline:
+                    break
+            totals.add(batch := collector.flush())
+            self.decisions += len(batch)
+            is_over = not source.running or steps >= most
+            if steps == next_look:
+                share = totals.least_clock(count) / play.until
+                is_over |= share >= 1
+                next_look += math.ceil(steps * min(1, (1 - share) / (2 * share or 1)))
             if watch:
                 batch.stream = actor.renumbered(batch.stream)
-                watch(batch)
-            if steps == MAX_EPISODE_DECISIONS and not (ends_surely or is_cut):
-                raise InputError(
-                    f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions; "
-                    "give it a time limit with --horizon or sojourn.Horizon"
-                )
+                watch(_truncated(batch) if is_over and source.running else batch)
+        if source.running and steps >= most and most < play.most_decisions:
+            raise InputError(
+                f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions; "
+                "give it a time limit with --horizon or sojourn.Horizon"
+            )
         if count > 1 and moved_since(seeded):
             self._is_alone = True
             return []
         outcomes = totals.outcomes(count)
         if hasattr(source, "totals"):  # a SimPy model keeps exact accounts of its own
-            for outcome, (time, reward, discounted, kpis) in zip(
+            for outcome, (span, reward, discounted, kpis) in zip(
                 outcomes, source.totals(), strict=True
             ):
-                outcome.duration, outcome.discounted_return, outcome.kpis = time, discounted, kpis
+                outcome.duration, outcome.discounted_return, outcome.kpis = span, discounted, kpis
                 outcome.plain_return = outcome.score = reward
         return outcomes
+
+
+def _truncated(batch: Transitions) -> Transitions:
+    """With each stream's last row as the end of its episode."""
+    last = len(batch) - 1 - np.unique(batch.stream[::-1], return_index=True)[1]
+    batch.truncated[last] = ~batch.terminated[last]
+    return batch
 
 
 class _Seated(Actor):
@@ -187,7 +209,8 @@ class _Seated(Actor):
         return numbers
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
-        requests = replace(requests, stream=self.renumbered(requests.stream))
+        if not self._is_in_order:
+            requests = replace(requests, stream=self.renumbered(requests.stream))
         if self._own_state is None:
             return self._act(requests, rng), None
         models_state = global_state()

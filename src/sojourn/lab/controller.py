@@ -63,7 +63,7 @@ class Controller:
             raise InputError("too many commands are waiting for the current step") from None
 
     def begin(self, training: Training) -> None:
-        self.settings, self.training, self.plan = training.learner.settings, training, training.plan
+        self.settings, self.training, self.plan = training.settings, training, training.plan
         self._policy_age, self._policy_due_at = -1, 0.0
         self.state, self.is_held, self._is_between_states = "running", False, False
         if self.move_delay != DEFAULT_MOVE_DELAY:

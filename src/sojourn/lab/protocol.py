@@ -119,6 +119,7 @@ class Status(Struct, kw_only=True):
     epsilon: float | None = None
     algorithms: dict[str, list[str]] = {}  # those to choose from, each with its settings
     kpis: dict[str, float | None] = {}  # means over the last 100 episodes
+    reward_rate: float | None = None  # lately, under the average objective
     plays: bool = False  # whether frames will come
 
 

@@ -245,6 +245,7 @@ class Responder:
             epsilon=training.learner.status().get("epsilon"),
             algorithms=self._algorithms,
             kpis=self._view.kpis(),
+            reward_rate=training.recent_rate if training.learner.objective.is_average else None,
             plays=self._plays,
         )
 

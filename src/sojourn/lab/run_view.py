@@ -57,6 +57,7 @@ class RunView:
             seconds=header.seconds,
             settings=header.settings,
             kpis=self.kpis(),
+            reward_rate=self._reader.recent_rate(),
         )
 
     def kpis(self) -> dict[str, float | None]:

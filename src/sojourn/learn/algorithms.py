@@ -5,10 +5,12 @@ from pathlib import Path
 
 from sojourn.core.actor import Actor
 from sojourn.core.errors import ContractError, InputError, unknown_name
+from sojourn.learn.auto import Auto
 from sojourn.learn.dqn import DQN
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.offline.policies import ConservativeQ, ImplicitQ, OfflineLearner
 from sojourn.learn.ppo import PPO
+from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 from sojourn.sources.loading import load_object
 from sojourn.spaces.actors import CheckedActor
@@ -16,6 +18,8 @@ from sojourn.spaces.actors import CheckedActor
 ALGORITHMS: dict[str, type[Learner]] = {
     "ppo": PPO,
     "dqn": DQN,
+    "search": Search,
+    "auto": Auto,
     "conservative-q": ConservativeQ,
     "iql": ImplicitQ,
 }
@@ -42,6 +46,8 @@ def find_learner(algo: object) -> type[Learner]:
         algo = load_object(algo)
     if not (isinstance(algo, type) and issubclass(algo, Learner)):
         raise InputError(f"algo must be a name or a subclass of sojourn.Learner, not {algo!r}")
+    if algo in ALGORITHMS.values():
+        return algo
     for name in sorted(algo.__abstractmethods__):
         raise ContractError(f"{algo.__name__} must define {name}()")
     if not isinstance(inspect.getattr_static(algo, "build_actor"), classmethod | staticmethod):

@@ -1,7 +1,7 @@
 """A learner as the bytes of a checkpoint, and the way back to a learner or to its actor.
 
 A checkpoint is safetensors: the actor's weights under "network.", the learner's own state, the
-objective's "clock", and the state of the learner's random numbers.
+objective's "clock", the state of the learner's random numbers, and the name of its "algo".
 """
 
 import json
@@ -13,13 +13,13 @@ import safetensors.numpy
 from sojourn.core.actor import Actor
 from sojourn.core.errors import ContractError, InputError, SojournError
 from sojourn.core.nested import Array
-from sojourn.learn.algorithms import checked_actor
+from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.spaces.actors import named_arrays
 
 _ACTOR, _OWN = "network.", "learner."
-_RESERVED = ("clock", "random.numpy", "random.torch")
+_RESERVED = ("algo", "clock", "random.numpy", "random.torch")
 
 
 class Diverged(SojournError):
@@ -39,6 +39,7 @@ def save_learner(learner: Learner) -> bytes:
         if not np.isfinite(value).all():
             raise Diverged(f"{name!r} is not finite")
     arrays["clock"] = learner.objective.state()
+    arrays["algo"] = np.frombuffer(name_of(type(learner)).encode(), np.uint8)
     arrays["random.numpy"] = np.frombuffer(
         json.dumps(learner.rng.bit_generator.state).encode(), np.uint8
     )
@@ -49,6 +50,7 @@ def load_learner(learner: Learner, checkpoint: bytes) -> None:
     arrays = read_checkpoint(checkpoint)
     clock, numpy_random = arrays.pop("clock"), arrays.pop("random.numpy")
     arrays.pop("random.torch", None)  # format 1 kept it
+    arrays.pop("algo", None)
     learner.objective.load_state(clock)
     learner.rng.bit_generator.state = json.loads(numpy_random.tobytes())
     learner.actor.load_weights(actor_weights(arrays))
@@ -62,6 +64,11 @@ def read_checkpoint(checkpoint: bytes) -> dict[str, Array]:
         return {name: array.copy() for name, array in safetensors.numpy.load(checkpoint).items()}
     except safetensors.SafetensorError as error:
         raise InputError(f"the saved weights are damaged: {error}") from None
+
+
+def algo_in(arrays: dict[str, Array]) -> str:
+    """The algorithm that made a checkpoint. Under "auto" it is one of several."""
+    return bytes(arrays.get("algo", b"")).decode(errors="replace")
 
 
 def actor_weights(arrays: dict[str, Array]) -> dict[str, Array]:

@@ -28,6 +28,7 @@ from sojourn.spaces.structure import Space, choices_of, layout_of
 
 _DEFAULT_REPLAY_BYTES = 2_000_000_000
 _LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of
+_EPSILON_AFTER_HEAD_START = 0.2
 _LEVEL_RATE = 0.5
 # At small sizes a call costs more than its arithmetic, so work is saved up.
 _LEAST_NEW_DECISIONS = 16
@@ -160,7 +161,7 @@ class DQN(NetworkLearner):
 
     def recall(self, newest: Callable[[int], Iterable[Transitions]]) -> None:
         for batch in newest(self.replay.capacity):
-            self.replay.add(batch)
+            self.replay.add(self.objective.for_learner(batch))
 
     def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
         self._progress = progress
@@ -183,6 +184,7 @@ class DQN(NetworkLearner):
     def _epsilon(self) -> float:
         """Decays by `epsilon_decay` a thousand decisions, or else over a third of the budget."""
         start, floor = self.settings.epsilon_start, self.settings.epsilon_floor
+        start = min(start, _EPSILON_AFTER_HEAD_START) if self.has_head_start else start
         decisions = self.objective.decisions - self._exploring_since[0]
         if self.settings.epsilon_decay is None:
             progress = self._progress - self._exploring_since[1]
@@ -266,6 +268,8 @@ class DQN(NetworkLearner):
         level *= _LEVEL_RATE if scale.spread else 1  # at first there is no level worth keeping
         scale.shift(level)
         scale.refit(targets + factors * level, network.head.last, rate=0.3)
+        if self.objective.is_average:
+            scale.centre()
         self.target.load_state_dict(network.state_dict())
 
 

@@ -49,6 +49,7 @@ class Learner(ABC):
         objective: `objective.terms(batch)` gives the sums and factors of the targets.
         settings: an instance of `Settings`.
         rng: a NumPy generator that is seeded, saved and restored with the run.
+        has_head_start: whether the actor began as the policy in `init`, and so should take care.
     """
 
     Settings: ClassVar[type[settings.Settings]] = settings.Settings
@@ -58,7 +59,7 @@ class Learner(ABC):
 
     def __init__(self, problem: Problem, settings: Any, rng: np.random.Generator) -> None:
         self.problem, self.objective = problem, problem.objective
-        self.settings, self.rng = settings, rng
+        self.settings, self.rng, self.has_head_start = settings, rng, False
         self.actor: Any = self.build_actor(problem, settings)
 
     @classmethod

@@ -115,6 +115,8 @@ class PPO(NetworkLearner):
         advantages, returns = self._advantages(rollout)
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
         self.actor.value_scale.refit(returns, self.actor.critic.last, rate=0.3)
+        if self.objective.is_average:
+            self.actor.value_scale.centre()
 
         self._rewards_tell_nothing &= _are_all_alike(*self.objective.terms(rollout))
         if self._rewards_tell_nothing and self.settings.seek_novelty:

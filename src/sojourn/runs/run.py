@@ -64,6 +64,17 @@ class Run:
         """The algorithm's settings, defaults included."""
         return self.reader.header().settings
 
+    @property
+    def winner(self) -> str | None:
+        """The algorithm that won the race of "auto". None for any other, and until it is over."""
+        race = self.reader.header().race
+        return race.winner if race else None
+
+    @property
+    def verdict(self) -> str | None:
+        """How the best checkpoint did on fresh scenarios, against the policies in `against`."""
+        return self.reader.header().verdict
+
     def policy(
         self,
         checkpoint: Literal["latest", "best"] = "latest",
@@ -81,8 +92,8 @@ class Run:
             encoder: as for `train`.
             algo: as for `train`.
         """
-        from sojourn.learn.algorithms import stored_learner
-        from sojourn.learn.checkpoint import actor_weights, actor_with, read_checkpoint
+        from sojourn.learn.algorithms import online_algorithm, stored_learner
+        from sojourn.learn.checkpoint import actor_weights, actor_with, algo_in, read_checkpoint
         from sojourn.learn.learner import Problem
 
         if checkpoint not in ("latest", "best"):
@@ -99,9 +110,11 @@ class Run:
                 "pass it again with encoder= or --encoder"
             )
         kind = stored_learner(self.path, header.algo, algo or self.code.algo)
+        arrays, settings = read_checkpoint(saved.tensors), header.settings
+        if header.algo == "auto":
+            kind, settings = online_algorithm(algo_in(arrays)), {}
         problem = Problem(*header.spaces, Objective(header.gamma), encoder=built)
-        weights = actor_weights(read_checkpoint(saved.tensors))
-        actor = actor_with(weights, kind, problem, kind.Settings().changed(header.settings))
+        actor = actor_with(actor_weights(arrays), kind, problem, kind.Settings().changed(settings))
         return Policy(actor, *header.spaces, header.names)
 
     def choosing(

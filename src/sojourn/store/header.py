@@ -24,6 +24,17 @@ class StoredOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     keep: str | None = None
     evaluate_every: int | None = None
     stop_at: float | None = None
+    objective: str | None = None
+
+
+class Race(msgspec.Struct, kw_only=True):
+    """How "auto" chose its algorithm."""
+
+    winner: str
+    measure: str
+    figures: dict[str, float | None]  # of each contender, on the same scenarios
+    decisions: int  # when it was decided
+    seconds: float
 
 
 class Origin(msgspec.Struct, kw_only=True):
@@ -61,6 +72,10 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     versions: dict[str, str] = {}
     seconds: float = 0.0  # of training, over all sittings
     options: StoredOptions = StoredOptions()
+    init: str | None = None  # what the policy began as
+    against: list[str] = []  # the policies that the best checkpoint was chosen against
+    verdict: str | None = None
+    race: Race | None = None
     origin: Origin | None = None  # if the decisions came from a table
     fit: FitRecord | None = None  # if the policy was fitted to them
 

@@ -122,6 +122,14 @@ class RunReader:
         sql = f"SELECT CAST(name AS TEXT), avg(value) FROM kpis WHERE {recent} GROUP BY 1"
         return {column_name(name): mean for name, mean in self.query(sql)}
 
+    def has_terminated(self) -> bool:
+        return bool(self.query("SELECT 1 FROM episodes WHERE terminated LIMIT 1"))
+
+    def recent_rate(self) -> float | None:
+        """The reward per unit of time, as the last report of the training had it."""
+        sql = "SELECT value + 0 FROM metrics WHERE name = 'reward_rate' ORDER BY rowid DESC LIMIT 1"
+        return next((rate for (rate,) in self.query(sql)), None)
+
     def metrics(self) -> list[_Metric]:
         rows = self.query("SELECT decisions, seconds, name, value FROM metrics")
         return self._checked(rows, list[_Metric])

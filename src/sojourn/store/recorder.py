@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from sojourn.core.episodes import EpisodeKpis, EpisodeTotals
+from sojourn.core.kpis import Kpis
 from sojourn.core.nested import Array
 from sojourn.core.text import format_runtime
 from sojourn.core.transitions import Transitions
@@ -64,10 +65,9 @@ class Recorder:
                 if stream in lengths_before
             ],
         )
-        first_frames = self._frames + 1 + finished["decisions"].cumsum() - finished["decisions"]
-        self._insert_episodes(ids, finished, first_frames, seconds[end_rows])
-        self._episodes += len(finished)
-        self._frames += int(finished["decisions"].sum())
+        kpis = self._kpis.add(batch)
+        by_episode = [kpis.get(row, {}) for row in end_rows.tolist()] if kpis else []
+        self.append_totals(finished, by_episode, seconds[end_rows])
 
         unfinished = self._totals.unfinished()
         provisional = _unfinished_id(unfinished["stream"])
@@ -75,24 +75,28 @@ class Recorder:
         now = np.full(len(unfinished), seconds[-1])
         self._insert_episodes(provisional, unfinished, provisional * _UNFINISHED_FRAMES, now)
 
-        self._insert_records(ids, finished["score"], seconds[end_rows])
         self._insert_losses(ids, end_rows, losses)
-        self._connection.executemany(
-            "INSERT OR REPLACE INTO kpis VALUES (?, ?, ?)",
-            [
-                (
-                    int(ids[end_rows.searchsorted(row)]),
-                    name.encode(errors="replace").decode(),
-                    value,
-                )
-                for row, kpis in self._kpis.add(batch).items()
-                for name, value in kpis.items()
-            ],
-        )
         if self.retention.limit:
             episode_ending_at = np.zeros(len(batch), np.int64)
             episode_ending_at[end_rows] = ids
             self._insert_chunks(batch, episode_ending_at, lengths_before)
+
+    def append_totals(self, finished: Array, kpis: Sequence[Kpis], at: Array | float) -> None:
+        """Add episodes that ended `at` these training times, with the KPIs of each or of none."""
+        ids, seconds = np.arange(len(finished)) + self._episodes + 1, np.full(len(finished), at)
+        first_frames = self._frames + 1 + finished["decisions"].cumsum() - finished["decisions"]
+        self._insert_episodes(ids, finished, first_frames, seconds)
+        self._insert_records(ids, finished["score"], seconds)
+        self._connection.executemany(
+            "INSERT OR REPLACE INTO kpis VALUES (?, ?, ?)",
+            [
+                (episode, name.encode(errors="replace").decode(), value)
+                for episode, own in zip(ids.tolist(), kpis, strict=False)
+                for name, value in own.items()
+            ],
+        )
+        self._episodes += len(finished)
+        self._frames += int(finished["decisions"].sum())
 
     def append_summaries(self, episodes: Iterable[tuple[float, int]]) -> None:
         for score, decisions in episodes:
@@ -110,6 +114,7 @@ class Recorder:
         """Close the episodes that `streams` have under way as truncated."""
         execute = self._connection.execute
         self._totals.forget(streams)
+        self._kpis.forget(streams)
         for provisional in map(_unfinished_id, streams):
             row = execute("SELECT decisions FROM episodes WHERE id = ?", [provisional]).fetchone()
             if row is None:

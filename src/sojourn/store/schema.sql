@@ -83,7 +83,7 @@ CREATE TABLE events (
 );
 
 CREATE TABLE checkpoints (
-    name      TEXT PRIMARY KEY,  -- 'latest' or 'best'
+    name      TEXT PRIMARY KEY,  -- 'latest', 'best', or a contender of 'auto'
     decisions INTEGER NOT NULL,
     score     REAL,              -- the mean of the episodes just before it
     tensors   BLOB    NOT NULL   -- safetensors

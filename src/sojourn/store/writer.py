@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from sojourn.core.errors import RunFileError
-from sojourn.core.nested import leaves
+from sojourn.core.kpis import Kpis
+from sojourn.core.nested import Array, leaves
 from sojourn.core.publish import publish
 from sojourn.core.transitions import Transitions
 from sojourn.store import database, locks, wal
@@ -29,6 +30,7 @@ class _Pending:
     """What has come in since the last commit."""
 
     summaries: list[tuple[float, int]] = field(default_factory=list)
+    episodes: list[tuple[Array, list[Kpis], float]] = field(default_factory=list)
     batches: list[Transitions] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     losses: list[tuple[int, float]] = field(default_factory=list)
@@ -105,7 +107,7 @@ class RunWriter:
             self.commit()
 
     def interrupt(self, streams: Iterable[int]) -> None:
-        """Record the open episodes of `streams` as truncated. These streams never come again."""
+        """Record the open episodes of `streams` as truncated. Commit before they come again."""
         with self._pending_lock:
             self._pending.interrupted += streams
 
@@ -115,6 +117,14 @@ class RunWriter:
             self.commit()
         with self._pending_lock:
             self._pending.summaries.append((float(score), int(decisions)))
+
+    def add_episodes(self, episodes: Array, kpis: list[Kpis], seconds: float) -> None:
+        """Record the `EPISODE` totals of some that were played elsewhere."""
+        if self._pending.batches:
+            self.commit()
+        with self._pending_lock:
+            self._pending.episodes.append((episodes, kpis, seconds))
+            self._pending.header["seconds"] = seconds
 
     def replace_history(self, records: Iterable[Any], losses: Iterable[Any]) -> None:
         """Take another program's (epoch, score, runtime) and (epoch, loss) rows as they are."""
@@ -185,13 +195,15 @@ class RunWriter:
 
     def _write(self, pending: _Pending) -> None:
         self._recorder.append_summaries(pending.summaries)
+        for episodes in pending.episodes:
+            self._recorder.append_totals(*episodes)
         if pending.batches:
             seconds = np.repeat(pending.seconds, [len(batch) for batch in pending.batches])
             batch = Transitions.concatenate(pending.batches)
             self._recorder.append(batch, seconds, pending.losses)
             if batch.mask is not None and not batch.mask.all():
                 pending.header["masked"] = True
-            pending.header.setdefault("seconds", pending.seconds[-1])
+            pending.header["seconds"] = max(pending.header.get("seconds", 0), pending.seconds[-1])
         else:
             self._recorder.defer_losses(loss for _, loss in pending.losses)
         self._recorder.interrupt(pending.interrupted)

@@ -9,6 +9,7 @@ from pathlib import Path
 from sojourn.core.errors import InputError, needs_extra
 from sojourn.core.publish import writing_to
 from sojourn.core.text import format_runtime
+from sojourn.learn.algorithms import name_of
 from sojourn.progress import progress_bar
 from sojourn.training.callbacks import Callback, TimedCallback
 from sojourn.training.plan import Plan
@@ -27,6 +28,10 @@ def displays_for(plan: Plan) -> list[Callback]:
 def _status(training: Training) -> str:
     score = training.recent_score
     recent = "no episode has ended" if score is None else f"score {score:.4g}"
+    if training.learner.objective.is_average and training.recent_rate is not None:
+        recent = f"reward rate {training.recent_rate:.4g}"
+    if training.plan.is_auto:
+        recent += f" ({name_of(type(training.learner))})"
     return f"{'paused at ' * training.is_paused}{training.decisions:,} decisions, {recent}"
 
 

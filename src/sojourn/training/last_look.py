@@ -6,18 +6,54 @@ import numpy as np
 
 from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.errors import warn
+from sojourn.core.generators import seeded_globals
 from sojourn.evaluation.evaluate import GREEDY_FALLS_SHORT, falls_far_short
 from sojourn.learn.algorithms import ALGORITHMS
+from sojourn.learn.nets.runtime import torch_at_work
+from sojourn.learn.search import Search
 from sojourn.sources.collector import Collector
+from sojourn.training.sitting import Sitting
 from sojourn.training.training import Training
 
 _SHARE_OF_DECISIONS = 0.015
 _EPISODES = 8
+_LONG_EPISODE = 10_000
 
 
-def warn_if_never_updated(training: Training) -> None:
+def take_a_last_look(sitting: Sitting) -> None:
+    training, plan = sitting.training, sitting.plan
+    _warn_if_never_evaluated(training)
+    _advise_average_if_endless(sitting)
+    if not sitting.reports.updates:
+        _warn_if_never_updated(training)
+    elif plan.factory.can_reopen and not (plan.plays_scenarios or plan.against):
+        with torch_at_work(), seeded_globals(seed := sitting.seed_for("evaluation")):
+            _warn_if_greedy_falls_short(training, seed)
+
+
+def _advise_average_if_endless(sitting: Sitting) -> None:
+    training, header = sitting.training, sitting.header
+    stated = header.options.gamma, header.options.objective, training.metadata.get("gamma")
+    is_by_default = header.objective == "discounted" and stated == (None, None, None)
+    has_seen_enough = training.episodes >= _EPISODES or training.decisions >= _LONG_EPISODE
+    is_discounting = not isinstance(training.learner, Search)
+    if is_by_default and is_discounting and has_seen_enough and not training.has_terminated:
+        warn(
+            f"no episode terminated and no gamma was given, so the default of {header.gamma:g} "
+            "set how far the policy looks ahead. If the task is endless, try --objective average; "
+            "if that gamma is right, state it"
+        )
+
+
+def _warn_if_never_updated(training: Training) -> None:
     learner = training.learner
-    if type(learner) in ALGORITHMS.values():  # a user's own need not tell of its updates
+    if isinstance(learner, Search):
+        warn(
+            "search finished no generation, so the policy is as it was: each of its "
+            f"{2 * learner.settings.pairs} members must play a scenario, and the budget ran out "
+            f"after {training.decisions:,} decisions; raise --decisions, or set a horizon"
+        )
+    elif type(learner) in ALGORITHMS.values():  # a user's own need not tell of its updates
         warn(
             f"{training.plan.algo} made no update, so the policy is as it was: the budget ran out "
             f"after {training.decisions:,} decisions in {learner.problem.copies:,} envs, before it "
@@ -25,12 +61,12 @@ def warn_if_never_updated(training: Training) -> None:
         )
 
 
-def warn_if_never_evaluated(training: Training) -> None:
+def _warn_if_never_evaluated(training: Training) -> None:
     if (period := training.plan.evaluate_every) and period > training.decisions:
         warn(f"the budget ran out before the first evaluation, due after {period:,} decisions")
 
 
-def warn_if_greedy_falls_short(training: Training, seed: int) -> None:
+def _warn_if_greedy_falls_short(training: Training, seed: int) -> None:
     """Play a few greedy episodes, if a small share of the decisions so far pays for three."""
     scores, allowance = np.array(training.recent_scores), _SHARE_OF_DECISIONS * training.decisions
     if len(scores) < 10 or allowance < 3 * training.decisions / training.episodes:

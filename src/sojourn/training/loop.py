@@ -1,51 +1,38 @@
-"""The training loop: collect, record, learn."""
+"""A training from its start or its last checkpoint to its end, however that comes."""
 
-import math
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
-import numpy as np
 
-from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.errors import RunFileError, SojournError, warn
-from sojourn.core.generators import refuse_shared_draws, reseed_globals, seeded_globals
-from sojourn.core.objective import Objective
-from sojourn.core.transitions import Transitions
-from sojourn.core.wild import WildRewards
-from sojourn.learn.algorithms import checked_actor
-from sojourn.learn.checkpoint import Diverged, load_learner, new_actor
-from sojourn.learn.learner import Problem
-from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
+from sojourn.core.generators import seeded_globals
+from sojourn.learn.checkpoint import Diverged, load_learner
+from sojourn.learn.nets.runtime import torch_at_work
+from sojourn.learn.search import Search
 from sojourn.runs.run import Run, UsersCode
-from sojourn.sources.base import Source
-from sojourn.sources.collector import Collector
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.training.advice import Advice
-from sojourn.training.callbacks import Callback, TimedCallback, read_callbacks
+from sojourn.training.by_scenarios import SearchTraining
+from sojourn.training.by_steps import train_by_steps
+from sojourn.training.callbacks import Callback, read_callbacks
 from sojourn.training.display import displays_for
-from sojourn.training.last_look import (
-    warn_if_greedy_falls_short,
-    warn_if_never_evaluated,
-    warn_if_never_updated,
-)
+from sojourn.training.head_start import HeadStart
+from sojourn.training.last_look import take_a_last_look
 from sojourn.training.plan import Plan
-from sojourn.training.reports import Reports
+from sojourn.training.race import Race
+from sojourn.training.rivals import Rivals
+from sojourn.training.sitting import Sitting, derived_seed
+from sojourn.training.stage import Stage
+from sojourn.training.tally import Stopped
 from sojourn.training.training import Training
-
-CHECKPOINT_SECONDS = 30
-TICK_SECONDS = 0.1
-
-Collect: TypeAlias = Callable[[float], Transitions | None]
 
 
 class TrainingLoop:
-    """Runs a plan from its start or its last checkpoint, to its budget or a `stop`."""
+    """Runs a plan to its budget or a `stop`, and then any plan that the lab has put next."""
 
     def __init__(self, plan: Plan, callbacks: Sequence[Callback] = ()) -> None:
         self.training = Training(plan)
@@ -66,95 +53,66 @@ class TrainingLoop:
         training, plan = self.training, self.training.plan
         with ExitStack() as stack:
             stack.enter_context(torch_at_work())
-            stack.enter_context(seeded_globals(_derived_seed(plan.seed, "globals")))
+            stack.enter_context(seeded_globals(derived_seed(plan.seed, "globals")))
             client = stack.enter_context(plan.connect())
-            source = stack.enter_context(closing(plan.open_source()))
-            header, training.metadata = plan.header_for(source), source.metadata
-            self._build_learner(source, header)
+            source = stack.enter_context(closing(plan.open_source(plan.learner_type)))
+            training.metadata, opened = source.metadata, stack.enter_context(ExitStack())
+            sitting = Sitting(training, self._callbacks, source, client, opened)
+            race = Race(sitting) if plan.is_auto else None
+            if not race:
+                sitting.turn_to(sitting.new_learner(plan.learner_type, plan.settings))
+            head_start = HeadStart(sitting) if plan.init else None
+            rivals = Rivals(sitting) if plan.against else None
             finishing = stack.enter_context(ExitStack())
-            training.writer = plan.open_writer(header)
+            training.writer = plan.open_writer(sitting.header)
             stack.callback(self._close_writer)
-            best_score = self._restore(header) if plan.resumed else -math.inf
-            collect = self._start_collecting(source, client, stack)
+            if plan.resumed:
+                self._restore(sitting, race, rivals)
+            began_at = training.decisions
             for callback in self._callbacks:
                 callback.on_start(training)
                 finishing.callback(callback.on_finish, training)
-            seed = _derived_seed(plan.seed, "evaluation")
-            reports, began_at = (
-                Reports(training, self._callbacks, best_score),
-                training.decisions,
-            )
-            self._train(collect, reports, header)
+            self._train(sitting, partial(_learn, sitting, race, head_start, rivals))
         if training.progress >= 1 and training.decisions > began_at:
-            warn_if_never_evaluated(training)
-            if not reports.updates:
-                warn_if_never_updated(training)
-            elif plan.factory.can_reopen:
-                with torch_at_work(), seeded_globals(seed):
-                    warn_if_greedy_falls_short(training, seed)
+            take_a_last_look(sitting)
         run = Run(plan.path)
         run.code = UsersCode(plan.factory, plan.learner_type, plan.encoder)
+        run.checkpoint = "best" if rivals else "latest"
         return run
 
-    def _build_learner(self, source: Source, header: Header) -> None:
-        training, plan = self.training, self.training.plan
-        spaces, objective = (source.observation_space, source.action_space), Objective(header.gamma)
-        problem = Problem(*spaces, objective, source.copies, plan.device, plan.encoder)
-        with seeded_torch(_derived_seed(plan.seed, "weights")):
-            learner = plan.learner_type(problem, plan.settings, np.random.default_rng(plan.seed))
-        if not hasattr(learner, "actor"):
-            raise SojournError(f"{plan.algo}.__init__() must call super().__init__() first")
-        training.learner = learner
-        training.actor = checked_actor(plan.learner_type, learner.actor, problem)
-
-    def _start_collecting(self, source: Source, client: Any, stack: ExitStack) -> Collect:
-        training, plan, learner = self.training, self.training.plan, self.training.learner
-        seed = _derived_seed(plan.seed, training.decisions)  # a resumed run must not replay itself
-        if plan.resumed:
-            reseed_globals(seed)
-        if client is None:
-            collector = Collector(source, learner.objective, seed)
-            return partial(self._collect_here, collector)
-        from sojourn.sources.cluster.collector import ClusterCollector
-
-        def on_lost(streams: list[int]) -> None:
-            training.writer.interrupt(streams)
-            training.record_event("worker lost", {"streams": streams})
-
-        on_cpu = replace(learner.problem, device="cpu")
-        build_actor = partial(new_actor, plan.learner_type, on_cpu, plan.settings)
-        cluster = ClusterCollector(
-            client, plan.factory, plan.envs, learner.objective, seed, build_actor, on_lost
-        )
-        stack.callback(cluster.close)
-        return lambda _: cluster.step(training.actor, learner.rollout_size)
-
-    def _collect_here(self, collector: Collector, wanted: float) -> Transitions:
-        training = self.training
-        actor, rng, deadline = training.actor, training.learner.rng, time.monotonic() + TICK_SECONDS
-        while (
-            collector.completed < wanted and not training.stopping and time.monotonic() < deadline
-        ):
-            collector.advance(actor, rng)
-        return collector.flush()
-
-    def _restore(self, header: Header) -> float:
-        """Take up the run where it was left, and return the score of its best checkpoint."""
-        training, reader = self.training, RunReader(self.training.path)
+    def _restore(self, sitting: Sitting, race: Race | None, rivals: Rivals | None) -> None:
+        """Take up the run where it was left."""
+        training, reader, header = self.training, RunReader(self.training.path), sitting.header
         totals, before = reader.totals(), training.writer.header
         training.decisions, training.episodes = totals.decisions, totals.episodes
         training.seconds = before.seconds
         training.recent_scores.extend(totals.recent_scores)
-        if latest := reader.checkpoint("latest"):
+        training.has_terminated = reader.has_terminated()
+        if race:
+            race.restore(reader)
+        elif latest := reader.checkpoint("latest"):
             load_learner(training.learner, latest.tensors)
         training.learner.recall(lambda count: reader.batches(16_384, newest=count))
         self._record_change_of_env(before, header)
-        changes = ("settings", "env", "env_options", "options", "names", "seed")
+        changes = ("settings", "env", "env_options", "options", "names", "seed", "against")
         training.writer.update_header(**{name: getattr(header, name) for name in changes})
         best = reader.checkpoint("best")
+        if best and rivals:
+            plan = training.plan
+            rivals.take_up(
+                Run(plan.path).policy("best", encoder=plan.encoder, algo=plan.learner_type).actor
+            )
+        elif before.against and not rivals:
+            sitting.reports.keeps_best = False
+            training.writer.update_header(against=before.against)
+            warn(
+                f"the best checkpoint was chosen against {', '.join(before.against)}, and stays "
+                "as it is unless you give against again"
+            )
         # Scores of training and of evaluation are not comparable.
         is_alike = bool(before.options.evaluate_every) == bool(header.options.evaluate_every)
-        return best.score if best and best.score is not None and is_alike else -math.inf
+        if best and best.score is not None and is_alike:
+            sitting.reports.best_score = best.score
 
     def _record_change_of_env(self, before: Header, now: Header) -> None:
         was, is_now = ({"env": header.env, **header.env_options} for header in (before, now))
@@ -165,16 +123,18 @@ class TrainingLoop:
                 "its earlier episodes are from the old one, and evaluate will play the new one"
             )
 
-    def _train(self, collect: Collect, reports: Reports, header: Header) -> None:
-        training = self.training
+    def _train(self, sitting: Sitting, learn: Callable[[], None]) -> None:
+        training, header = self.training, sitting.header
         details = {"settings": header.settings, "versions": header.versions}
         details |= msgspec.to_builtins(header.options)
         training.record_event("resume" if training.plan.resumed else "start", details)
+        training.start_clock()
+        sitting.reports.start()
         try:
-            self._loop(collect, reports)
-            refuse_shared_draws()
+            with suppress(Stopped):
+                learn()
             training.checkpoint()
-            reports.finish()
+            sitting.reports.finish()
         except Diverged as error:
             training.record_event("error", {})
             raise SojournError(
@@ -191,44 +151,6 @@ class TrainingLoop:
         is_done = training.progress >= 1 or training.reached_target
         training.record_event("finish" if is_done else "stop", {})
 
-    def _loop(self, collect: Collect, reports: Reports) -> None:
-        training, learner = self.training, self.training.learner
-        totals, wild = EpisodeTotals(learner.objective.gamma), WildRewards()
-        timed = [callback for callback in self._callbacks if isinstance(callback, TimedCallback)]
-        saved: list[Transitions] = []
-        training.start_clock()
-        next_tick = next_checkpoint = training.seconds
-        while training.progress < 1 and not training.stopping:
-            if training.seconds >= next_checkpoint:
-                training.checkpoint()
-                pause = min(max(training.seconds, 2), CHECKPOINT_SECONDS)
-                next_checkpoint = training.seconds + pause
-            left = (training.plan.budget.decisions or math.inf) - training.decisions
-            batch = collect(min(learner.least_batch - sum(map(len, saved)), left))
-            training.read_clock()
-            if batch:
-                self._record(batch, totals)
-                saved.append(batch)
-            if saved and (sum(map(len, saved)) >= learner.least_batch or training.progress >= 1):
-                batch, saved = Transitions.concatenate(saved), []
-                learner.objective.observe(batch.duration)
-                reports.after_learning(learner.learn(wild.tamed(batch), training.progress))
-            if training.seconds >= next_tick:
-                refuse_shared_draws()
-                for callback in timed:
-                    callback.on_tick(training)
-                next_tick = training.seconds + TICK_SECONDS
-
-    def _record(self, batch: Transitions, totals: EpisodeTotals) -> None:
-        training = self.training
-        training.writer.add(batch, training.seconds)
-        training.decisions += len(batch)
-        if len(finished := totals.add(batch)):
-            training.episodes += len(finished)
-            training.recent_scores.extend(finished["score"].tolist())
-        for callback in self._callbacks:
-            callback.on_transitions(training, batch)
-
     def _close_writer(self) -> None:
         training = self.training
         if training.decisions or training.plan.resumed or training.stopping:
@@ -243,7 +165,32 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> str:
     return "; ".join(f"{name} was {before.get(name)}, now {after.get(name)}" for name in names)
 
 
-def _derived_seed(seed: int, purpose: str | int) -> int:
-    """Unrelated seeds for each purpose, so that runs with seeds 0 and 1 share no environment."""
-    key = int.from_bytes(str(purpose).encode())
-    return int(np.random.SeedSequence([seed, key]).generate_state(1)[0] >> 2)
+def _learn(
+    sitting: Sitting, race: Race | None, head_start: HeadStart | None, rivals: Rivals | None
+) -> None:
+    training, began_at = sitting.training, sitting.training.decisions
+
+    def begin() -> None:
+        if head_start:
+            head_start.give_to(training.learner)
+            training.checkpoint()
+            if rivals:
+                rivals.compare(is_head_start=True)
+
+    def train(stage: Stage) -> None:
+        if isinstance(training.learner, Search):
+            SearchTraining(sitting, stage, training.learner).run()
+        else:
+            train_by_steps(sitting, stage)
+
+    if rivals:
+        sitting.reports.compare, sitting.reports.keeps_best = rivals.compare, False
+    if race:
+        race.run(begin, train)
+    else:
+        begin()
+        train(Stage(training, training.progress if head_start else 0))
+    is_done = training.progress >= 1 or training.reached_target
+    if rivals and is_done and training.decisions > began_at:
+        rivals.compare()
+        rivals.give_verdict()

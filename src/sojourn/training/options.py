@@ -15,7 +15,13 @@ class TrainingOptions(EnvOptions, total=False):
     """The keywords of `train`. None means the same as leaving one out.
 
     Attributes:
-        algo: "ppo" (the default), "dqn", a subclass of `Learner`, or "file.py:Class".
+        algo: "ppo" (the default), "dqn", "search", a subclass of `Learner` or "file.py:Class"; or
+            "auto", which races those that apply and goes on with the winner.
+        objective: "discounted", or "average" for the reward per unit of time in the long run.
+            Default: the env's `metadata["objective"]`, else "discounted".
+        init: a policy to start from: a rule, a `Policy`, a `Run` or a run's path.
+        against: a policy to beat, or a dict of them by name. The best checkpoint follows a
+            comparison with them, and training ends with a verdict.
         gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
         decisions: stop after this many in all, counting those before a resume. Default: 100,000,
@@ -43,6 +49,9 @@ class TrainingOptions(EnvOptions, total=False):
     """
 
     algo: str | type[Learner] | None
+    objective: str | None
+    init: Any
+    against: Any
     gamma: float | None
     half_life: float | None
     decisions: float | None

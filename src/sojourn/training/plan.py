@@ -13,9 +13,14 @@ import msgspec
 
 from sojourn.core.discount import choose_gamma, given_gamma, log_of
 from sojourn.core.errors import InputError, positive_number, whole_number
+from sojourn.core.objective import choose_objective
+from sojourn.evaluation.outcomes import Goal
+from sojourn.evaluation.policies import as_callable, name_of_policy, read_rivals
 from sojourn.learn.algorithms import find_learner, name_of, online_algorithm, stored_learner
+from sojourn.learn.auto import Auto
 from sojourn.learn.learner import Learner
 from sojourn.learn.nets.runtime import find_device
+from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
@@ -68,6 +73,8 @@ class Plan:
         self.device = find_device(options["device"])
         self.seed = whole_number("seed", options["seed"], minimum=0)
         self._gamma = given_gamma(options.get("gamma"), options.get("half_life"))
+        self._objective = options.get("objective")
+        choose_objective(self._objective, self._gamma is not None)
         self.budget = self._budget()
 
         for_env = {name: given[name] for name in given.keys() & EnvOptions.__annotations__}
@@ -78,10 +85,37 @@ class Plan:
         self.cluster = options.get("cluster")
         if self.workers and self.cluster is not None:
             raise InputError("give workers or cluster, not both")
-        self.envs = whole_number("envs", options.get("envs", self._default_envs()))
+        self.is_auto = self.learner_type is Auto
+        self.plays_scenarios = self.is_auto or issubclass(self.learner_type, Search)
+        self.envs = self.envs_for(self.learner_type)
         self.keep = options.get("keep", DEFAULT_KEEP)
         self.keep_bytes = parse_keep(self.keep)
         self.evaluate_every, self.stop_at = self._evaluation_period(), self._target_score()
+        init = None if self.resumed else options.get("init")
+        self.init = None if init is None else (name_of_policy(init), as_callable(init))
+        self.against = read_rivals(options.get("against"))
+        if self.plays_scenarios:
+            self._need_own_copies(f"algo={self.algo!r}", "use ppo")
+        for option in ("init", "against"):
+            if getattr(self, option):
+                self._need_own_copies(option, "leave it out")
+
+    def envs_for(self, kind: type[Learner]) -> int:
+        """More copies make cheaper steps but fewer updates, which only a long run can afford."""
+        if "envs" in self.options:
+            return whole_number("envs", self.options["envs"])
+        copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
+        if self.factory.is_native_vector:
+            budget = self.budget
+            is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20
+            copies = kind.most_copies if is_long else 32
+        return max(copies, self.workers)
+
+    def goal_for(self, header: Header, metadata: Mapping[str, Any]) -> Goal:
+        """What policies are judged by, wherever this training compares them."""
+        measure = self.settings.measure if self.plays_scenarios else None  # type: ignore[attr-defined]
+        is_stated = self._gamma is not None or metadata.get("gamma") is not None
+        return Goal.for_learning(measure, header.objective, is_stated)
 
     def connect(self) -> AbstractContextManager[Any]:
         """The Dask client to collect through, or None."""
@@ -91,9 +125,11 @@ class Plan:
 
         return connect(self.cluster)
 
-    def open_source(self) -> Source:
-        """With a cluster, one copy here serves only to tell the spaces and the metadata."""
-        return self.factory.open_to_train(self.envs if self.cluster is None else 1, self.workers)
+    def open_source(self, kind: type[Learner]) -> Source:
+        """Where `kind` collects elsewhere, one copy serves to tell the spaces and the metadata."""
+        if self.cluster is not None or issubclass(kind, Auto | Search):
+            return self.factory.open_to_train(1)
+        return self.factory.open_to_train(self.envs_for(kind), self.workers)
 
     def open_writer(self, header: Header) -> RunWriter:
         """This settles `path`, which another training may have taken since it was chosen."""
@@ -105,21 +141,29 @@ class Plan:
 
     def would_make(self, header: Header) -> bool:
         """Whether this plan, but for its budget, is the one that made the run with `header`."""
-        ours = self.env_name, self.algo, self.factory.stored_options, self.envs, self._gamma
+        ours = self.env_name, self.algo, self.factory.stored_options, self._stored_envs
         stored = EnvFactory(None, **env_options({}, header.env_options)).stored_options
-        theirs = header.env, header.algo, stored, header.options.envs, header.options.gamma
-        return to_json(ours) == to_json(theirs) and self.settings == self.settings.changed(
-            header.settings
-        )
+        theirs = header.env, header.algo, stored, header.options.envs
+        aims = (self._gamma, self._objective), (header.options.gamma, header.options.objective)
+        is_alike = to_json(ours) == to_json(theirs) and aims[0] == aims[1]
+        return is_alike and self.settings == self.settings.changed(header.settings)
 
     def header_for(self, source: Source) -> Header:
         """What the run file should now say. A resumed run must be the same problem."""
+        metadata, has_gamma = source.metadata, self._gamma is not None
+        objective = choose_objective(self._objective, has_gamma, metadata.get("objective"))
+        if self.resumed and not self.given.keys() & {"objective", "gamma", "half_life"}:
+            objective = self.resumed.objective
+        is_average = objective == "average"
         header = Header.new(
             source.observation_space,
             source.action_space,
             env=self.env_name,
             env_options=self.factory.stored_options,
-            gamma=choose_gamma(self._gamma, declared=source.metadata.get("gamma")),
+            objective=objective,
+            gamma=1.0 if is_average else choose_gamma(self._gamma, declared=metadata.get("gamma")),
+            init=self.init[0] if self.init else self.resumed and self.resumed.init,
+            against=list(self.against),
             algo=self.algo,
             settings=self.settings.as_data(),
             custom_encoder=self.encoder is not None,
@@ -129,19 +173,27 @@ class Plan:
                 gamma=self._gamma,
                 decisions=self.budget.decisions,
                 seconds=self.budget.seconds,
-                envs=self.envs,
+                envs=self._stored_envs,
+                objective=self._objective,
                 keep=str(self.keep),
                 evaluate_every=self.evaluate_every,
                 stop_at=self.stop_at,
             ),
         )
         if before := self.resumed:
+            if header.objective != before.objective:
+                self._refuse_change("objective", before.objective, header.objective)
             if not math.isclose(log_of(header.gamma), log_of(before.gamma), rel_tol=1e-9):
                 self._refuse_change("gamma", before.gamma, header.gamma)
             for i, name in enumerate(["observation_space", "action_space"]):
                 if getattr(header, name) != getattr(before, name):
                     self._refuse_change(name, before.spaces[i], header.spaces[i])
         return header
+
+    @property
+    def _stored_envs(self) -> int | None:
+        """Each contender of a race has its own default."""
+        return self.options.get("envs") if self.is_auto else self.envs
 
     def _path(self) -> Path:
         if (out := self.given.get("out")) is None:
@@ -206,26 +258,20 @@ class Plan:
             None if seconds is None else positive_number("seconds", seconds),
         )
 
-    def _default_envs(self) -> int:
-        """More copies make cheaper steps but fewer updates, which only a long run can afford."""
-        copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
-        if self.factory.is_native_vector:
-            budget = self.budget
-            is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20
-            copies = self.learner_type.most_copies if is_long else 32
-        return max(copies, self.workers)
-
     def _evaluation_period(self) -> int | None:
         if (period := self.options.get("evaluate_every")) is None:
             return None
+        self._need_own_copies("evaluate_every", "use stop_at alone")
+        return whole_number("evaluate_every", period)
+
+    def _need_own_copies(self, option: str, instead: str) -> None:
         if self.factory.is_unity:
-            raise InputError("evaluate_every cannot run a second Unity scene; use stop_at alone")
+            raise InputError(f"{option} cannot run a second Unity scene; {instead}")
         if self.factory.is_built:
             raise InputError(
-                f"evaluate_every needs copies of its own, and {self.env_name} is built already; "
+                f"{option} needs copies of its own, and {self.env_name} is built already; "
                 "pass a function that builds it"
             )
-        return whole_number("evaluate_every", period)
 
     def _target_score(self) -> float | None:
         score = self.options.get("stop_at")

@@ -12,9 +12,11 @@ from typing import Any
 
 from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
+from sojourn.core.objective import RecentRate
 from sojourn.learn.checkpoint import actor_with, save_learner
 from sojourn.learn.learner import Learner
 from sojourn.learn.policy import Policy
+from sojourn.learn.settings import Settings
 from sojourn.store.writer import RunWriter, add_metric_to_closed
 from sojourn.training.plan import Plan
 
@@ -28,7 +30,7 @@ class Training:
         decisions: how many have been completed, counting those before a resume.
         episodes: how many have ended.
         seconds: the training time so far.
-        learner: the `Learner` at work.
+        learner: the `Learner` at work. Under "auto" it changes as the race goes.
         is_paused: whether a client of the lab has paused it.
     """
 
@@ -43,7 +45,8 @@ class Training:
         self.decisions = self.episodes = 0
         self.seconds = 0.0
         self.recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self.stopping = self.reached_target = self.is_paused = False
+        self.rates = RecentRate()
+        self.stopping = self.reached_target = self.is_paused = self.has_terminated = False
         self.log_listeners: list[Callable[[str, float], None]] = []
         # No tick comes during a pause, so a display that shows one redraws from here.
         self.pause_listeners: list[Callable[[Training], None]] = []
@@ -63,6 +66,11 @@ class Training:
     def recent_score(self) -> float | None:
         """The mean score of the last 100 episodes, or None until one has ended."""
         return sum(self.recent_scores) / len(self.recent_scores) if self.recent_scores else None
+
+    @property
+    def recent_rate(self) -> float | None:
+        """The reward per unit of time over roughly the last twentieth of the decisions."""
+        return self.rates.rate
 
     def stop(self) -> None:
         """End after the current step, with a checkpoint. Safe from any thread or signal handler."""
@@ -92,6 +100,16 @@ class Training:
         )
 
     # The rest is for the loop and the lab.
+
+    @property
+    def settings(self) -> Settings:
+        """As the run file states them: those of a race, and not of its current contender."""
+        return self.plan.settings if self.plan.is_auto else self.learner.settings
+
+    def forget_recent(self) -> None:
+        """For when another policy takes over."""
+        self.recent_scores.clear()
+        self.rates = RecentRate()
 
     def start_clock(self) -> None:
         self._clock_zero = time.monotonic() - self.seconds

@@ -49,6 +49,8 @@ class Figures(Static):
             "loss": f"{losses[-1]:.3g}" if losses else "-",
             "l. rate": f"{rate:.3g}" if isinstance(rate, float) else "-",
         }
+        if status.reward_rate is not None:
+            figures = {"rate": f"{status.reward_rate:.4g}"} | figures
         if status.epsilon is not None:
             figures |= {"epsilon": f"{status.epsilon:.3f}"}
         if status.progress:

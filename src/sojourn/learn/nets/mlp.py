@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from sojourn.core.errors import InputError
@@ -48,6 +49,13 @@ class MLP(nn.Module):
         for weight, bias in self._weights[:-1]:
             x = nn.functional.linear(x, weight, bias).relu_()
         return nn.functional.linear(x, *self._weights[-1])
+
+    @torch.no_grad()
+    def absorb(self, stretch: Tensor, shift: Tensor) -> None:
+        """From now on give for inputs x what it has given for `stretch * x + shift`."""
+        weight, bias = self._weights[0]
+        bias += weight @ shift
+        weight *= stretch
 
     def compiled(self) -> "CompiledMLP":
         """The same network on arrays, for the CPU. The two share their weights' memory."""

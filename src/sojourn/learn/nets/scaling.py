@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -90,6 +90,15 @@ class Standardize(nn.Module):
         self.mean.copy_(mean - self.origin)
         self.gain.copy_(torch.where(spread > rounding * mean.abs() + 1e-30, 1 / spread, 1))
         self.tail.fill_(1)
+
+    def start_again(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """Go by `batch` alone. Before, the result was `stretch * result + shift`, flat."""
+        gain, centre = self.gain.clone(), self.origin.double() + self.mean
+        self.moments.zero_()
+        self.observe(batch)
+        self.gain.copy_(self.gain.where(self.moments[2] > 0, gain))
+        shift = (self.origin.double() + self.mean - centre) * gain
+        return (gain / self.gain).flatten(), shift.float().flatten()
 
     def forward(self, batch: Tensor) -> Tensor:
         centred = batch.to(self.origin.dtype) - self.origin if self._is_wide else batch
@@ -207,6 +216,17 @@ class ObservationScaling(nn.Module):
         for part, batch in zip(self.parts, leaves(obs), strict=True):
             if isinstance(part, Standardize):
                 part.observe(batch)
+
+    def start_again(self, obs: Nested) -> tuple[Tensor, Tensor]:
+        """As for `Standardize`, with all parts side by side."""
+        changes = [
+            part.start_again(batch)
+            if isinstance(part, Standardize)
+            else (torch.ones(cast(OneHot, part).width), torch.zeros(cast(OneHot, part).width))
+            for part, batch in zip(self.parts, leaves(obs), strict=True)
+        ]
+        stretch, shift = map(torch.cat, zip(*changes, strict=True))
+        return stretch, shift
 
     def forward(self, obs: Nested) -> Nested:
         return map_leaves(lambda part, batch: part.forward(batch), self.nested, obs)

@@ -62,6 +62,10 @@ class ValueScale(nn.Module):
     def shift(self, amount: float) -> None:
         self.state[0] += amount
 
+    def centre(self) -> None:
+        """For relative values, which would otherwise drift with each error in the reward rate."""
+        self.state[0] = 0
+
     @torch.no_grad()
     def refit(self, targets: Array, layer: nn.Linear, rate: float) -> None:
         """Move toward the mean and spread of `targets`, and change `layer` to keep its values.

@@ -12,6 +12,7 @@ from sojourn.core.discount import choose_gamma
 from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_number
 from sojourn.core.kpis import Kpis
 from sojourn.core.nested import Array, Nested, take
+from sojourn.core.objective import choose_objective
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals, Window
 from sojourn.sources.simpy.replication import Build, Replication
@@ -35,6 +36,7 @@ class Simulation:
             An action that is running then goes on to its end, and is recorded whole.
         gamma: the problem's own discount per unit of time.
         half_life: instead of gamma, the time after which a reward counts half.
+        objective: "average" for the reward per unit of time in the long run, with no gamma.
         feature_names: a name for each number in an observation, for pictures and explanations.
         action_names: a name for each action.
     """
@@ -48,6 +50,7 @@ class Simulation:
         *,
         gamma: float | None = None,
         half_life: float | None = None,
+        objective: str | None = None,
         feature_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
     ) -> None:
@@ -70,6 +73,8 @@ class Simulation:
         self.metadata: dict[str, Any] = (
             {} if gamma is half_life is None else {"gamma": choose_gamma(gamma, half_life)}
         )
+        if objective is not None:
+            self.metadata["objective"] = choose_objective(objective, bool(self.metadata))
         names = {"feature_names": feature_names, "action_names": action_names}
         self.metadata |= {key: value for key, value in names.items() if value is not None}
         read_names(self.metadata, observation_space, action_space)

@@ -1,0 +1,96 @@
+"""`init`: a learner's actor begins as a given policy, by its weights or by imitating it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sojourn.core.actor import Actor, Requests
+from sojourn.core.errors import InputError
+from sojourn.core.transitions import Transitions
+from sojourn.evaluation.contest import Contest
+from sojourn.evaluation.policies import actor_for
+from sojourn.learn.checkpoint import actor_with
+from sojourn.learn.imitation import imitate
+from sojourn.learn.learner import Learner
+from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.training.sitting import Sitting
+from sojourn.training.stage import Stage
+
+_SHARE, _MOST_DECISIONS = 0.08, 200_000
+_ROUNDS = 4
+_STEPS_A_ROUND = 100, 1200  # the bounds; between them, it goes by the number of examples
+
+
+class HeadStart:
+    """DAgger (Ross et al., 2011): the teacher also labels the states that its imitation reaches."""
+
+    def __init__(self, sitting: Sitting) -> None:
+        assert sitting.plan.init
+        self._sitting, (self._name, policy) = sitting, sitting.plan.init
+        self._teacher = actor_for(policy, sitting.source)
+        self._examples: list[Transitions] = []  # each with the teacher's action
+        learner = sitting.training.learner
+        if not (self._fits(learner) or isinstance(learner.actor, PolicyNetwork)):
+            raise InputError(
+                f"{sitting.plan.algo} has an actor of its own, which cannot imitate {self._name}; "
+                f"init must be a run of {sitting.plan.algo}"
+            )
+
+    def give_to(self, learner: Learner) -> None:
+        if self._fits(learner):
+            weights = self._teacher.weights()
+        else:
+            weights = self._imitation(learner).weights()
+        learner.actor.load_weights(weights)
+
+    def _fits(self, learner: Learner) -> bool:
+        ours, theirs = (
+            {name: array.shape for name, array in actor.weights().items()}
+            for actor in (learner.actor, self._teacher)
+        )
+        return bool(ours) and ours == theirs
+
+    def _imitation(self, learner: Learner) -> Actor:
+        """A network of its own, since the learner's optimiser holds the weights of its actor."""
+        student = actor_with(
+            learner.actor.weights(), type(learner), learner.problem, learner.settings
+        )
+        assert isinstance(student, PolicyNetwork)
+        # The later contenders of a race have the earlier examples, and add one round of their own.
+        rounds = 2 if self._examples else _ROUNDS
+        for number in range(rounds):
+            if number or not self._examples:
+                self._gather(student if number else self._teacher)
+            if not self._examples:
+                break
+            examples = Transitions.concatenate(self._examples)
+            if not number:
+                student.scaling.observe(student.tensors(examples.obs))
+            steps = int(np.clip(len(examples) // 10, *_STEPS_A_ROUND)) * _ROUNDS // rounds
+            imitate(student, examples.obs, examples.mask, examples.action, steps, learner.rng)
+        return student
+
+    def _gather(self, actor: Actor) -> None:
+        sitting, stage = self._sitting, Stage(self._sitting.training)
+        decisions = min(_SHARE * stage.decisions, _MOST_DECISIONS) / _ROUNDS
+
+        def label(batch: Transitions) -> None:
+            batch = batch[:]
+            if actor is not self._teacher:
+                requests = Requests(batch.obs, batch.mask, batch.stream, np.ones(len(batch), bool))
+                batch.action = self._teacher.act(requests, None)[0]
+            self._examples.append(batch)
+
+        contest = Contest(
+            lambda plays: sitting.tally.play(
+                sitting.players, [replace(play, name=self._name) for play in plays], label
+            ),
+            sitting.goal,
+            sitting.header.gamma,
+            sitting.plan.seed,
+        )
+        name, most = (
+            f"imitation {sitting.training.decisions}",
+            min(2 * decisions, stage.decisions_left / 4),
+        )
+        contest.merits(lambda _: actor, 1, decisions, name, most_in_all=most)

@@ -1,0 +1,116 @@
+"""`algo="auto"`: each learner that applies gets a share of the budget, and the best the rest."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from sojourn.evaluation.contest import Contest
+from sojourn.learn.algorithms import name_of
+from sojourn.learn.auto import contenders
+from sojourn.learn.checkpoint import Diverged, algo_in, load_learner, read_checkpoint
+from sojourn.store.header import Race as Result
+from sojourn.store.reader import RunReader
+from sojourn.training.sitting import Sitting
+from sojourn.training.stage import Stage
+
+SHARE_TO_LEARN, SHARE_TO_JUDGE = 0.09, 0.02  # of the budget, for each contender
+
+
+class Race:
+    """A contender's own checkpoint marks its turn as done, so a race can be resumed anywhere."""
+
+    def __init__(self, sitting: Sitting) -> None:
+        self._sitting, plan = sitting, sitting.plan
+        entries = contenders(sitting.problem, plan.settings, plan.budget.decisions)  # type: ignore[arg-type]
+        self._learners = {name_of(k): sitting.new_learner(k, s) for k, s in entries.items()}
+        self._result = plan.resumed.race if plan.resumed else None
+        self._done: set[str] = set()
+        self._begun: set[str] = set()
+        sitting.turn_to(next(iter(self._learners.values())))
+
+    def restore(self, reader: RunReader) -> None:
+        for name, learner in self._learners.items():
+            if saved := reader.checkpoint(name):
+                load_learner(learner, saved.tensors)
+                self._done.add(name)
+        if (latest := reader.checkpoint("latest")) and (
+            name := algo_in(read_checkpoint(latest.tensors))
+        ) in self._learners:
+            load_learner(self._learners[name], latest.tensors)
+            self._sitting.turn_to(self._learners[name])
+            self._begun.add(name)
+
+    def run(self, begin: Callable[[], None], train: Callable[[Stage], None]) -> None:
+        """`begin` readies the current learner if it is new, and `train` trains it."""
+        sitting, training = self._sitting, self._sitting.training
+        sitting.reports.follows_training = False
+        for name in [] if self._result else list(self._learners):
+            if name not in self._done and not training.stopping:
+                self._take_turn(name, begin, train)
+        if training.stopping:
+            return
+        result = self._result or self._judge()
+        self._learners = {result.winner: self._learners[result.winner]}
+        self._turn_to(result.winner)
+        sitting.reports.follows_training = True
+        train(Stage(training, sitting.plan.budget.spent(result.decisions, result.seconds)))
+
+    def _take_turn(
+        self, name: str, begin: Callable[[], None], train: Callable[[Stage], None]
+    ) -> None:
+        training = self._sitting.training
+        self._turn_to(name)
+        training.record_event("contender", {"algo": name})
+        if name not in self._begun:
+            begin()
+        try:
+            train(Stage(training, training.progress, min(training.progress + SHARE_TO_LEARN, 1)))
+            if not training.stopping:
+                training.checkpoint(name)
+        except Diverged:
+            if len(self._learners) == 1:
+                raise
+            del self._learners[name]
+            training.record_event("diverged", {"algo": name})
+        self._sitting.tally.interrupt()
+
+    def _turn_to(self, name: str) -> None:
+        sitting = self._sitting
+        if sitting.training.learner is not self._learners[name]:
+            sitting.reports.finish()
+            sitting.training.forget_recent()
+            sitting.turn_to(self._learners[name])
+
+    def _judge(self) -> Result:
+        """Their greedy policies play the same scenarios."""
+        sitting, training, goal = self._sitting, self._sitting.training, self._sitting.goal
+        names, learners = list(self._learners), list(self._learners.values())
+        self._turn_to(names[-1])
+        stage, play_all = Stage(training), partial(sitting.tally.play, sitting.players)
+        contest = Contest(play_all, goal, sitting.header.gamma, sitting.plan.seed)
+        merits = contest.merits(
+            lambda members: learners[members[0]].actor,
+            len(names),
+            SHARE_TO_JUDGE * stage.decisions,
+            "race",
+            parts=len(names),
+            most_in_all=stage.decisions_left / 2,
+        )
+        figures = (goal.sign * merits).tolist()
+        result = Result(
+            winner=names[int(np.nan_to_num(merits, nan=-np.inf).argmax())],
+            measure=contest.goal.column,
+            figures={
+                n: f if math.isfinite(f) else None for n, f in zip(names, figures, strict=True)
+            },
+            decisions=training.decisions,
+            seconds=training.seconds,
+        )
+        training.forget_recent()
+        self._turn_to(result.winner)
+        training.checkpoint()
+        training.writer.update_header(race=result)
+        training.record_event("race", result)
+        return result
