@@ -79,25 +79,34 @@ class Collector:
 
     def flush(self) -> Transitions:
         """The decisions that have been completed since the last flush, in order."""
-        received = self._received or [self.arrivals.select(np.zeros(len(self.arrivals), bool))]
-        arrivals, made = Arrivals.join(received), self._joined_decisions()
+        batch, still_open = self._paired()
+        self._made = [still_open] * bool(self._made)
+        self._received, self._made_before = [], []
+        self._decisions, self.completed = len(still_open.stream), 0
+        return batch
+
+    def peek(self) -> Transitions:
+        """The first rows of the next flush. Another thread may call it during `advance`."""
+        return self._paired()[0]
+
+    def _paired(self) -> tuple[Transitions, _Decisions]:
+        made_before = np.array(self._made_before[:], np.int64)
+        received = self._received[: len(made_before)]
+        nobody = [] if received else [self.arrivals.select(np.zeros(len(self.arrivals), bool))]
+        arrivals, made = Arrivals.join(received + nobody), self._joined_decisions()
         rows, closed, still_open = _pair_up(
             made.stream,
             arrivals.stream,
             arrivals.first,
-            np.array(self._made_before, np.int64),
-            np.array(list(map(len, self._received)), np.int64),
+            made_before,
+            np.array(list(map(len, received)), np.int64),
             max(count_streams(made.stream), count_streams(arrivals.stream)),
         )
-        self._made = [_Decisions(*(take(column, still_open) for column in made))] * bool(self._made)
-        self._received, self._made_before = [], []
-        self._decisions, self.completed = len(still_open), 0
-
         discounted = self._objective.value_at_start(
             arrivals.reward, arrivals.duration, self._timing, arrivals.events
         )
         chosen = slice(None) if len(rows) == len(arrivals) else rows  # a slice copies nothing
-        return unchecked_transitions(
+        batch = unchecked_transitions(
             **{name: take(column, closed) for name, column in zip(made._fields, made, strict=True)},
             reward=arrivals.reward[chosen],
             discounted_reward=discounted[chosen],
@@ -109,6 +118,7 @@ class Collector:
             score=take(arrivals.score, chosen),
             kpis=take(arrivals.kpis, chosen),
         )
+        return batch, _Decisions(*(take(column, still_open) for column in made))
 
     def _receive(self, call: Callable[..., Arrivals], *arguments: Any) -> int:
         """Returns how many of the arrivals follow a decision."""
@@ -123,7 +133,7 @@ class Collector:
     def _joined_decisions(self) -> _Decisions:
         if not self._made:
             return _Decisions(np.zeros(0, np.int64), None, None, None, None)
-        streams, obs, actions, masks, memos = zip(*self._made, strict=True)
+        streams, obs, actions, masks, memos = zip(*self._made[:], strict=True)
         return _Decisions(
             np.concatenate(streams),
             concatenate(obs),

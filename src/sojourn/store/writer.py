@@ -3,7 +3,7 @@
 import math
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +58,7 @@ class RunWriter:
         self._pending = _Pending()
         self._pending_lock, self._commit_lock = threading.Lock(), threading.Lock()
         self._failure: BaseException | None = None
+        self.fetch_overdue: Callable[[], None] | None = None  # the timer calls it before a commit
         self._closing = threading.Event()
         with database.explained(path), ExitStack() as cleanup:
             if header is None:
@@ -214,6 +215,8 @@ class RunWriter:
     def _commit_on_timer(self) -> None:
         with suppress(Exception):  # `commit` keeps the failure for the thread that feeds it
             while not self._closing.wait(COMMIT_SECONDS):
+                if fetch := self.fetch_overdue:
+                    fetch()
                 self.commit()
 
 

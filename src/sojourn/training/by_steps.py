@@ -1,5 +1,7 @@
 """Training a learner that learns from single decisions: collect, record, learn."""
 
+import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -59,28 +61,52 @@ def _collecting(sitting: Sitting) -> Iterator[Collect]:
         source = sitting.source
         if plan.is_auto:
             source = stack.enter_context(closing(plan.open_source(type(learner))))
-        users = read_callbacks(plan.options["callbacks"])
-        hears_each_step = any(type(u).on_transitions is not Callback.on_transitions for u in users)
-        collector = Collector(source, learner.objective, seed)
-        yield partial(_collect_here, sitting, collector, hears_each_step)
+        here = _LocalCollecting(sitting, Collector(source, learner.objective, seed))
+        training.writer.fetch_overdue = here.write_overdue
+        stack.callback(setattr, training.writer, "fetch_overdue", None)
+        yield here.collect
 
 
-def _collect_here(
-    sitting: Sitting, collector: Collector, hears_each_step: bool, wanted: float
-) -> Transitions:
-    training, wanted = sitting.training, 1 if hears_each_step else wanted
-    actor, rng, deadline = training.actor, training.learner.rng, time.monotonic() + TICK_SECONDS
-    try:
-        while collector.completed < wanted and not training.stopping:
-            collector.advance(actor, rng)
-            if time.monotonic() > deadline:
-                break
-    except BaseException:
-        with suppress(SojournError):  # the first error is the one to tell
-            sitting.tally.record(collector.flush())
-        raise
-    sitting.tally.record(batch := collector.flush())
-    return batch
+class _LocalCollecting:
+    """Hands decisions on by the stretch, which costs far less than by the step."""
+
+    def __init__(self, sitting: Sitting, collector: Collector) -> None:
+        self._training, self._tally, self._collector = sitting.training, sitting.tally, collector
+        users = read_callbacks(sitting.plan.options["callbacks"])
+        self._tells_each_step = any(
+            type(user).on_transitions is not Callback.on_transitions for user in users
+        )
+        self._lock, self._deadline, self._written = threading.Lock(), math.inf, 0
+
+    def collect(self, wanted: float) -> Transitions:
+        training, collector = self._training, self._collector
+        actor, rng = training.actor, training.learner.rng
+        wanted = 1 if self._tells_each_step else wanted
+        self._deadline = deadline = time.monotonic() + TICK_SECONDS
+        try:
+            while collector.completed < wanted and not training.stopping:
+                collector.advance(actor, rng)
+                if time.monotonic() > deadline:
+                    break
+        except BaseException:
+            with suppress(SojournError):  # the first error is the one to tell
+                self._record()
+            raise
+        return self._record()
+
+    def write_overdue(self) -> None:
+        """For the writer's thread: what is complete must not wait for a step that hangs."""
+        with self._lock, suppress(SojournError):
+            if time.monotonic() > self._deadline:
+                batch = self._collector.peek()
+                self._training.writer.add(batch[self._written :], self._training.seconds)
+                self._written = len(batch)
+
+    def _record(self) -> Transitions:
+        with self._lock:
+            written, self._written, self._deadline = self._written, 0, math.inf
+        self._tally.record(batch := self._collector.flush(), written)
+        return batch
 
 
 @contextmanager
