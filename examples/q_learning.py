@@ -53,6 +53,8 @@ class QLearning(sojourn.Learner):
         sums, factors = self.objective.terms(batch)  # all that it needs to know of time
         ahead = np.nan_to_num(table.values(batch.next_obs, batch.next_mask), neginf=0)
         targets, squares = sums + factors * ahead, 0.0
+        errors = targets - table.q[states_in(batch.obs), batch.action]
+        self.objective.correct_rate(step * errors, batch.duration)  # for the average objective
         for state, action, target in zip(states_in(batch.obs), batch.action, targets, strict=True):
             error = target - table.q[state, action]
             table.q[state, action] += step * error

@@ -176,7 +176,8 @@ def test_weights_that_are_not_finite_never_replace_a_checkpoint():
             training.stop()
 
     sojourn.train("CartPole-v1", decisions=1024, out="run.db")
+    sound = sql("run.db", "SELECT * FROM checkpoints WHERE name = 'latest'")
     with pytest.raises(SojournError, match=r"diverged .* keeps its last sound checkpoint"):
         sojourn.train("CartPole-v1", decisions=9999, out="run.db", resume=True, callbacks=Spoils())
-    assert sql("run.db", "SELECT decisions FROM checkpoints WHERE name = 'latest'") == [(1024,)]
+    assert sql("run.db", "SELECT * FROM checkpoints WHERE name = 'latest'") == sound
     assert np.isfinite(sojourn.open_run("run.db").policy().value(np.zeros(4)))

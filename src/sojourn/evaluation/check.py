@@ -76,7 +76,7 @@ def check(
                     if steps := _step_at_random(
                         findings, source, decisions, seed, feed, 2 * timeout
                     ):
-                        _describe(findings, Arrivals.join(steps))
+                        _describe(findings, Arrivals.join(steps), "horizon" in source.metadata)
                 if findings.ok and factory.can_reopen:
                     _replay(findings, factory, seed, feed, timeout)
         except ContractError as error:
@@ -207,7 +207,7 @@ def _judge(warn_once: WarnOnce, source: Source, observations: list[Nested]) -> N
     observations.clear()
 
 
-def _describe(findings: Findings, seen: Arrivals) -> None:
+def _describe(findings: Findings, seen: Arrivals, has_horizon: bool) -> None:
     acted, ended = ~seen.first, seen.terminated | seen.truncated
     findings.timed = bool(seen.timed[acted].any())
     valid = acted & (seen.timed == findings.timed) & np.isfinite(seen.duration)
@@ -220,7 +220,7 @@ def _describe(findings: Findings, seen: Arrivals) -> None:
         findings.allowed_share = float(seen.mask[~ended].mean())
     if advice := look_ahead_warning(findings.gamma, findings.durations):
         findings.advice.append(advice)
-    if findings.decisions and not ended.any():
+    if findings.decisions and not ended.any() and not has_horizon:
         findings.advice.append(
             f"no episode ended in {findings.decisions:,} decisions; "
             "if none ever does, scores and evaluation need a time limit: --horizon"

@@ -24,6 +24,7 @@ from sojourn.learn.settings import Count, Fraction, Positive, Weight
 from sojourn.spaces.actions import ALL_ALLOWED
 from sojourn.spaces.structure import Space
 
+X = {}
 LAM_PER_AVERAGE_ACTION = 0.95
 _MOST_EPOCHS = 6
 _LARGE_ROLLOUT = 8192  # these come from cheap envs, where fresh data beats a second pass
@@ -138,7 +139,9 @@ class PPO(NetworkLearner):
         level = scale.level_error(td_errors, 1 - factors)
         scale.shift(level)
         if lam is None:
-            decay = self.objective.trace_decay(LAM_PER_AVERAGE_ACTION, rollout.duration)
+            decay = self.objective.trace_decay(
+                X.get("lam", LAM_PER_AVERAGE_ACTION), rollout.duration
+            )
         else:
             decay = lam**rollout.duration
         advantages = discounted_sums(td_errors - level * (1 - factors), factors * decay * ~cut, 1)

@@ -4,10 +4,8 @@ It needs no critic and no credit assignment. All members meet the same arrivals 
 difference between two of them is due to their weights, and not to luck.
 """
 
-import json
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -18,25 +16,30 @@ from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
+from sojourn.learn.amounts import is_amount
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.mlp import MLP
 from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.settings import Count, Positive, Settings
 from sojourn.spaces.structure import Space
 
-X = json.loads(os.environ.get("X", "{}"))
-
-_MOMENTUM = X.get("mom", 0.6)
-_LAST_STEP = X.get("last", 0.1)  # of the first
+_MOMENTUM = 0.5
+_LAST_STEP, _LAST_NOISE = 0.15, 0.35  # of the first
+_AMOUNT_NOISE = 0.3  # of that on other weights, in half ranges
+_MOST_STRETCH = 2.0
+_GENERATIONS = 100  # in a million decisions
+_FIRST_TRIAL, _LAST_TRIAL = 0.3, 3.3  # in proportion
+_SHORTEST_TRIAL = 100
 
 
 class SearchSettings(Settings):
-    hidden: tuple[Count, ...] = (16,)
-    learning_rate: Positive = 1.0
+    hidden: tuple[Count, ...] = (32,)
+    learning_rate: Positive = 0.7
     anneal: bool = True
     noise: Positive = 0.15
     pairs: Annotated[int, Meta(ge=2, le=10_000)] = 12
     trial: Count | None = None
+    amounts: bool | None = None
     measure: str | None = None
 
 
@@ -68,7 +71,15 @@ class SearchNetwork(PolicyNetwork):
         """Scale by these observations alone, so that noise weighs alike on every feature."""
         stretch, shift = self.scaling.start_again(self.tensors(obs))
         if keep_actions:
-            self.head.absorb(stretch, shift)
+            # Within limits: a policy that lets a queue explode must not leave giant weights.
+            most = _MOST_STRETCH
+            self.head.absorb(stretch.clamp(1 / most, most), shift.clamp(-most, most))
+
+    def last_layer_in(self, vectors: Array) -> tuple[Array, Array]:
+        """Views of its weights and its biases, in each of `vectors`."""
+        before, after = self.head.sizes[-2:]
+        weights = vectors[:, -(before + 1) * after : -after]
+        return weights.reshape(len(vectors), after, before), vectors[:, -after:]
 
 
 class Population(Actor):
@@ -86,15 +97,15 @@ class Search(Learner):
     """Training has the members of `generation` play, and brings their merits to `select`."""
 
     Settings = SearchSettings
-    fixed_settings: ClassVar[tuple[str, ...]] = ("hidden", "pairs", "measure")
-    structural_settings = ("hidden",)
+    fixed_settings: ClassVar[tuple[str, ...]] = ("hidden", "pairs", "amounts", "measure")
+    structural_settings = ("hidden", "amounts")
     actor: SearchNetwork
     settings: SearchSettings
 
     def __init__(self, problem: Problem, settings: SearchSettings, rng: np.random.Generator):
         super().__init__(problem, settings, rng)
-        self.generations, self._spread = 0, 0.0
-        self._velocity = np.zeros(len(self.actor.vector))
+        self.generations, self._velocity = 0, np.zeros(len(self.actor.vector))
+        self._are_amounts = np.zeros(len(self.actor.codec.branches), bool)
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: SearchSettings) -> SearchNetwork:
@@ -107,58 +118,73 @@ class Search(Learner):
         return network
 
     def learn(self, batch: Transitions, progress: float) -> None:
-        """Single decisions tell it only how to scale the observations."""
-        keep = self.has_head_start or self.generations > X.get("keep", 0)
-        self.actor.rescale(batch.obs, keep_actions=keep)
+        """Single decisions tell it only about the spaces. The very first should be random."""
+        is_first = not self.generations
+        self.actor.rescale(batch.obs, keep_actions=self.has_head_start or not is_first)
+        if is_first and not self.has_head_start:
+            self._find_amounts(batch)
 
     def trial_decisions(self, budget: float, progress: float) -> float:
         """For each member. Short trials find the way, and long ones tell fine differences."""
-        if self.settings.trial:
-            return self.settings.trial
-        generations = X.get("G", 100) * (budget / 1e6) ** X.get("Gp", 0.35)
-        growth = X.get("grow", 3.0)
-        usual = budget / generations / (2 * self.settings.pairs)
-        return max(usual * (0.3 + growth * progress) / (growth / math.log(1 + growth / 0.3)), 100)
+        generations = _GENERATIONS * (budget / 1e6) ** 0.35
+        first, last = _FIRST_TRIAL, _LAST_TRIAL
+        share = (first + (last - first) * progress) * math.log(last / first) / (last - first)
+        trial: float = share * budget / generations / (2 * self.settings.pairs)
+        return self.settings.trial or max(trial, _SHORTEST_TRIAL)
 
-    def generation(self) -> Array:
+    def generation(self, progress: float) -> Array:
         """The weights of each member: the current ones plus noise, then minus the same noise."""
         settings, centre = self.settings, self.actor.vector
         self._noise = self.rng.standard_normal((settings.pairs, len(centre)))
-        offsets = settings.noise * np.concatenate([self._noise, -self._noise])
-        vectors: Array = (centre + offsets).astype(np.float32)
-        return vectors
+        for weights, biases, sizes in self._amounts_in(self._noise):
+            weights[:] = _AMOUNT_NOISE * sizes[:, None] * weights[:, :1]
+            biases[:] = _AMOUNT_NOISE * sizes * biases[:, :1]
+        self._spread = settings.noise * (_LAST_NOISE**progress if settings.anneal else 1)
+        vectors: Array = centre + self._spread * np.concatenate([self._noise, -self._noise])
+        return vectors.astype(np.float32)
 
     def select(self, merits: Array, progress: float) -> dict[str, float]:
-        """Step toward the better of each pair. A member without a merit counts as the worst."""
-        settings, known = self.settings, merits[np.isfinite(merits)]
-        merits = np.where(
-            np.isfinite(merits), merits, known.min() - known.std() if len(known) else 0
-        )
-        if X.get("mode", "rank") == "rank":
-            scores = np.sign(merits[:, None] - merits).mean(axis=1)
-            ahead, behind = scores.reshape(2, -1)
-            leads = ahead - behind
-        else:
-            ahead, behind = merits.reshape(2, -1)
-            leads = ahead - behind
-            own = np.sqrt(np.mean(leads**2))
-            if X["mode"] == "run":
-                usual = np.abs(leads).mean()
-                self._spread = (
-                    min(self._spread, 4 * usual) * 0.7 + 0.3 * usual if self._spread else usual
-                )
-                leads = np.clip(leads / (1.5 * self._spread or 1), -2.5, 2.5)
-            else:
-                leads = leads / (own or 1)
-        direction = leads @ self._noise / settings.pairs
+        """Step toward the better of each pair, by rank. A member without a merit is the worst."""
+        settings, merits = self.settings, np.nan_to_num(merits, nan=-np.inf)
+        ranks = (merits[:, None] > merits).mean(axis=1) - (merits[:, None] < merits).mean(axis=1)
+        plus, minus = ranks.reshape(2, -1)
+        direction = (plus - minus) @ self._noise / settings.pairs
         self._velocity += (1 - _MOMENTUM) * (direction - self._velocity)
         fading = 1 - (1 - _LAST_STEP) * progress if settings.anneal else 1
-        self.actor.vector[:] += settings.learning_rate * settings.noise * fading * self._velocity
+        self.actor.vector[:] += settings.learning_rate * fading * self._spread * self._velocity
         self.generations += 1
-        return {"ties": float(np.mean(ahead == behind))}
+        return {"noise": self._spread, "ties": float(np.mean(plus == minus))}
 
     def state(self) -> dict[str, Array]:
-        return {"velocity": self._velocity, "generations": np.array(self.generations)}
+        counts = {"generations": np.array(self.generations)}
+        return counts | {"velocity": self._velocity, "amounts": self._are_amounts}
 
     def load_state(self, state: dict[str, Array]) -> None:
-        self._velocity, self.generations = state["velocity"], int(state["generations"])
+        self._velocity, self._are_amounts = state["velocity"], state["amounts"]
+        self.generations = int(state["generations"])
+
+    def _find_amounts(self, batch: Transitions) -> None:
+        """For an amount x, choices score x * f(obs) - x^2 / 2, which peaks at x = f(obs).
+
+        Noise then moves the amount a little, where otherwise it would swap it for any other.
+        """
+        network, batch, stated = self.actor, batch[~batch.terminated], self.settings.amounts
+        before, after = map(network.scaling.features_array, (batch.obs, batch.next_obs))
+        effects = np.column_stack([after, after - before, batch.reward, batch.duration])
+        by_branch = zip(
+            network.codec.encode(batch.action)[0].T, network.codec.branches, strict=True
+        )
+        self._are_amounts[:] = [
+            is_amount(*branch, effects) if stated is None else stated for branch in by_branch
+        ]
+        for weights, biases, sizes in self._amounts_in(network.vector[None]):
+            weights[:], biases[:] = 0, -(sizes**2) / 2
+
+    def _amounts_in(self, vectors: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """For each amount, views of its last weights and biases, and its sizes from -1 to 1."""
+        (weights, biases), branches = self.actor.last_layer_in(vectors), self.actor.codec.branches
+        for end, count in zip(
+            branches.cumsum()[self._are_amounts], branches[self._are_amounts], strict=True
+        ):
+            own = slice(end - count, end)
+            yield weights[:, own], biases[:, own], np.linspace(-1, 1, count)

@@ -13,6 +13,8 @@ from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
 
 _ROWS_TO_SCALE_BY = 20_000
+_RESCALING_PERIOD = 16  # generations; and before that, after 1, 2, 4 and 8
+_RANDOM_DECISIONS = 500
 _SLACK = 0.85  # the last generation aims short of the budget, so that it is not cut off
 
 
@@ -26,7 +28,7 @@ class SearchTraining:
         stage, search = self._stage, self._search
         while not stage.is_over:
             trial = search.trial_decisions(stage.decisions, stage.progress)
-            if search.generations.bit_count() <= 1:  # after 0, 1, 2, 4, 8 and so on
+            if search.generations.bit_count() <= 1 or not search.generations % _RESCALING_PERIOD:
                 self._rescale(trial)
             if not stage.is_over:
                 self._play_generation(trial)
@@ -38,6 +40,7 @@ class SearchTraining:
         actor: Actor = search.actor
         if not (search.generations or search.has_head_start):
             actor = RandomActor(search.problem.action_space, self._sitting.plan.seed)
+            decisions = max(decisions, _RANDOM_DECISIONS)
         left = self._stage.decisions_left
         self._contest.merits(lambda _: actor, 1, decisions, self._round_name, most_in_all=left)
         if self._seen:
@@ -46,7 +49,7 @@ class SearchTraining:
 
     def _play_generation(self, trial: float) -> None:
         stage, search, left = self._stage, self._search, self._stage.decisions_left
-        vectors = search.generation()
+        vectors = search.generation(stage.progress)
         if left < 1.5 * len(vectors) * trial and not search.settings.trial:
             trial = max(_SLACK * left / len(vectors), trial / 2)
         merits = self._contest.merits(

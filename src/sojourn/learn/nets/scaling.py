@@ -97,6 +97,8 @@ class Standardize(nn.Module):
         self.moments.zero_()
         self.observe(batch)
         self.gain.copy_(self.gain.where(self.moments[2] > 0, gain))
+        is_count = (batch % 1 == 0).all(dim=0)  # a step of one is then never a great change
+        self.gain.copy_(self.gain.clamp(max=1).where(is_count, self.gain))
         shift = (self.origin.double() + self.mean - centre) * gain
         return (gain / self.gain).flatten(), shift.float().flatten()
 
