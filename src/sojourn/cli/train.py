@@ -60,4 +60,5 @@ def train(
         for name in ("algo", "encoder"):
             if ":" in (code := str(arguments.get(name))):
                 again += f" --{name} {shlex.quote(code)}"
+        again += " --best" * bool(loop.training.plan.against)
         print(f"\nNext: sojourn evaluate {path}{printable(again)}")

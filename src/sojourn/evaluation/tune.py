@@ -153,6 +153,9 @@ class _Ranges:
             values[name] = whole if name in self._whole else low + share * (high - low)
         return values
 
+    def holds(self, values: Mapping[str, float]) -> bool:
+        return all(low <= values[name] <= high for name, (low, high) in self._bounds.items())
+
     def rule_with(self, values: Mapping[str, float]) -> Rule:
         return partial(self._rule, **values)
 
@@ -209,7 +212,8 @@ class _Search:
                 )
             # The search wanders with the noise, so a longer trial settles between its late stages.
             late = [np.mean(means[-max(len(means) // part, 1) :], axis=0) for part in (2, 4, 16)]
-            return self._best_of([*map(ranges.values_at, late), ranges.untuned])
+            untuned = [ranges.untuned] * ranges.holds(ranges.untuned)
+            return self._best_of([*map(ranges.values_at, late), *untuned])
 
     def _best_of(self, finalists: list[dict[str, float]]) -> dict[str, float]:
         finalists = [each for i, each in enumerate(finalists) if each not in finalists[:i]]

@@ -112,12 +112,12 @@ class PPO(NetworkLearner):
         if len(batch) < self.rollout_size / 2:  # the last of the budget
             return None
         rollout = batch[by_stream(batch.stream)]
-        self.actor.scaling.observe(self.actor.tensors(rollout.obs))
+        self.actor.scaling.observe(self.actor.tensors(rollout.obs), X.get("kept", 1.0))
         advantages, returns = self._advantages(rollout)
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
         self.actor.value_scale.refit(returns, self.actor.critic.last, rate=0.3)
         if self.objective.is_average:
-            self.actor.value_scale.centre()
+            returns -= self.actor.value_scale.centre()
 
         self._rewards_tell_nothing &= _are_all_alike(*self.objective.terms(rollout))
         if self._rewards_tell_nothing and self.settings.seek_novelty:
@@ -171,7 +171,7 @@ class PPO(NetworkLearner):
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
         epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
         value_weight = float(settings.value_weight)
-        entropy_weight = settings.entropy * self.annealing(progress)
+        entropy_weight = settings.entropy * self.annealing(progress) + getattr(self, "extra", 0)
         terms = self.actor.codec.branches, float(settings.clip), value_weight, entropy_weight
         inputs, size, rate = (
             network.inputs(obs),
@@ -186,6 +186,14 @@ class PPO(NetworkLearner):
                 gradients = clipped_loss(outputs, values, log_std, index, *experience, *terms, sums)
                 network.descend(gradients, rate)
         means = (sums / (epochs * len(starts))).tolist()
+        if X.get("floor"):
+            self.first = getattr(self, "first", means[2])
+            low = means[2] < X["floor"] * self.first * (1 - progress) ** 3
+            self.extra = (
+                min(max(getattr(self, "extra", 0), 0.002) * 1.5, 1)
+                if low
+                else getattr(self, "extra", 0) / 1.5
+            )
         loss = means[0] + value_weight * means[1] - entropy_weight * means[2]
         return {"loss": loss} | dict(zip(FIGURES, means, strict=True))
 

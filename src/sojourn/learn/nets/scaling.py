@@ -76,6 +76,10 @@ class Standardize(nn.Module):
         self.register_buffer("tail", torch.ones(()))
         self._views = ArrayViews()
 
+    def fade(self, kept: float) -> None:
+        """Let what it has seen count for less beside what is to come."""
+        self.moments[::2] *= kept
+
     def observe(self, batch: Tensor) -> None:
         count, mean, squares = self.moments
         batch = self._tamed(batch.double())
@@ -214,9 +218,11 @@ class ObservationScaling(nn.Module):
         self.__dict__["nested"] = map_leaves(_scaling_for, parts_of(space))
         self.parts = nn.ModuleList(leaves(self.nested))
 
-    def observe(self, obs: Nested) -> None:
+    def observe(self, obs: Nested, kept: float = 1.0) -> None:
+        """`kept` is the weight that is left to all earlier observations."""
         for part, batch in zip(self.parts, leaves(obs), strict=True):
             if isinstance(part, Standardize):
+                part.fade(kept)
                 part.observe(batch)
 
     def start_again(self, obs: Nested) -> tuple[Tensor, Tensor]:

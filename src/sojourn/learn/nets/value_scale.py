@@ -62,9 +62,10 @@ class ValueScale(nn.Module):
     def shift(self, amount: float) -> None:
         self.state[0] += amount
 
-    def centre(self) -> None:
-        """For relative values, which would otherwise drift with each error in the reward rate."""
-        self.state[0] = 0
+    def centre(self) -> float:
+        """Lower all values by the result. Relative ones would drift with errors in the rate."""
+        offset, self.state[0] = self.offset, 0
+        return offset
 
     @torch.no_grad()
     def refit(self, targets: Array, layer: nn.Linear, rate: float) -> None:
