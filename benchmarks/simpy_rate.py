@@ -48,12 +48,19 @@ class BareAgent:
         self.rate, self.since = rate, self.sim.now
 
 
+class BareAgents(defaultdict):
+    def record(self, name, value):
+        pass
+
+    set_level = record
+
+
 def run_bare(simulation):
     BareAgent.decisions, rng = 0, np.random.default_rng(0)
     random.seed(0)
     while BareAgent.decisions < DECISIONS:
         sim = simpy.Environment()
-        simulation.build(sim, defaultdict(lambda sim=sim: BareAgent(sim)), rng)
+        simulation.build(sim, BareAgents(lambda sim=sim: BareAgent(sim)), rng)
         sim.run(until=simulation.horizon)
 
 

@@ -11,11 +11,16 @@ import numpy as np
 class Courier(gymnasium.Env):
     """Long trips pay more, and short ones pay more a minute. Only the clock can tell which wins."""
 
-    metadata = {"gamma": 0.995, "reward_timing": "end"}  # per minute; paid on delivery
+    metadata = {
+        "gamma": 0.995,  # per minute
+        "reward_timing": "end",  # paid on delivery
+        "feature_names": ["minutes", "fee"],
+        "action_names": ["decline", "accept"],
+    }
 
     def __init__(self):
-        self.observation_space = gymnasium.spaces.Box(0, 100, (2,))  # minutes and fee on offer
-        self.action_space = gymnasium.spaces.Discrete(2)  # decline, accept
+        self.observation_space = gymnasium.spaces.Box(0, 100, (2,))  # the offer
+        self.action_space = gymnasium.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -27,7 +32,8 @@ class Courier(gymnasium.Env):
         duration = float(minutes) + self.np_random.exponential(4)  # then wait for an offer
         self.clock += duration
         shift_is_over = self.clock >= 8 * 60
-        return self.next_offer(), float(fee), False, shift_is_over, {"duration": duration}
+        info = {"duration": duration, "kpis": {"share accepted": int(action)}}
+        return self.next_offer(), float(fee), False, shift_is_over, info
 
     def next_offer(self):
         minutes = self.np_random.uniform(5, 60)

@@ -35,6 +35,8 @@ def criss_cross(regime="BH"):
             work = {queue: rng.exponential(1 / STATION_1_RATE) for queue, rng in rngs.items()}
             while True:
                 agent.set_reward_rate(-sum(jobs))
+                agents.set_level("jobs at station 1", jobs[0] + jobs[2])
+                agents.set_level("jobs at station 2", jobs[1])
                 mask = [jobs[0] > 0 or jobs[2] == 0, jobs[2] > 0]
                 queue = 2 if (yield agent.decide(jobs.copy(), mask)) else 0
                 began, is_busy = sim.now, jobs[queue] > 0
@@ -65,7 +67,15 @@ def criss_cross(regime="BH"):
         sim.process(arrivals(2, arrivals_3))
 
     horizon = round(2000 / arrival_rate)  # about 10,000 events
-    return Simulation(build, Box(0, np.inf, (3,)), Discrete(2), horizon, objective="average")
+    return Simulation(
+        build,
+        Box(0, np.inf, (3,)),
+        Discrete(2),
+        horizon,
+        objective="average",
+        feature_names=["class 1 jobs", "class 2 jobs", "class 3 jobs"],
+        action_names=["serve class 1", "serve class 3"],
+    )
 
 
 def threshold_rule(obs, mask, threshold=4):

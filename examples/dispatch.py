@@ -22,7 +22,11 @@ BREAK = 5  # a courier who takes no order looks again after this long, or when o
 OFFERS = 5  # the nearest orders, which a courier sees
 WAIT = OFFERS  # the action that takes none of them
 OFFER_FEATURES = ("approach", "trip", "fare", "age", "ends_from_downtown")
-FEATURES = OFFERS * len(OFFER_FEATURES) + 3
+FEATURE_NAMES = [
+    *(f"offer {slot + 1} {name}" for slot in range(OFFERS) for name in OFFER_FEATURES),
+    *("minutes from downtown", "orders on the board", "idle couriers"),
+]
+ACTION_NAMES = [*(f"take offer {slot + 1}" for slot in range(OFFERS)), "wait"]
 
 
 class Order(NamedTuple):
@@ -36,8 +40,8 @@ class Order(NamedTuple):
 
 
 class City:
-    def __init__(self, sim, rng):
-        self.sim, self.rng = sim, rng
+    def __init__(self, sim, agents, rng):
+        self.sim, self.agents, self.rng = sim, agents, rng
         self.board = []
         self.new_order = sim.event()
         self.idle_couriers = 0
@@ -74,6 +78,8 @@ class City:
             agent.set_reward_rate(0)
             yield sim.timeout(HANDLING)
             agent.reward(order.fare)
+            self.agents.record("minutes to deliver", sim.now - order.placed)
+            self.agents.record("fare", order.fare)
             place = order.dropoff
 
     def offers_near(self, place):
@@ -96,13 +102,20 @@ class City:
 
 def dispatch(couriers=4, orders_per_hour=24):
     def build(sim, agents, rng):
-        city = City(sim, rng)
+        city = City(sim, agents, rng)
         sim.process(city.customers(orders_per_hour))
         for number in range(couriers):
             sim.process(city.courier(agents[f"courier {number}"]))
 
-    observations, actions = Box(0, np.inf, (FEATURES,)), Discrete(OFFERS + 1)
-    return Simulation(build, observations, actions, SHIFT, half_life=HALF_LIFE)
+    return Simulation(
+        build,
+        Box(0, np.inf, (len(FEATURE_NAMES),)),
+        Discrete(len(ACTION_NAMES)),
+        SHIFT,
+        half_life=HALF_LIFE,
+        feature_names=FEATURE_NAMES,
+        action_names=ACTION_NAMES,
+    )
 
 
 def rule(preference):

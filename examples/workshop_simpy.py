@@ -13,11 +13,12 @@ BROKEN = 4
 ONE_HOT = np.eye(BROKEN + 1, dtype=np.float32)
 
 
-def machine(sim, agent, rng):
-    wear = 0
+def machine(sim, agents, rng):
+    agent, wear = agents["machine"], 0
     agent.set_reward_rate(-0.5)
     while True:
         working = wear < BROKEN
+        agents.set_level("share of time broken", not working)
         action = yield agent.decide(ONE_HOT[wear], [working, working, True])
         hours, pay, wear_chance = JOBS[action if working else -1]
         yield sim.timeout(rng.exponential(hours))
@@ -26,7 +27,15 @@ def machine(sim, agent, rng):
 
 
 def build(sim, agents, rng):
-    sim.process(machine(sim, agents["machine"], rng))
+    sim.process(machine(sim, agents, rng))
 
 
-workshop = Simulation(build, Box(0, 1, (5,)), Discrete(3), horizon=200, gamma=math.exp(-0.05))
+workshop = Simulation(
+    build,
+    Box(0, 1, (5,)),
+    Discrete(3),
+    horizon=200,
+    gamma=math.exp(-0.05),
+    feature_names=["wear 0", "wear 1", "wear 2", "wear 3", "broken"],
+    action_names=["short job", "long job", "service"],
+)
