@@ -47,10 +47,10 @@ def compare(
     """Play policies on the same scenarios, and say which is ahead."""
     from sojourn.evaluation.compare import compare
     from sojourn.evaluation.policies import as_run, by_name
-    from sojourn.evaluation.reports import refuse_to_save
+    from sojourn.reports.page import report_path
 
     if out:
-        refuse_to_save(out)
+        report_path(out)
     named: dict[str, Any] = {}
     for name, text in by_name(policies).items():
         run = as_run(text)

@@ -42,11 +42,11 @@ def tune(
     **options: Any,
 ) -> None:
     """Find the best values for the numbers in your own rule."""
-    from sojourn.evaluation.reports import refuse_to_save
     from sojourn.evaluation.tune import tune
+    from sojourn.reports.page import report_path
 
     if out:
-        refuse_to_save(out)
+        report_path(out)
     ranges = {name: parse_value(text) for name, text in split_pairs(params).items()}
     options |= {"decisions": decisions, "scenarios": scenarios, "warmup": warmup}
     with ExitStack() as stack:

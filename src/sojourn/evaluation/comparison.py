@@ -92,16 +92,33 @@ class Comparison:
         _, low, high = self.difference(a, b)
         return low > 0 if self.goal.sign > 0 else high < 0
 
+    def differences_from(self, base: str, measure: str | None = None) -> dict[str, Estimate]:
+        others = (name for name in self.policies if name != base)
+        return {name: self.difference(name, base, measure) for name in others}
+
+    def wins(self, a: str, b: str) -> int:
+        """In how many scenarios `a` did better than `b`."""
+        return int((self.goal.sign * (self._values(a, None) - self._values(b, None)) > 0).sum())
+
+    @property
+    def leaders(self) -> list[str]:
+        """The best policy, and those that it is not clearly ahead of."""
+        return [name for name in self.ranking if not self.is_ahead(self.ranking[0], name)]
+
     @property
     def verdict(self) -> str:
         """Who is ahead, or that it is too close to call."""
+        return " ".join(self.sentences)
+
+    @property
+    def sentences(self) -> list[str]:
+        """The verdict: the best policy against each of the others."""
         leader, *others = self.ranking
         measure = MEASURES.get(self.goal.column, self.goal.column)
         measure += " (lower is better)" * (self.goal.sign < 0)
         if not others:
-            return f"{leader} has a mean {measure} of {self.mean(leader)}."
-        sentences = [self._sentence(leader, other, measure) for other in others]
-        return " ".join(sentences)
+            return [f"{leader} has a mean {measure} of {self.mean(leader)}."]
+        return [self._sentence(leader, other, measure) for other in others]
 
     @property
     def notes(self) -> list[str]:
@@ -110,7 +127,7 @@ class Comparison:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a report for people who do not know RL: one HTML file that needs no network."""
-        from sojourn.evaluation.reports import save_comparison
+        from sojourn.evaluation.reports.comparison import save_comparison
 
         save_comparison(self, path)
 

@@ -1,0 +1,37 @@
+"""What the report of a comparison shows."""
+
+import os
+from typing import Any
+
+from sojourn.core.discount import half_life_of
+from sojourn.evaluation.comparison import Comparison
+from sojourn.evaluation.outcomes import MEASURES
+from sojourn.evaluation.reports.timelines import lay_out
+from sojourn.reports.page import save_report
+
+_MEANINGS = {
+    "score": "the result of a whole scenario",
+    "plain_return": "all that was earned, less all costs",
+    "reward_rate": "what was earned, divided by the time it took",
+    "discounted_return": "what was earned, with later rewards counting less",
+}
+
+
+def save_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> None:
+    save_report(path, __package__, "comparison.html", **values_of(comparison))
+
+
+def values_of(comparison: Comparison) -> dict[str, Any]:
+    """For the macros of parts.html. The verdict's measure leads, and then the user's own."""
+    goal, shown = comparison.goal, comparison.shown_columns
+    columns = sorted(shown, key=lambda column: (column != goal.column, column in MEASURES))
+    return {
+        "comparison": comparison,
+        "subject": comparison.env.strip("<>"),
+        "notes": [f"{note}." for note in comparison.notes],
+        "columns": {column: shown[column] for column in columns},
+        "meanings": _MEANINGS,
+        "signs": dict.fromkeys(MEASURES, 1) | {goal.column: goal.sign},
+        "half_life": half_life_of(comparison.gamma),
+        "timelines": lay_out(comparison.timelines),
+    }
