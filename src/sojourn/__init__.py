@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sojourn.evaluation.check import check
     from sojourn.evaluation.compare import compare
     from sojourn.evaluation.evaluate import evaluate
+    from sojourn.evaluation.explain import explain
     from sojourn.evaluation.tune import tune
     from sojourn.learn.learner import Learner
     from sojourn.learn.policy import Policy
@@ -46,6 +47,7 @@ __all__ = [
     "check",
     "compare",
     "evaluate",
+    "explain",
     "fit",
     "gae",
     "n_step_returns",
@@ -72,6 +74,7 @@ _HOMES = {
     "check": "evaluation.check",
     "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
+    "explain": "evaluation.explain",
     "fit": "api",
     "gae": "core.returns",
     "n_step_returns": "core.returns",

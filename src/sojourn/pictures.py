@@ -1,5 +1,6 @@
 """Making and saving Matplotlib figures, without pyplot and its global state."""
 
+import base64
 import io
 from pathlib import Path
 
@@ -16,9 +17,12 @@ class Picture(Figure):
         super().__init__(figsize=(width, height), dpi=130, layout="constrained")
 
     def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
+        return _as_png(self)
+
+
+def as_data_url(figure: Figure) -> str:
+    """For the `src` of an image in a page that needs no other file."""
+    return "data:image/png;base64," + base64.b64encode(_as_png(figure)).decode()
 
 
 def save_figure(figure: Figure, path: Path) -> None:
@@ -27,3 +31,9 @@ def save_figure(figure: Figure, path: Path) -> None:
         raise InputError(f"{path} must end in the kind of picture to write: .png, .svg or .pdf")
     with publish(path, overwrite=True) as draft:
         figure.savefig(draft, format=kind)
+
+
+def _as_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()

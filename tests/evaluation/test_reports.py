@@ -11,6 +11,7 @@ import sojourn
 from sojourn import SojournError
 from sojourn.sources.simpy import Simulation
 from tests.evaluation.test_compare import FAST, SLOW, TEAM, mm1
+from tests.evaluation.test_explain import corner, guessing
 from tests.support.browser import DESKTOP, PHONE, chromium
 from tests.support.envs import Bandit, Scripted
 
@@ -109,3 +110,33 @@ def test_a_wrong_name_is_refused_before_any_work_and_nothing_is_lost(cli):
     for _ in range(2):
         command = "compare", "sojourn/Workshop-v0", "random", "--scenarios", 2
         assert "Wrote new/a.html" in cli(*command, "--out", "new/a.html").out
+
+
+def test_an_explanation_shows_its_verdict_its_tree_and_code_that_runs(show):
+    env = guessing(corner, feature_names=["age", "size", "load"], action_names=["wait", "go"])
+    result = sojourn.explain(corner, env, scenarios=30)
+    result.save("report.html")
+    page = show("report.html")
+    assert page.inner_text("h1") == "A tree of 3 leaves does about as well as the policy"
+    assert result.verdict in page.inner_text(".verdict")
+    parts = ".verdict", "#tree", "#figures", "#importance", "#map", "#timeline", "#method"
+    tops = [page.locator(part).bounding_box()["y"] for part in parts]
+    assert tops == sorted(tops)
+    assert page.locator(".tree p").all_inner_texts() == str(result).splitlines()[:3]
+    page.click("summary")
+    assert page.inner_text("pre") == result.source
+    assert page.locator("#importance .label").all_inner_texts() == ["age", "load"]
+    age, load = (bar.bounding_box()["width"] for bar in page.locator("#importance rect").all())
+    assert age / load == pytest.approx(result.importance["age"] / result.importance["load"], 0.01)
+    assert page.locator("#map img").evaluate("image => image.naturalWidth") > 500
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text_in_an_explanation_too(show):
+    name = MARKUP + "W" * 80
+    sojourn.explain(lambda obs, mask: obs[0] > 0.5, named(name), scenarios=4).save("report.html")
+    page = show("report.html", PHONE)
+    page.click("summary")
+    for part in (".tree", "pre", "#figures", "#importance", ".legend"):
+        assert name in page.inner_text(part)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE

@@ -19,6 +19,7 @@ from sojourn.cli.check import check
 from sojourn.cli.compare import compare
 from sojourn.cli.evaluate import evaluate
 from sojourn.cli.exchange import export, import_
+from sojourn.cli.explain import explain
 from sojourn.cli.lab import keys, lab, router, watch
 from sojourn.cli.logs import fit, insight, recommend, validate
 from sojourn.cli.show import plot, show
@@ -38,6 +39,7 @@ for command in (
     evaluate,
     compare,
     tune,
+    explain,
     show,
     plot,
     sweep,

@@ -22,6 +22,9 @@ from sojourn.cli.options import (
 from sojourn.cli.output import print_json
 from sojourn.core.text import printable
 
+Opponent = Annotated[str | None, option("POLICY", "In a game, who takes the other seats.")]
+Seat = Annotated[str | None, option("AGENT", "The seat to play. Default: each in turn.")]
+
 
 @with_flags(flags("seed", "gamma", "half_life", "workers", "cluster") | ENV_FLAGS | TLS_FLAGS)
 def compare(
@@ -33,10 +36,8 @@ def compare(
     scenarios: Annotated[int, option("N", "Scenarios to play with each. Default: 100.")] = 100,
     warmup: Warmup = 0,
     measure: Measure = None,
-    opponent: Annotated[
-        str | None, option("POLICY", "In a game, who takes the other seats.")
-    ] = None,
-    seat: Annotated[str | None, option("AGENT", "The seat to play. Default: each in turn.")] = None,
+    opponent: Opponent = None,
+    seat: Seat = None,
     best: Best = False,
     encoder: EncoderName = None,
     algo: OwnLearner = None,

@@ -76,10 +76,10 @@ def compare(
         seeds = scenario_seeds(seed, range(scenarios))
         play = Play(actors[next(iter(actors))], seeds, warmup=read_warmup(warmup))
         if opponent is not None or seat is not None:
-            play = _against(play, opponent, seat, players.local)
+            play = against(play, opponent, seat, players.local)
         goal = Goal.of(default_measure(players.local, runs) if measure is None else measure)
         result = compare_actors(players, actors, play, goal, seed, progress)
-    return result if opponent is None else replace(result, opponent=_name_of(opponent))
+    return result if opponent is None else replace(result, opponent=name_of(opponent))
 
 
 def compare_actors(
@@ -145,7 +145,7 @@ def default_measure(player: ScenarioPlayer, runs: list[Run]) -> str:
     return "reward_rate" if stated == "average" else "score"
 
 
-def _against(play: Play, opponent: AnyPolicy | None, seat: Any, player: ScenarioPlayer) -> Play:
+def against(play: Play, opponent: AnyPolicy | None, seat: Any, player: ScenarioPlayer) -> Play:
     if opponent is None:
         raise InputError("seat needs an opponent, for the other seats")
     if len(names := list(map(str, player.seats))) < 2:
@@ -157,7 +157,7 @@ def _against(play: Play, opponent: AnyPolicy | None, seat: Any, player: Scenario
     return replace(play, opponent=actor_of(opponent, player), seats=seats)
 
 
-def _name_of(policy: AnyPolicy) -> str:
+def name_of(policy: AnyPolicy) -> str:
     return str(policy if isinstance(policy, str) else getattr(policy, "__name__", "the opponent"))
 
 

@@ -165,16 +165,22 @@ class Comparison:
                 del shown["plain_return" if name == self.goal.column else name]
         return shown
 
+    def means_as_text(self) -> str:
+        rows = [
+            [label, *(str(self.mean(name, column)) for name in self.policies)]
+            for column, label in self.shown_columns.items()
+        ]
+        return format_table([["", *self.policies], *rows])
+
     def __repr__(self) -> str:
         first, *others = self.policies
-        means, gaps = [["", *self.policies]], [["", *(f"{name} less {first}" for name in others)]]
+        gaps = [["", *(f"{name} less {first}" for name in others)]]
         for column, label in self.shown_columns.items():
-            means.append([label, *(str(self.mean(name, column)) for name in self.policies)])
             gaps.append([label, *(str(self.difference(name, first, column)) for name in others)])
         after = f", after a warm-up of {self.warmup:g}" * bool(self.warmup)
         method = f"Means over the same {self.scenarios:,} scenarios{after}, with 95% intervals."
         notes = "\n".join(f"note: {printable(note)}" for note in self.notes)
-        parts = format_table(means), format_table(gaps) * bool(others), method, notes
+        parts = self.means_as_text(), format_table(gaps) * bool(others), method, notes
         return "\n\n".join([*filter(None, parts), printable(self.verdict)])
 
     def _values(self, policy: str, measure: str | None) -> Array:

@@ -33,14 +33,12 @@ def as_run(value: object) -> Run | None:
     return Run(value) if is_path or isinstance(value, os.PathLike) else None  # type: ignore[arg-type]
 
 
-def as_callable(policy: AnyPolicy) -> Rule | Policy:
+def as_callable(policy: AnyPolicy, order: str = "the env comes first") -> Rule | Policy:
     if run := as_run(policy):
         return run.policy(run.checkpoint)
     found: Any = load_object(policy) if isinstance(policy, str) and ":" in policy else policy
     if isinstance(found, type) and issubclass(found, gymnasium.Env):
-        raise InputError(
-            f"{found.__name__} is an env, where a policy is wanted; the env comes first"
-        )
+        raise InputError(f"{found.__name__} is an env, where a policy is wanted; {order}")
     if not callable(found):
         raise InputError(
             f"policy must be callable as policy(obs, mask), or a run or its path, not {policy!r}"
