@@ -41,13 +41,15 @@ class Order(NamedTuple):
 
 class City:
     def __init__(self, sim, agents, rng):
-        self.sim, self.agents, self.rng = sim, agents, rng
+        self.sim, self.agents = sim, agents
+        # With a stream for each, all policies meet the very same orders.
+        self.orders_rng, self.traffic_rng = rng.spawn(2)
         self.board = []
         self.new_order = sim.event()
         self.idle_couriers = 0
 
     def customers(self, orders_per_hour):
-        sim, rng = self.sim, self.rng
+        sim, rng = self.sim, self.orders_rng
         while True:
             yield sim.timeout(rng.exponential(60 / orders_per_hour))
             x, y, east, north, demand = rng.standard_normal(5).tolist()
@@ -74,7 +76,7 @@ class City:
             self.board.remove(order)
             distance = abs(order.pickup - place) + abs(order.dropoff - order.pickup)
             agent.set_reward_rate(-DRIVING_COST)
-            yield sim.timeout(distance * self.rng.uniform(0.8, 1.2))  # traffic
+            yield sim.timeout(distance * self.traffic_rng.uniform(0.8, 1.2))
             agent.set_reward_rate(0)
             yield sim.timeout(HANDLING)
             agent.reward(order.fare)
