@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from sojourn.interop.onnx import export_onnx
 from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.learn.policy import Policy
 from sojourn.learn.ppo import ActorCritic
+from sojourn.spaces.names import Names
 from sojourn.spaces.structure import branches_of, parts_of
 from tests.oar.frames import oar
 
@@ -39,6 +41,11 @@ def assert_suits_unity(path):
     onnx.checker.check_model(model, full_check=True)
     assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 15)]
     assert {node.op_type for node in model.graph.node} <= set(UNITY_OPERATORS.split())
+
+
+def names_in(path):
+    about = onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
+    return {key: json.loads(text) for key, text in about.items()}
 
 
 def sample(space, rows):
@@ -106,6 +113,10 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
     assert cli("export", "run.db", "--to", "onnx").out == "Wrote run.onnx\n"
     obs, session = np.eye(5, dtype=np.float32), onnxruntime.InferenceSession("run.onnx")
     assert_suits_unity("run.onnx")
+    assert names_in("run.onnx") == {
+        "feature_names": ["wear 0", "wear 1", "wear 2", "wear 3", "broken"],
+        "action_names": ["short job", "long job", "service"],
+    }
     policy = run.policy()
     for mask in ([True] * 3, [False, True, True], [True, False, True], [False, False, True]):
         (actions,) = session.run(None, {"obs": obs, "mask": np.tile(mask, (5, 1))})
@@ -115,6 +126,12 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
     assert "exists already" in cli("export", "run.db", "--to", "onnx", "--out", "run.db").error
     assert Path("run.db").read_bytes() == before
     assert "cannot write" in cli("export", "run.db", "--to", "onnx", "--out", "no/such.onnx").error
+
+
+def test_any_name_comes_back_as_it_was_and_none_is_made_up():
+    network, actions = network_for(VECTOR, Discrete(3)), ['a", "b', "größe\n\0", "\ud800"]
+    export_onnx(Policy(network, VECTOR, Discrete(3), Names(actions=actions)), PATH)
+    assert names_in(PATH) == {"action_names": actions}
 
 
 @pytest.mark.parametrize("is_continuous", [False, True])

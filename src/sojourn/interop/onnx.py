@@ -1,6 +1,7 @@
 """A trained policy as one ONNX file: raw observations and masks in, greedy actions out."""
 
 import io
+import json
 import re
 import warnings
 from collections.abc import Iterator
@@ -60,9 +61,11 @@ def export_onnx(policy: Policy, path: Path) -> None:
             "the ONNX model acts otherwise than the policy, so it was not written; "
             "an encoder must not branch on its input's values or draw random numbers"
         )
-    with publish(path) as draft:
-        draft.write_bytes(model)
     written = onnx.load_from_string(model)
+    names = {"feature_names": policy.names.features, "action_names": policy.names.actions}
+    onnx.helper.set_model_props(written, {k: json.dumps(v) for k, v in names.items() if v})
+    with publish(path) as draft:
+        draft.write_bytes(written.SerializeToString())
     needs = sorted({n.op_type for n in written.graph.node if _NOT_IN_UNITY.fullmatch(n.op_type)})
     needs += [f"opset {used.version}" for used in written.opset_import if used.version > OPSET]
     if needs:
