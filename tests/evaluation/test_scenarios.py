@@ -27,6 +27,11 @@ def first_allowed(obs, mask):
     return 0 if mask is None else int(np.argmax(mask))
 
 
+def right_at_the_food(obs, mask):
+    """In Snake. It eats only what happens to lie ahead and to the right, and then hits a wall."""
+    return int(obs[25] == 0 and obs[26] > 0)
+
+
 class Lottery(gymnasium.Env):
     """Its score is the first number that it draws, and it draws more for as long as it is told."""
 
@@ -56,7 +61,7 @@ SOURCES = {
     "np.random": (partial(Lottery, "np.random"), first_allowed),
     "shared simulator": (OneSimulator, first_allowed),
     "vector": (partial(vector, AutoresetMode.NEXT_STEP), first_allowed),
-    "native vector": ("sojourn/Snake-v0", lambda obs, mask: int(obs.sum()) % 3),
+    "native vector": ("sojourn/Snake-v0", right_at_the_food),
     "simpy": (partial(dispatch.dispatch, couriers=2), dispatch.nearest_first),
     "simpy on random": (drawing(lambda: random.random()), first_allowed),
     "pettingzoo": (lambda: Turns([]), first_allowed),
@@ -96,6 +101,8 @@ def test_a_policy_that_draws_more_meets_the_same_scenarios(env):
     scores = sojourn.compare(env, rules, scenarios=40, seed=3).table["score"].unstack("policy")
     assert (scores.nunique(axis=1) == 1).all()
     assert scores["short"].nunique() == 40
+    alone = sojourn.compare(env, {"erratic": rules["erratic"]}, scenarios=1, seed=3)
+    assert alone.mean("erratic").mean == scores["short"][0]
     evaluated = sojourn.evaluate(env, rules["long"], episodes=40, seed=3)
     assert (
         evaluated.score.mean == pytest.approx(scores["short"].mean()) == evaluated.random.score.mean

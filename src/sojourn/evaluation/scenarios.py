@@ -136,7 +136,9 @@ class ScenarioPlayer:
         window = Window(play.warmup, play.until, self.gamma)
         seed_globals(seeds[0])
         seeded, rng = global_state(), np.random.default_rng([seeds[0], 1])
-        actor = _Seated(play, offset, source.copies, self._is_alone or count == 1)
+        # Keeping a rule's draws apart is slow. It waits for a need, unless a replay would show.
+        is_apart = self._is_alone or (count == 1 and watch is not None)
+        actor = _Seated(play, offset, source.copies, is_apart)
         totals = OutcomeTotals(source.copies, window, play.seats[offset : offset + count])
         collector = Collector(source, Objective(self.gamma), partial(source.start, seeds, window))
         ends_surely = source.has_time_limit or "horizon" in source.metadata
@@ -167,7 +169,7 @@ class ScenarioPlayer:
                 f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions; "
                 "give it a time limit with --horizon or sojourn.Horizon"
             )
-        if count > 1 and moved_since(seeded):
+        if not is_apart and moved_since(seeded):
             self._is_alone = True
             return []
         outcomes = totals.outcomes(count)
@@ -190,13 +192,13 @@ def _truncated(batch: Transitions) -> Transitions:
 class _Seated(Actor):
     """Hands each request to the actor or the opponent, and names the scenario if either fails."""
 
-    def __init__(self, play: Play, offset: int, copies: int, is_alone: bool) -> None:
+    def __init__(self, play: Play, offset: int, copies: int, is_apart: bool) -> None:
         self._play, self._offset, self._copies = play, offset, copies
         self._is_in_order = offset == 0 and copies == len(play.seeds)
         # A rule that draws from a global generator must not use up the scenario's numbers.
         has_rule = any(isinstance(each, RuleActor) for each in (play.actor, play.opponent))
         self._own_state = None
-        if is_alone and has_rule:
+        if is_apart and has_rule:
             with globals_kept():
                 seed_globals(play.seeds[offset] + 1)
                 self._own_state = global_state()
