@@ -20,7 +20,7 @@ from sojourn.evaluation.outcomes import MEASURES, Goal
 if TYPE_CHECKING:
     import pandas as pd
 
-_LITTLE_GAIN = 0.7  # of the variance that the difference would have without pairing
+_LITTLE_GAIN = 0.5  # of the variance that the difference would have without pairing
 
 
 class Action(NamedTuple):
