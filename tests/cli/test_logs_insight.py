@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+import sojourn
 from sojourn.oar import enrich_rtg, plot_insight
 from tests.oar.frames import golf
 
@@ -48,3 +49,13 @@ def test_the_picture_goes_beside_the_log(cli):
     assert "did you mean 'size'" in cli("insight", "log.csv", *OPTIONS, "--x", "sise").error
     assert cli("insight", "log.csv", *OPTIONS, "--obs", "size").code == 0
     assert Path("log-insight.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_trained_run_is_drawn_with_its_envs_names(cli, drawn):
+    sojourn.train("sojourn/Workshop-v0", decisions=300, out="run.db")
+    for axis in ([], ["--x", "broken"], ["--x", "obs[4]"]):
+        assert cli("insight", "run.db", *axis).code == 0
+    assert [axes.get_xlabel() for axes in drawn] == ["wear 0", "broken", "obs[4]"]
+    actions = [label.get_text() for label in drawn[1].get_yticklabels()]
+    assert actions == ["short job", "long job", "service"]
+    assert drawn[1].images[0].get_array().mask[:, 1].tolist() == [True, True, False]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sojourn.core.errors import InputError, unknown_name
 from sojourn.logs.log import default_gamma
+from sojourn.logs.naming import with_names
 from sojourn.logs.source import LogSource
 from sojourn.oar import bin_with_quantiles, enrich_rtg, plot_insight
 from sojourn.oar.dates import EpisodeDates, TimeUnit, parse_time_unit
@@ -38,6 +39,8 @@ def draw_insight(
         if gamma is not None or "rtg0" not in frame.columns.unique("signal"):
             frame = _with_returns(frame, gamma, source.time_unit)
 
+    if run := source.run():
+        frame = with_names(frame, run.header())
     labels = [_label(frame, axes[0], "obs0", "--x"), _label(frame, axes[1], "act0", "--y")]
     if bins is not None:
         finer = [c for c in labels if frame[c].dtype.kind in "iuf" and frame[c].nunique() > bins]
