@@ -1,7 +1,9 @@
 """The terminal client, driven by its keys and judged by what is on its screen."""
 
+import re
 import sqlite3
 from contextlib import closing
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from sojourn.lab.ui.timeline import Timeline
 from sojourn.learn.algorithms import ALGORITHMS
 from sojourn.learn.dqn import DQN
 from tests.lab.bench import PATIENCE, Errands, piloted, rows, screen, see
+from tests.support.envs import Scripted
 
 RUN = Path("run.db")
 SMALL, LARGE = (80, 24), (130, 40)
@@ -64,6 +67,18 @@ async def test_a_finished_run_is_browsed_at_both_sizes_and_left_untouched(bench)
         await pilot.press("q")
     assert RUN.read_bytes() == before
     assert list(Path().iterdir()) == [RUN]
+
+
+@piloted
+async def test_kpis_and_the_names_of_actions_are_shown(bench):
+    steps = {"kpis": {"wait": 1.25, "late": np.nan}}, {"kpis": {"wait": 2.25}, "truncated": True}
+    env = partial(Scripted, *steps, action_names=["[b]hold", "[b]hold"])
+    sojourn.train(env, decisions=64, envs=1, out=RUN)
+    app = Lab(bench.client(RUN))
+    async with app.run_test(size=SMALL):
+        await see(app, "[b]hold  100%", "wait")
+        assert re.search(r"wait +1\.75", screen(app))
+        assert re.search(r"late +-", screen(app))
 
 
 @piloted
