@@ -125,7 +125,7 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
     before = Path("run.db").read_bytes()
     assert "exists already" in cli("export", "run.db", "--to", "onnx", "--out", "run.db").error
     assert Path("run.db").read_bytes() == before
-    assert "cannot write" in cli("export", "run.db", "--to", "onnx", "--out", "no/such.onnx").error
+    assert "cannot write" in cli("export", "run.db", "--to", "onnx", "--out", "run.db/a.onnx").error
 
 
 def test_any_name_comes_back_as_it_was_and_none_is_made_up():
