@@ -115,6 +115,17 @@ def test_a_tree_that_falls_short_says_so_and_compare_confirms_its_loss():
     assert "no tree of up to 2 leaves" in str(result)
 
 
+def test_a_match_that_could_be_luck_is_said_to_be_unsure():
+    def pay(obs, action):
+        return 1 + 100 * action * (obs[0] - 0.5)
+
+    env = partial(Bandit, Box(0, 1, (2,)), Discrete(2), lambda rng: rng.random(2, np.float32), pay)
+    result = sojourn.explain(lambda obs, mask: obs[1] > 0.5, env, scenarios=10, tolerance=0.001)
+    assert (result.leaves, "does about as well" in result.headline) == (1, True)
+    assert f"the loss may be as much as {result.loss.high:.3g}" in str(result)
+    assert "not clearly better than random" in str(result)
+
+
 class Ledge(gymnasium.Env):
     """Walking straight (0) pays, but at a gust it is wise to lean (1), or one slips off the ledge.
 

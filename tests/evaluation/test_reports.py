@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from gymnasium.spaces import Box, Discrete
+from matplotlib.colors import to_hex
 
 import sojourn
 from sojourn import SojournError
@@ -41,7 +42,7 @@ def test_the_verdict_comes_first_and_the_page_agrees_with_the_result(show):
     assert row.inner_text().split() == f"fast {result.difference('fast', 'slow')} better".split()
     dot, zero = (row.locator(mark).bounding_box()["x"] for mark in ("circle", ".zero"))
     assert dot < zero
-    assert page.locator(".legend span").all_inner_texts() == ["fast", "slow"]
+    assert page.locator(".legend span").all_inner_texts() == ["slow", "fast"]
 
 
 def test_a_block_of_the_timeline_is_as_wide_as_its_action_is_long(show):
@@ -129,6 +130,9 @@ def test_an_explanation_shows_its_verdict_its_tree_and_code_that_runs(show):
     age, load = (bar.bounding_box()["width"] for bar in page.locator("#importance rect").all())
     assert age / load == pytest.approx(result.importance["age"] / result.importance["load"], 0.01)
     assert page.locator("#map img").evaluate("image => image.naturalWidth") > 500
+    _, go = result.plot().axes[0].get_legend().get_patches()
+    key = page.locator(".legend span", has_text="go").locator("i")
+    assert key.get_attribute("style") == f"background: {to_hex(go.get_facecolor())}"
 
 
 @pytest.mark.filterwarnings("error")

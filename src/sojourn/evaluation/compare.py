@@ -7,6 +7,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, Unpack
 
+from gymnasium.spaces import Discrete
+
 from sojourn.core.actor import Actor
 from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, unknown_name, whole_number
@@ -162,15 +164,16 @@ def name_of(policy: AnyPolicy) -> str:
 
 
 def _timeline(player: ScenarioPlayer, play: Play) -> list[Action]:
-    names = player.names.actions
+    space, names = player.action_space, player.names.actions
     clocks: dict[int, float] = defaultdict(float)
     actions: list[Action] = []
 
     def note(batch: Transitions) -> None:
         columns = batch.stream.tolist(), batch.duration.tolist(), batch.reward.tolist()
         for row, (agent, duration, reward) in enumerate(zip(*columns, strict=True)):
-            label = describe_action(take(batch.action, row), player.action_space, names)
-            actions.append(Action(agent, clocks[agent], duration, label, reward))
+            label = describe_action(action := take(batch.action, row), space, names)
+            option = int(action - space.start) if isinstance(space, Discrete) else None
+            actions.append(Action(agent, clocks[agent], duration, label, reward, option))
             clocks[agent] += duration
 
     first = replace(play, seeds=play.seeds[:1], seats=play.seats[:1])

@@ -31,6 +31,7 @@ class Action(NamedTuple):
     duration: float
     label: str
     reward: float
+    option: int | None  # its place among the actions, where those are one list
 
 
 @dataclass(frozen=True, repr=False)

@@ -31,6 +31,7 @@ from sojourn.evaluation.explaining.search import (
     Judge,
     Trial,
     choose,
+    is_within,
     sizes_up_to,
     try_trees,
 )
@@ -160,7 +161,7 @@ class _Explainer:
         mapped = {
             self._features[i].name: i for i in order[:2] if i == order[0] or shares[i] >= 0.005
         }
-        return Explanation(
+        result = Explanation(
             rule=self._writer.rule(best.tree),
             source=self._writer.source(best.tree),
             leaves=count_leaves(best.tree),
@@ -172,8 +173,9 @@ class _Explainer:
             allowed_loss=judge.allowed_loss,
             examples=len(examples),
             action_map=ActionMap(examples, parts, mapped),
-            notes=[*_notes(judge, best, max_leaves), *comparison.notes],
+            notes=comparison.notes,
         )
+        return replace(result, notes=[*_notes(judge, best, result.loss, max_leaves), *result.notes])
 
     def _trials(
         self, examples: Examples, durations: Array, judge: Judge, max_leaves: int
@@ -232,12 +234,17 @@ def _losses_by_size(played: list[Trial], chosen: Trial, judge: Judge) -> dict[in
     return dict(sorted(losses.items()))
 
 
-def _notes(judge: Judge, chosen: Trial, max_leaves: int) -> Iterator[str]:
+def _notes(judge: Judge, chosen: Trial, loss: Estimate, max_leaves: int) -> Iterator[str]:
     if not judge.is_about_as_good(chosen.merits, judge.policy_merits):
         yield (
             f"no tree of up to {max_leaves} leaves did about as well as the policy, so this is the "
             "smallest that came close to the best of them. A feature that says more, such as the "
             "ratio of two others, often helps"
+        )
+    if is_within(loss, judge.allowed_loss) and loss.high > 3 * judge.allowed_loss:
+        yield (
+            f"the loss may be as much as {loss.high:,.3g}, where the aim was "
+            f"{judge.allowed_loss:,.3g}; more scenarios would tell"
         )
     if judge.lead_over_random.low <= 0:
         yield "the policy is not clearly better than random actions, so a tree matches it easily"

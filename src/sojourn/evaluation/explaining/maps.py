@@ -87,11 +87,13 @@ class ActionMap:
             amounts = np.ma.masked_where(totals == 0, options[commonest] + part.first)
             self._draw_numbers(axes, amounts, f"{part.name}, most often")
             return
-        colours = to_rgba_array(COLOURS)[np.searchsorted(shown, commonest) % len(COLOURS)]
+        has_own_colours = options.max(initial=0) < len(COLOURS)  # as on a timeline
+        palette = to_rgba_array(COLOURS)[options[shown] if has_own_colours else slice(len(shown))]
+        colours = palette[np.searchsorted(shown, commonest) % len(shown)]
         colours[..., 3] = counts.max(axis=2) / np.maximum(totals, 1)
         axes.pcolormesh(self._axes[0].edges, self._axes[1].edges, colours)
         axes.legend(
-            [Patch(color=colour) for colour in COLOURS[: len(shown)]],
+            [Patch(color=colour) for colour in palette],
             [_label(part.labels[option]) for option in options[shown]],
             loc="lower left",
             bbox_to_anchor=(0, 1),

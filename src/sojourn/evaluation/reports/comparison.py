@@ -25,11 +25,16 @@ def values_of(comparison: Comparison) -> dict[str, Any]:
     """For the macros of parts.html. The verdict's measure leads, and then the user's own."""
     goal, shown = comparison.goal, comparison.shown_columns
     columns = sorted(shown, key=lambda column: (column != goal.column, column in MEASURES))
+    gaps = {
+        column: comparison.differences_from(comparison.policies[0], column) for column in columns
+    }
     return {
         "comparison": comparison,
         "subject": comparison.env.strip("<>"),
         "notes": [f"{note}." for note in comparison.notes],
         "columns": {column: shown[column] for column in columns},
+        # A plot of nothing but zeros would say no more than the table.
+        "gaps": {column: each for column, each in gaps.items() if any(map(any, each.values()))},
         "meanings": _MEANINGS,
         "signs": dict.fromkeys(MEASURES, 1) | {goal.column: goal.sign},
         "half_life": half_life_of(comparison.gamma),

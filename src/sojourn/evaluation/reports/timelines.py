@@ -65,6 +65,9 @@ def _by_agent(actions: list[Action]) -> list[list[Action]]:
 
 def _colours(actions: list[Action]) -> tuple[dict[str, str], Callable[[Action], str]]:
     """By what was done; or by what it earned, where few actions are alike, as with controls."""
+    options = {action.option: action.label for action in actions if action.option is not None}
+    if options and max(options) < len(COLOURS):  # each keeps its colour, in every picture
+        return {options[i]: COLOURS[i] for i in sorted(options)}, lambda action: action.label
     counts = Counter(action.label for action in actions).most_common(len(COLOURS))
     if 2 * sum(count for _, count in counts) >= len(actions):
         return dict(zip(sorted(dict(counts)), COLOURS, strict=False)), lambda action: action.label
