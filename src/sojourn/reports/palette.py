@@ -1,4 +1,5 @@
-"""Colours for categories. The first seven are Okabe and Ito's, which suit colour-blind readers."""
+"""Colours for categories. All but the purple are Okabe and Ito's, for colour-blind readers."""
 
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#f0e442", "#5b4a8a")
+# The last two are the likeliest to be taken for a pale shade of another.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#5b4a8a", "#56b4e9", "#f0e442")
 GREY = "#b8bfc9"
