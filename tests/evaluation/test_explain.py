@@ -88,6 +88,14 @@ def test_the_cuts_the_importances_and_the_map_are_those_of_a_known_rule():
     assert (is_yes == (x > 0.5) & (y > 0.25))[is_clear].all()
 
 
+def test_a_choice_that_the_mask_forces_makes_no_feature_important():
+    result = sojourn.explain(dispatch.nearest_first, dispatch.dispatch, scenarios=2)
+    assert str(result).startswith("always: take offer 1 (if not allowed: wait)\n")
+    assert set(result.importance.values()) == {0}
+    result.save("report.html")
+    assert "Nothing that it sees accounts for its choices" in Path("report.html").read_text("utf-8")
+
+
 def test_choices_that_make_no_difference_in_the_simulator_get_no_leaves():
     def fussy(obs, mask):
         return 2 if obs[0] > 0.5 else int(obs[1] * 6) % 2
@@ -121,7 +129,7 @@ def test_a_match_that_could_be_luck_is_said_to_be_unsure():
 
     env = partial(Bandit, Box(0, 1, (2,)), Discrete(2), lambda rng: rng.random(2, np.float32), pay)
     result = sojourn.explain(lambda obs, mask: obs[1] > 0.5, env, scenarios=10, tolerance=0.001)
-    assert (result.leaves, "does about as well" in result.headline) == (1, True)
+    assert (result.leaves, "may fall short" in result.headline) == (1, True)
     assert f"the loss may be as much as {result.loss.high:.3g}" in str(result)
     assert "not clearly better than random" in str(result)
 

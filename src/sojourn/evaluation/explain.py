@@ -31,7 +31,7 @@ from sojourn.evaluation.explaining.search import (
     Judge,
     Trial,
     choose,
-    is_within,
+    is_unsure,
     sizes_up_to,
     try_trees,
 )
@@ -241,7 +241,7 @@ def _notes(judge: Judge, chosen: Trial, loss: Estimate, max_leaves: int) -> Iter
             "smallest that came close to the best of them. A feature that says more, such as the "
             "ratio of two others, often helps"
         )
-    if is_within(loss, judge.allowed_loss) and loss.high > 3 * judge.allowed_loss:
+    if is_unsure(loss, judge.allowed_loss):
         yield (
             f"the loss may be as much as {loss.high:,.3g}, where the aim was "
             f"{judge.allowed_loss:,.3g}; more scenarios would tell"

@@ -13,7 +13,7 @@ from sojourn.core.estimate import Estimate
 from sojourn.core.publish import publish
 from sojourn.core.text import format_table, printable
 from sojourn.evaluation.comparison import Comparison
-from sojourn.evaluation.explaining.search import is_within
+from sojourn.evaluation.explaining.search import is_unsure, is_within
 from sojourn.evaluation.explaining.tree import Line, leaves_in_words
 from sojourn.evaluation.outcomes import MEASURES
 from sojourn.spaces.actors import Rule
@@ -70,19 +70,21 @@ class Explanation:
 
     @property
     def headline(self) -> str:
-        if self.loss.high < 0:
+        loss, allowed = self.loss, self.allowed_loss
+        if loss.high < 0:
             result = "does better than"
-        elif is_within(self.loss, self.allowed_loss):
+        elif is_within(loss, allowed) and not is_unsure(loss, allowed):
             result = "does about as well as"
         else:
-            result = "falls short of" if self.loss.low > self.allowed_loss else "may fall short of"
+            result = "falls short of" if loss.low > allowed else "may fall short of"
         return f"A tree of {leaves_in_words(self.leaves)} {result} the policy"
 
     @property
     def verdict(self) -> str:
         """What the tree loses, in words."""
         comparison, loss = self.comparison, self.loss
-        where = f"On {comparison.scenarios:,} fresh scenarios its {self.measure} is"
+        count = comparison.scenarios
+        where = f"On {count:,} fresh scenario{'s' * (count > 1)} its {self.measure} is"
         own, original = comparison.mean(TREE), comparison.mean(POLICY)
         if not comparison.wins(POLICY, TREE) + comparison.wins(TREE, POLICY) and loss.mean == 0:
             return f"{where} the same as the policy's in every one, and {own} on average."

@@ -35,17 +35,20 @@ class TreeFitter:
 
     def fit(self, leaves: int) -> Tree:
         """It has fewer leaves if more would gain nothing."""
-        grown = self._grow(_OVERGROWTH * leaves).tree_
+        grown = self._grow(_OVERGROWTH * leaves, self._examples.weights).tree_
         options = self._subtrees(grown, 0, np.arange(len(self._examples)), leaves)
         price = _LEAST_GAIN * self._examples.weights.sum()
         return options[min(options, key=lambda size: options[size][0] + price * size)][1]
 
     def importance(self) -> Array:
-        """Each feature's share in what a large tree explains. All 0 if the action never varies."""
-        shares: Array = self._grow(_LEAVES_FOR_IMPORTANCE).feature_importances_
+        """Each feature's share in what a large tree explains. All 0 if free choices never vary."""
+        weights = self._examples.weights * self._examples.is_free(self._parts)
+        if not weights.any():
+            return np.zeros(len(self._cuts))
+        shares: Array = self._grow(_LEAVES_FOR_IMPORTANCE, weights).feature_importances_
         return shares
 
-    def _grow(self, leaves: int) -> Any:
+    def _grow(self, leaves: int, weights: Array) -> Any:
         """Squared error on one-hot choices is Gini impurity, so one tree serves any action."""
         examples = self._examples
         targets = [(examples.controls - examples.controls.mean(axis=0)) / self._spreads]
@@ -57,7 +60,7 @@ class TreeFitter:
             min_weight_fraction_leaf=5 * _LEAST_GAIN,
             random_state=0,
         )
-        return tree.fit(self._ranks, np.hstack(targets), examples.weights)
+        return tree.fit(self._ranks, np.hstack(targets), weights)
 
     def _subtrees(
         self, grown: Any, node: int, rows: Array, most: int

@@ -77,6 +77,11 @@ def is_within(loss: Estimate, allowed: float) -> bool:
     return loss.mean <= allowed + (0 if math.isnan(loss.high) else (loss.high - loss.mean) / 2)
 
 
+def is_unsure(loss: Estimate, allowed: float) -> bool:
+    """Whether it is within what is allowed only because its interval is wide."""
+    return is_within(loss, allowed) and loss.high > 3 * allowed
+
+
 def sizes_up_to(most: int) -> list[int]:
     return [*(size for size in _SIZES if size < most), most]
 
