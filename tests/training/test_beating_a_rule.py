@@ -87,7 +87,7 @@ def test_a_loss_is_said_plainly_with_what_to_try():
         run = sojourn.train(WORKSHOP_ID, against=against, decisions=3000, entropy=1e3, seed=1)
     assert "the learned policy is ahead of idler" in sojourn.open_run(run.path).verdict
     leads = run.metrics()["lead_over_idler"].dropna()
-    assert len(leads) == 10
+    assert leads.index.tolist() == [1024, 2048, 3008]
     ((age,),) = sql(run.path, "SELECT decisions FROM checkpoints WHERE name = 'best'")
     assert leads[age] == leads.max()
 

@@ -22,8 +22,7 @@ MEASURES = {
     "score": "score",
 }
 
-_SUMS = ("decisions", "episodes", "truncations", "time", "reward", "discounted", "score")
-_SUMS += ("longest", "clock")
+_SUMS = "decisions episodes truncations time reward discounted score longest clock".split()  # noqa: SIM905
 _SCENARIO = np.dtype([(name, np.float64) for name in _SUMS])
 _STREAM = np.dtype([(name, np.float64) for name in ("clock", "time", "reward")])
 

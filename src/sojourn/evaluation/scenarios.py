@@ -146,17 +146,21 @@ class ScenarioPlayer:
         most = play.most_decisions
         if not (ends_surely or is_cut):
             most = min(most, MAX_EPISODE_DECISIONS)
-        steps, next_look, is_over = 0, 1 if is_cut else math.inf, False
+        steps = played = 0
+        next_look, is_over = 1 if is_cut else math.inf, False
         while not is_over:
             deadline = time.monotonic() + _SECONDS_AT_ONCE
-            while source.running and steps < min(most, next_look):
+            rows = min(self._rows_at_once, most * count - played)
+            while source.running:
                 collector.advance(actor, rng)
                 steps += 1
-                if collector.completed >= self._rows_at_once or time.monotonic() > deadline:
+                is_full = collector.completed >= rows or steps >= min(most, next_look)
+                if is_full or time.monotonic() > deadline:
                     break
             totals.add(batch := collector.flush())
-            self.decisions += len(batch)
-            is_over = not source.running or steps >= most
+            self.decisions, played = self.decisions + len(batch), played + len(batch)
+            # A step may complete the decisions of many agents, or of none.
+            is_over = not source.running or played >= most * count or (steps >= most and played > 0)
             if steps == next_look:
                 share = totals.least_clock(count) / play.until
                 is_over |= share >= 1
@@ -164,7 +168,7 @@ class ScenarioPlayer:
             if watch:
                 batch.stream = actor.renumbered(batch.stream)
                 watch(_truncated(batch) if is_over and source.running else batch)
-        if source.running and steps >= most and most < play.most_decisions:
+        if source.running and most < play.most_decisions:
             raise InputError(
                 f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions; "
                 "give it a time limit with --horizon or sojourn.Horizon"

@@ -131,7 +131,7 @@ class _Ranges:
         except TypeError as error:
             call = f"rule(obs, mask, {', '.join(f'{name}=...' for name in params)})"
             raise InputError(f"the rule cannot be called as {call}: {error}") from None
-        defaults = {
+        defaults: dict[str, Any] = {
             name: parameter.default
             for name, parameter in signature.parameters.items()
             if name in params and isinstance(parameter.default, Real)

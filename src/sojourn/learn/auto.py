@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
+from sojourn.core.transitions import Transitions
 from sojourn.learn.dqn import DQN
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.runtime import seeded_torch
@@ -29,6 +30,9 @@ class Auto(Learner):
     @classmethod
     def build_actor(cls, problem: Problem, settings: AutoSettings) -> Actor:
         return PPO.build_actor(problem, PPO.Settings())
+
+    def learn(self, batch: Transitions, progress: float) -> None:
+        raise NotImplementedError
 
 
 def contenders(

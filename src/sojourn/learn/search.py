@@ -24,17 +24,19 @@ from sojourn.learn.settings import Count, Positive, Settings
 from sojourn.spaces.structure import Space
 
 _MOMENTUM = 0.5
-_LAST_STEP, _LAST_NOISE = 0.15, 0.35  # of the first
-_AMOUNT_NOISE = 0.3  # of that on other weights, in half ranges
+_LAST_STEP, _LAST_NOISE = 0.15, 0.45  # of the first
+_AMOUNT_NOISE = 0.25  # of that on other weights, in half ranges
 _MOST_STRETCH = 2.0
-_GENERATIONS = 100  # in a million decisions
-_FIRST_TRIAL, _LAST_TRIAL = 0.3, 3.3  # in proportion
-_SHORTEST_TRIAL = 100
+_MOST_TIES, _SHRINKAGE = 0.5, 0.75
+_GENERATIONS = 120  # in a million decisions, with the shortest trials
+_FIRST_TRIAL, _LAST_TRIAL = 0.3, 2.3  # in proportion
+_LEAST_TRIAL = 100
+_MEMORIES_A_TRIAL, _MOST_LENGTHENING = 30, 2.4
 
 
 class SearchSettings(Settings):
-    hidden: tuple[Count, ...] = (32,)
-    learning_rate: Positive = 0.7
+    hidden: tuple[Count, ...] = (16,)
+    learning_rate: Positive = 0.9
     anneal: bool = True
     noise: Positive = 0.15
     pairs: Annotated[int, Meta(ge=2, le=10_000)] = 12
@@ -105,6 +107,8 @@ class Search(Learner):
     def __init__(self, problem: Problem, settings: SearchSettings, rng: np.random.Generator):
         super().__init__(problem, settings, rng)
         self.generations, self._velocity = 0, np.zeros(len(self.actor.vector))
+        self._usual_gap = 0.0  # between the merits of a pair
+        self._memory = 0.0  # for how many decisions the slowest feature stays much the same
         self._are_amounts = np.zeros(len(self.actor.codec.branches), bool)
 
     @classmethod
@@ -118,19 +122,28 @@ class Search(Learner):
         return network
 
     def learn(self, batch: Transitions, progress: float) -> None:
-        """Single decisions tell it only about the spaces. The very first should be random."""
-        is_first = not self.generations
-        self.actor.rescale(batch.obs, keep_actions=self.has_head_start or not is_first)
-        if is_first and not self.has_head_start:
-            self._find_amounts(batch)
+        """Single decisions only tell it about the problem. The very first should be random."""
+        network, is_random = self.actor, not (self.generations or self.has_head_start)
+        network.rescale(batch.obs, keep_actions=not is_random)
+        before, after = map(network.scaling.features_array, (batch.obs, batch.next_obs))
+        if is_random:
+            effects = np.column_stack([after, after - before, batch.reward, batch.duration])
+            self._find_amounts(batch.action, effects)
+        else:
+            steps = np.square(after - before).mean(axis=0)
+            self._memory = float((4 * before.var(axis=0) / np.where(steps, steps, np.inf)).max())
 
     def trial_decisions(self, budget: float, progress: float) -> float:
-        """For each member. Short trials find the way, and long ones tell fine differences."""
+        """For each member. Short trials find the way, and long ones tell fine differences.
+
+        A problem that is slow to forget, as a busy queue is, needs them longer throughout.
+        """
         generations = _GENERATIONS * (budget / 1e6) ** 0.35
         first, last = _FIRST_TRIAL, _LAST_TRIAL
         share = (first + (last - first) * progress) * math.log(last / first) / (last - first)
-        trial: float = share * budget / generations / (2 * self.settings.pairs)
-        return self.settings.trial or max(trial, _SHORTEST_TRIAL)
+        least = max(share * budget / generations / (2 * self.settings.pairs), _LEAST_TRIAL)
+        trial: float = min(max(_MEMORIES_A_TRIAL * self._memory, least), _MOST_LENGTHENING * least)
+        return self.settings.trial or trial
 
     def generation(self, progress: float) -> Array:
         """The weights of each member: the current ones plus noise, then minus the same noise."""
@@ -145,40 +158,62 @@ class Search(Learner):
 
     def select(self, merits: Array, progress: float) -> dict[str, float]:
         """Step toward the better of each pair, by rank. A member without a merit is the worst."""
-        settings, merits = self.settings, np.nan_to_num(merits, nan=-np.inf)
+        settings, merits = self.settings, np.nan_to_num(merits, nan=-np.inf, neginf=-np.inf)
         ranks = (merits[:, None] > merits).mean(axis=1) - (merits[:, None] < merits).mean(axis=1)
         plus, minus = ranks.reshape(2, -1)
-        direction = (plus - minus) @ self._noise / settings.pairs
+        direction = self._weight_of(merits) * (plus - minus) @ self._noise / settings.pairs
         self._velocity += (1 - _MOMENTUM) * (direction - self._velocity)
         fading = 1 - (1 - _LAST_STEP) * progress if settings.anneal else 1
         self.actor.vector[:] += settings.learning_rate * fading * self._spread * self._velocity
         self.generations += 1
-        return {"noise": self._spread, "ties": float(np.mean(plus == minus))}
+        if (ties := float(np.mean(plus == minus))) > _MOST_TIES:
+            self._loosen()
+        return {"noise": self._spread, "ties": ties}
 
     def state(self) -> dict[str, Array]:
-        counts = {"generations": np.array(self.generations)}
-        return counts | {"velocity": self._velocity, "amounts": self._are_amounts}
+        numbers = np.array([self.generations, self._memory, self._usual_gap])
+        return {"numbers": numbers, "velocity": self._velocity, "amounts": self._are_amounts}
 
     def load_state(self, state: dict[str, Array]) -> None:
         self._velocity, self._are_amounts = state["velocity"], state["amounts"]
-        self.generations = int(state["generations"])
+        generations, self._memory, self._usual_gap = state["numbers"].tolist()
+        self.generations = int(generations)
 
-    def _find_amounts(self, batch: Transitions) -> None:
+    def _weight_of(self, merits: Array) -> float:
+        """By ranks alone, a calm scenario would count as much as one where much was at stake."""
+        pairs = merits.reshape(2, -1)
+        gaps = np.abs(np.subtract(*pairs[:, np.isfinite(pairs).all(axis=0)]))
+        if not gaps.any():
+            return 1.0
+        gap = float(np.median(gaps[gaps > 0]))
+        self._usual_gap = 0.8 * min(self._usual_gap or gap, 4 * gap) + 0.2 * gap
+        return min(gap / self._usual_gap, 3)
+
+    def _loosen(self) -> None:
+        """Bring the choices' scores closer together, once noise no longer changes the choice."""
+        vector = self.actor.vector[None]
+        self._curve_amounts(1)
+        for part in self.actor.last_layer_in(vector):
+            part[:, : self.actor.codec.branches.sum()] *= _SHRINKAGE
+        self._curve_amounts(-1)
+
+    def _find_amounts(self, actions: Nested, effects: Array) -> None:
         """For an amount x, choices score x * f(obs) - x^2 / 2, which peaks at x = f(obs).
 
         Noise then moves the amount a little, where otherwise it would swap it for any other.
         """
-        network, batch, stated = self.actor, batch[~batch.terminated], self.settings.amounts
-        before, after = map(network.scaling.features_array, (batch.obs, batch.next_obs))
-        effects = np.column_stack([after, after - before, batch.reward, batch.duration])
-        by_branch = zip(
-            network.codec.encode(batch.action)[0].T, network.codec.branches, strict=True
-        )
+        codec, stated = self.actor.codec, self.settings.amounts
+        by_branch = zip(codec.encode(actions)[0].T, codec.branches, strict=True)
         self._are_amounts[:] = [
             is_amount(*branch, effects) if stated is None else stated for branch in by_branch
         ]
-        for weights, biases, sizes in self._amounts_in(network.vector[None]):
-            weights[:], biases[:] = 0, -(sizes**2) / 2
+        for weights, biases, _ in self._amounts_in(self.actor.vector[None]):
+            weights[:] = biases[:] = 0
+        self._curve_amounts(-1)
+
+    def _curve_amounts(self, sign: int) -> None:
+        for _, biases, sizes in self._amounts_in(self.actor.vector[None]):
+            biases += sign * sizes**2 / 2
 
     def _amounts_in(self, vectors: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each amount, views of its last weights and biases, and its sizes from -1 to 1."""

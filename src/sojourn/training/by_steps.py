@@ -41,7 +41,7 @@ def train_by_steps(sitting: Sitting, stage: Stage) -> None:
                 learner.objective.observe(batch.duration)
                 batch = learner.objective.for_learner(wild.tamed(batch))
                 reports.after_learning(learner.learn(batch, stage.progress))
-            reports.evaluate_if_due()
+            reports.evaluate_if_due(has_learned=not saved)
             if sitting.tally.tick():
                 refuse_shared_draws()
         refuse_shared_draws()

@@ -65,8 +65,11 @@ class Race:
         training.record_event("contender", {"algo": name})
         if name not in self._begun:
             begin()
+        start = training.progress
+        if name in self._begun:  # in an earlier sitting
+            start = min(start, len(self._done) * SHARE_TO_LEARN)
         try:
-            train(Stage(training, training.progress, min(training.progress + SHARE_TO_LEARN, 1)))
+            train(Stage(training, start, min(start + SHARE_TO_LEARN, 1)))
             if not training.stopping:
                 training.checkpoint(name)
         except Diverged:

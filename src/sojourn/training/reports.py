@@ -62,12 +62,12 @@ class Reports:
         ):
             self._report()
 
-    def evaluate_if_due(self) -> None:
+    def evaluate_if_due(self, *, has_learned: bool = True) -> None:
         training, period = self._training, self._training.plan.evaluate_every
         if period:
             if is_due := training.decisions // period > self._evaluated_at // period:
                 self._evaluate()
-        elif is_due := bool(self.compare):
+        elif is_due := has_learned and bool(self.compare):
             is_due = int(training.progress * COMPARISONS) > int(self._compared_at * COMPARISONS)
         if is_due and self.compare and training.progress < 1:  # the last comes with the verdict
             self._compared_at = training.progress

@@ -37,7 +37,7 @@ class Stage:
         training = self.training
         budget = training.plan.budget
         if budget.seconds is None:
-            whole = budget.decisions or _GUESSED_DECISIONS
+            whole: float = budget.decisions or _GUESSED_DECISIONS
         else:
             pace = max(training.decisions, 1000) / max(training.seconds, 0.1)
             whole = min(budget.decisions or math.inf, pace * budget.seconds)

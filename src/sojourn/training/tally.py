@@ -110,8 +110,8 @@ class Tally:
         ]
         episodes = np.array(rows, EPISODE)
         training.writer.add_episodes(episodes, [each.kpis for each in outcomes], training.seconds)
-        sums = (episodes[name].sum().item() for name in ("decisions", "reward", "duration"))
-        self._count(*sums, finished=episodes)
+        decisions = int(episodes["decisions"].sum())
+        self._count(decisions, episodes["reward"].sum(), episodes["duration"].sum(), episodes)
 
     def _count(self, decisions: int, reward: float, time: float, finished: Array) -> None:
         training, (share, least) = self._training, _RATE_MEMORY

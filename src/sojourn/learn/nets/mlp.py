@@ -54,8 +54,8 @@ class MLP(nn.Module):
     def absorb(self, stretch: Tensor, shift: Tensor) -> None:
         """From now on give for inputs x what it has given for `stretch * x + shift`."""
         weight, bias = self._weights[0]
-        bias += weight @ shift
-        weight *= stretch
+        bias.add_(weight @ shift)
+        weight.mul_(stretch)
 
     def compiled(self) -> "CompiledMLP":
         """The same network on arrays, for the CPU. The two share their weights' memory."""
