@@ -7,7 +7,6 @@ import sys
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-from sojourn.core.discount import given_gamma
 from sojourn.runs.run import Run
 from sojourn.training.loop import TrainingLoop
 from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions
@@ -17,6 +16,7 @@ from sojourn.training.signals import run_until_signal
 if TYPE_CHECKING:
     import pandas as pd
 
+    from sojourn.logs.options import LogOptions
     from sojourn.oar.dates import TimeUnit
 
 
@@ -70,27 +70,32 @@ def fit(
     log: pd.DataFrame | Run | str | os.PathLike[str],
     *,
     gamma: float | None = None,
-    half_life: float | None = None,
+    half_life: TimeUnit | None = None,
     time_unit: TimeUnit | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    **options: Unpack[LogOptions],
 ) -> Run:
     """Learn a policy from logged decisions, and estimate its worth on held-out episodes.
 
     The result's `report()` holds the estimate. Where the log is too thin, there are warnings.
 
     Args:
-        log: an OAR frame or a run, or the path of a file that holds one.
+        log: a flat table, an OAR frame or a run, or the path of a file that holds one.
         gamma: the discount per unit of time. Default: the run's, else 0.99 for a decision of
             average length.
-        half_life: instead of gamma, the time after which a reward counts half.
+        half_life: instead of gamma, the time after which a reward counts half: a number of units,
+            or such as "30D".
         time_unit: such as "1h", or a number where the dates are numbers. Default: 1 for numbers,
             else the typical gap between two rows.
         seed: the same seed and log give the same run.
         out: the run file, which must not exist yet. Default: a new one under `runs/`.
+        progress: show progress on standard error. Default: only if that is a terminal.
+        **options: for a flat table, any of `LogOptions`, such as `episode` and `action`.
     """
     from sojourn.logs.fit import fit_source  # pandas, which training does without
     from sojourn.logs.source import LogSource
 
-    source = LogSource(log, time_unit=time_unit)
-    return Run(fit_source(source, given_gamma(gamma, half_life), seed, out))
+    source, gamma = LogSource.of(log, time_unit, options).discounted(gamma, half_life)
+    return Run(fit_source(source, gamma, seed, out))

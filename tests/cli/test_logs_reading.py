@@ -1,7 +1,11 @@
 """Tables as people save them, through `import` and `validate`."""
 
+import bz2
 import datetime
+import gzip
+import io
 import json
+import lzma
 import pickle
 import shlex
 import zipfile
@@ -9,6 +13,7 @@ from pathlib import Path
 
 import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
 
 import sojourn
@@ -62,6 +67,12 @@ SAVED = {
     "separate accents": CLEAN.replace("é", "e\u0301", 1),
     "typographic minus": CLEAN.replace("-3.25", "\N{MINUS SIGN}3.25"),
     "yes and no": CLEAN.replace("true", "Yes").replace("false", ""),
+    "excel's own csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "excel's unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "dollars": CLEAN.replace("1202.5", '"$1,202.50"').replace("-3.25", "($3.25)"),
+    "euros": SEMICOLONS.replace("1202,5", "1.202,50 €")
+    .replace("-3,25", "3,25- €")
+    .encode("cp1252"),
     "day first": dated("%d.%m.%Y %H:%M"),
     "month first": dated("%m/%d/%y %I:%M %p"),
     "month names": dated("%d %b %Y %H:%M"),
@@ -77,13 +88,13 @@ def imported(cli, content, *options, name="log.csv"):
     return cli("import", name, *OPTIONS, *options, "--out", "run.db")
 
 
-def assert_read_right(result):
+def assert_read_right(result, job="job"):
     assert (result.code, result.err) == (0, "")
     frame = sojourn.open_run("run.db").to_oar()
     assert frame.index.to_list() == [("007", 0), ("007", 3.5), ("7", 0), ("NA", 0), ("NA", 1)]
     assert frame.droplevel("signal", axis=1).to_dict("list") == {
         "wear": [0.5, 1.25, 0.5, 0.5, 2.5],
-        "job": ["café", "long job", "café", "None", "café"],
+        job: ["café", "long job", "café", "None", "café"],
         "profit": [1202.5, -3.25, 2, 2.5, 12.75],
         "duration": [3.5, 2.25, 2.25, 1, 2.25],
         "terminated": [False, True, False, False, False],
@@ -93,6 +104,90 @@ def assert_read_right(result):
 @pytest.mark.parametrize("form", SAVED)
 def test_a_csv_file_reads_like_the_clean_one(form, cli):
     assert_read_right(imported(cli, SAVED[form]))
+
+
+def test_an_accent_far_down_a_file_in_cp1252(cli):
+    rows = (f"{n // 2},2025-01-0{1 + n % 2},1,x,1,{n % 2}\n" for n in range(60_000))
+    late = f"{HEADER}\n{''.join(rows)}late,2025-01-01,1,café,1,1\n"
+    assert "job (café, x)" in imported(cli, late.encode("cp1252")).out
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("ремонт", "cp1251"), ("修理する", "shift_jis")])
+def test_another_encoding_is_not_misread_without_a_word(word, encoding, cli):
+    content = CLEAN.replace("café", word).encode(encoding)
+    assert "--encoding" in imported(cli, content).err
+    Path("run.db").unlink(missing_ok=True)
+    assert word in imported(cli, content, "--encoding", encoding).out
+
+
+def zipped(content):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("export/log.csv", content)
+        archive.writestr("__MACOSX/export/._log.csv", "junk")
+    return buffer.getvalue()
+
+
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": lambda content: pyarrow.compress(content, "zstd", asbytes=True),
+    "zip": zipped,
+}
+
+
+@pytest.mark.parametrize("ending", PACKERS)
+def test_a_compressed_file(ending, cli, monkeypatch):
+    name, content = f"log.csv.{ending}", SEMICOLONS.encode("cp1252")
+    assert f"cannot read {name}" in imported(cli, PACKERS[ending](content)[:-30], name=name).error
+    assert_read_right(imported(cli, PACKERS[ending](content), name=name))
+    Path("run.db").unlink()
+    monkeypatch.setattr(files, "MAX_BYTES", 100_000)
+    assert "limit is 100 kB" in imported(cli, PACKERS[ending](b"," * 200_000), name=name).error
+
+
+def test_a_small_archive_that_unpacks_to_gigabytes_is_refused_early(cli):
+    bomb = gzip.compress(b"0" * 10_000_000) * 1000
+    assert "the limit is" in imported(cli, bomb[: len(bomb) // 50], name="log.xes.gz").error
+
+
+def as_xes(frame, prologue=""):
+    def event(row):
+        cells = (f'<string key="{k}" value="{v}"/>' for k, v in row.items() if k != "machine")
+        return f'<event>{"".join(cells)}<list key="l"><int key="wear" value="9"/></list></event>'
+
+    traces = (
+        f"<trace>{''.join(map(event, rows.to_dict('records')))}"
+        f'<string key="concept:name" value="{name}"/></trace>'
+        for name, rows in frame.groupby("machine")
+    )
+    defaults = '<global scope="event"><string key="job" value="none"/></global>'
+    return f'{prologue}<log xmlns="http://www.xes-standard.org/">{defaults}{"".join(traces)}</log>'
+
+
+def test_xes_and_its_usual_columns(cli):
+    events = typed().rename(columns={"time": "time:timestamp", "job": "concept:name"})
+    Path("log.xes.gz").write_bytes(gzip.compress(as_xes(events).encode()))
+    result = cli("import", "log.xes.gz", *OPTIONS[6:], "--out", "run.db")
+    assert_read_right(result, job="concept:name")
+
+
+@pytest.mark.parametrize("entity", ['SYSTEM "secret.txt"', '"lol"'])
+def test_xml_entities_are_neither_fetched_nor_expanded(entity, cli):
+    Path("secret.txt").write_text("secret")
+    content = as_xes(typed().assign(job="&e;"), f"<!DOCTYPE log [<!ENTITY e {entity}>]>")
+    assert "declares the XML entity 'e'" in imported(cli, content, name="log.xes").error
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.json"])
+def test_json(name, cli):
+    typed().to_json(name, orient="records", lines=name.endswith("l"), date_format="iso", indent=0)
+    assert_read_right(imported(cli, None, name=name))
+
+
+def test_parquet_in_arrows_own_types(cli):
+    typed().convert_dtypes(dtype_backend="pyarrow").to_parquet("log.parquet")
+    assert_read_right(imported(cli, None, name="log.parquet"))
 
 
 def typed():
@@ -135,8 +230,7 @@ def test_a_workbook_with_a_title_and_several_sheets(cli):
             ["--timezone", "Europe/Paris"],
         ),
         (dated("%H%M_%d%m%Y"), ["--date-format", "%H%M_%d%m%Y"]),
-        (CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
-        (CLEAN.encode("utf-16"), ["--encoding", "utf-16"]),
+        (CLEAN.encode("utf-16le"), ["--encoding", "utf-16le"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -199,7 +293,7 @@ def test_a_bad_table_is_one_line_and_leaves_no_run(content, message, cli):
     assert not Path("run.db").exists()
 
 
-@pytest.mark.parametrize("name", ["log.parquet", "log.xlsx", "log.pkl"])
+@pytest.mark.parametrize("name", ["log.parquet", "log.xlsx", "log.pkl", "log.xes", "log.jsonl"])
 def test_a_damaged_file(name, cli):
     assert f"cannot read {name}" in imported(cli, "junk", "--trust-pickle", name=name).error
 

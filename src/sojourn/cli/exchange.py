@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from sojourn.cli.logs import LogGamma, describe_log, log_source, reads_log
-from sojourn.cli.options import EncoderName, HalfLife, RunPath, option
+from sojourn.cli.log_options import LogGamma, LogHalfLife, log_source, reads_log
+from sojourn.cli.logs import describe_log
+from sojourn.cli.options import EncoderName, RunPath, option, parse_value
 from sojourn.cli.output import print_fields
 from sojourn.cli.show import print_summary
 from sojourn.core.discount import describe_gamma, given_gamma
@@ -51,13 +52,13 @@ def import_(
         str,
         Argument(
             metavar="SOURCE",
-            help="A CSV, Excel or Parquet table, a Minari dataset (id or folder), "
+            help="A table (CSV, Excel, Parquet, JSON Lines, XES), a Minari dataset (id or folder), "
             "or a Snake Lab database.",
         ),
     ],
     out: Annotated[Path, option("RUN", "The run file to create.")],
     gamma: LogGamma = None,
-    half_life: HalfLife = None,
+    half_life: LogHalfLife = None,
     **options: Any,
 ) -> None:
     """Make a run file from data recorded elsewhere."""
@@ -65,17 +66,19 @@ def import_(
     from sojourn.runs.run import open_run
     from sojourn.store.snake_lab import is_database
 
-    path, gamma = Path(source), given_gamma(gamma, half_life)
+    path = Path(source)
     if not path.exists() and (options or path.suffix or not re.search(r"-v\d+$", source)):
         raise InputError(f"there is no file, folder or local Minari dataset called {source}")
     if path.is_file() and not is_database(path):
         from sojourn.logs.source import import_log
 
-        log = import_log(log_source(path, options), out, gamma)
+        table, gamma = log_source(path, options).discounted(gamma, half_life)
+        log = import_log(table, out, gamma)
         print_fields({"run": out, "gamma": describe_gamma(log.gamma)} | describe_log(log))
         return
     if options:
         raise InputError(f"{source} is not a table, so it takes no options for reading one")
+    gamma = given_gamma(gamma, None if half_life is None else parse_value(half_life))
     if path.is_file():
         import_snake_lab(path, out, gamma)
     else:

@@ -1,7 +1,7 @@
 """Observations and actions, between named columns and the arrays of a Gymnasium space."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,12 +10,12 @@ from gymnasium import spaces
 
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
+from sojourn.logs.tables.table import MAX_CHOICES
 from sojourn.oar.rules import listed
 from sojourn.oar.signals import floats
 from sojourn.spaces.structure import Space, choices_of, parts_of
 
 MAX_LABELS = 1000
-_MAX_CHOICES = 32  # an action with more whole numbers than this is an amount, not a choice
 
 
 class Coding(NamedTuple):
@@ -45,11 +45,14 @@ class Coding(NamedTuple):
         return cls(spaces.Dict(parts), labels)
 
     @classmethod
-    def of_actions(cls, values: Mapping[str, pd.Series], mask_width: int) -> Self:
-        """Labels and a few whole numbers are choices. Other numbers span their logged range."""
+    def of_actions(
+        cls, values: Mapping[str, pd.Series], mask_width: int, amounts: Collection[str] = ()
+    ) -> Self:
+        """Labels and a few whole numbers are choices. `amounts` and others span their range."""
         parts, labels = {}, {}
         for key, column in values.items():
-            parts[key], labels[key] = _action_part(key, column, mask_width * (len(values) == 1))
+            width = mask_width * (len(values) == 1)
+            parts[key], labels[key] = _action_part(key, column, width, key in amounts)
         boxes = [part for part in parts.values() if isinstance(part, spaces.Box)]
         if len(boxes) == len(parts) and len({box.dtype for box in boxes}) == 1:
             low, high = np.array([(box.low, box.high) for box in boxes]).T
@@ -60,7 +63,16 @@ class Coding(NamedTuple):
         self, values: Mapping[str, pd.Series], rows: int, name: Callable[[int], str]
     ) -> Nested:
         """A batch of the space. A value that has no place in it is refused; `name` names rows."""
-        pending = iter(self.columns.items())
+        batch, faults = self.to_arrays_and_faults(values, rows)
+        for wrong, key, rule in faults:
+            raise InputError(next(listed(wrong, name, f"{key!r} {rule}", values[key])))
+        return batch
+
+    def to_arrays_and_faults(
+        self, values: Mapping[str, pd.Series], rows: int
+    ) -> tuple[Nested, list[tuple[Array, str, str]]]:
+        """A fault is the rows that have it, their column and its rule. They get a valid value."""
+        pending, faults = iter(self.columns.items()), []
 
         def next_part(part: Any) -> Array:
             array = np.zeros((rows, math.prod(part.shape)), part.dtype)
@@ -71,12 +83,12 @@ class Coding(NamedTuple):
                 if len(sizes) and not labels:
                     wrong = ~np.isin(numbers - starts[i], np.arange(sizes[i]))
                     rule = f"a whole number from {starts[i]} to {starts[i] + sizes[i] - 1}"
-                for problem in listed(wrong, name, f"{key!r} must be {rule}", values[key]):
-                    raise InputError(problem)
-                array[:, i] = numbers
+                if wrong.any():
+                    faults.append((wrong, key, f"must be {rule}"))
+                array[:, i] = np.where(wrong, starts[i] if len(sizes) else 0, numbers)
             return array.reshape(rows, *part.shape)
 
-        return map_leaves(next_part, parts_of(self.space))
+        return map_leaves(next_part, parts_of(self.space)), faults
 
     def to_columns(self, batch: Nested) -> dict[str, Any]:
         arrays = (
@@ -120,7 +132,9 @@ def _labels(key: str, column: pd.Series) -> list[Any] | None:
     )
 
 
-def _action_part(key: str, column: pd.Series, mask_width: int) -> tuple[Space, list[Any] | None]:
+def _action_part(
+    key: str, column: pd.Series, mask_width: int, is_amount: bool
+) -> tuple[Space, list[Any] | None]:
     labels = (
         [False, True]
         if column.dtype.kind == "b"
@@ -135,14 +149,16 @@ def _action_part(key: str, column: pd.Series, mask_width: int) -> tuple[Space, l
     low, high = (distinct[0], distinct[-1]) if len(distinct) else (0, 0)
     if (distinct != distinct.round()).any() or max(-low, high) > 2**53:
         return spaces.Box(low, high, (), np.float64), None
-    if high - low < mask_width:  # a mask also counts the actions that were never taken
+    if (
+        high - low < mask_width and not is_amount
+    ):  # a mask also counts the actions that were never taken
         return spaces.Discrete(
             mask_width, start=0 if low >= 0 and high < mask_width else int(low)
         ), None
-    if len(distinct) > _MAX_CHOICES:
+    if is_amount or len(distinct) > MAX_CHOICES:
         return spaces.Box(int(low), int(high), (), np.int64), None
     start = min(int(low), 0)
-    if high - start < 2 * _MAX_CHOICES:
+    if high - start < 2 * MAX_CHOICES:
         return spaces.Discrete(int(high) - start + 1, start=start), None
     return spaces.Discrete(len(distinct)), distinct.astype(np.int64).tolist()
 
@@ -155,6 +171,12 @@ def _numbers(column: pd.Series, labels: list[Any] | None) -> tuple[Array, str]:
     codes, distinct = pd.factorize(column)
     as_text = isinstance(labels[0], str)
     positions = {label: position for position, label in enumerate(labels)}
+    if as_text:  # a column of codes is written as 157 or as 157.0, as it has empty cells or not
+        positions = {_other_spelling(label): i for label, i in positions.items()} | positions
     found = [positions.get(str(x) if as_text else x, np.nan) for x in [*distinct, ""]]
     known = ", ".join(map(repr, labels[:12])) + (", ..." if len(labels) > 12 else "")
     return np.array(found, np.float64)[codes], f"one of {known}"
+
+
+def _other_spelling(label: str) -> str:
+    return f"{label}.0" if label.isdigit() else label.removesuffix(".0")

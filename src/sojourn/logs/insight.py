@@ -6,12 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from sojourn.core.errors import InputError, unknown_name
-from sojourn.logs.log import default_gamma
+from sojourn.core.errors import InputError, unknown_name, warn
+from sojourn.logs.log import NO_ENDS, default_gamma
 from sojourn.logs.naming import with_names
+from sojourn.logs.observations import TIME_SO_FAR, previous_name
 from sojourn.logs.source import LogSource
+from sojourn.logs.tables.xes import USUAL_COLUMNS
 from sojourn.oar import bin_with_quantiles, enrich_rtg, plot_insight
 from sojourn.oar.dates import EpisodeDates, TimeUnit, parse_time_unit
+from sojourn.oar.signals import terminations
 
 
 def draw_insight(
@@ -22,20 +25,30 @@ def draw_insight(
     out: Path,
 ) -> None:
     """Returns that a frame brings with it are used, unless `gamma` asks for others."""
-    if source.roles.names:  # a column that is drawn need not also be listed as an observation
+    if source.roles:  # a column that is drawn need not also be listed as an observation
         roles = source.roles
         listed = {
             part.casefold()
-            for name in (*roles.obs, *roles.action, *roles.reward)
+            for name in (
+                *roles.obs,
+                *(roles.action or [USUAL_COLUMNS["action"]]),
+                *roles.reward,
+                *roles.cost,
+            )
             for part in (name, *name.split(","))
         }
+        listed |= (
+            {TIME_SO_FAR, *(previous_name(name) for name in listed)} if roles.history else set()
+        )
         drawn = [name for name in axes if name and name.casefold() not in listed]
         source = replace(source, roles=replace(roles, obs=(*roles.obs, *drawn)))
     if source.run():
         log = source.log(gamma)
         frame = _with_returns(log.to_frame(), log.gamma, None)
     else:
-        frame = source.frame()
+        frame = source.valid().frame
+        if source.roles and not terminations(frame).any():
+            warn(NO_ENDS)
         if gamma is not None or "rtg0" not in frame.columns.unique("signal"):
             frame = _with_returns(frame, gamma, source.time_unit)
 
@@ -52,7 +65,7 @@ def _with_returns(
     frame: pd.DataFrame, gamma: float | None, time_unit: TimeUnit | None
 ) -> pd.DataFrame:
     dates = EpisodeDates(frame)
-    unit = parse_time_unit(dates.natural_unit() if time_unit is None else time_unit)
+    unit = parse_time_unit(dates.unit_if_unstated() if time_unit is None else time_unit)
     gamma = default_gamma(frame, unit, dates.durations(unit)) if gamma is None else gamma
     return enrich_rtg(frame, gamma, "scale" if gamma < 1 else "zero", time_unit=unit)
 

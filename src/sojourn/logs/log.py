@@ -1,6 +1,7 @@
 """A log of decisions, and its way between an OAR frame and a run file."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -30,7 +31,12 @@ from sojourn.oar.signals import (
 )
 from sojourn.spaces.description import build_space, describe_space
 from sojourn.spaces.structure import branches_of
-from sojourn.store.header import Header, Origin
+from sojourn.store.header import Derivation, Header, Origin
+
+NO_ENDS = (
+    "no episode is marked as ended, so each is valued as if it went on for ever; "
+    "if they do end, add --all-ended or --terminated (term1 in an OAR frame)"
+)
 
 
 class _Attrs(msgspec.Struct):
@@ -73,12 +79,16 @@ class Log:
         time_unit: TimeUnit | None = None,
         timing: RewardTiming | None = None,
         name: str = "OAR frame",
+        payments: Array | None = None,
+        amounts: Collection[str] = (),
+        derivation: Derivation | None = None,
     ) -> Self:
+        """`payments` time the rewards exactly, with rows counted by episode and date."""
         OARSchema.validate(frame, inplace=True)
         if frame.empty:
             raise InputError("the log has no rows")
         dates, attrs = EpisodeDates(frame), _attrs_of(frame)
-        unit = parse_time_unit(dates.natural_unit() if time_unit is None else time_unit)
+        unit = parse_time_unit(dates.unit_if_unstated() if time_unit is None else time_unit)
         durations = dates.durations(unit)
         gamma = default_gamma(frame, unit, durations) if gamma is None else gamma
 
@@ -96,7 +106,7 @@ class Log:
             action = Coding(build_space(attrs.action_space), attrs.action)
         else:
             flags = sum(key.startswith(MASK_PREFIX) for key in columns_of(frame, "obs0"))
-            action = Coding.of_actions(actions, flags)
+            action = Coding.of_actions(actions, flags, amounts)
 
         order, last = dates.order, dates.last
         terminated = terminations(frame)[order]
@@ -104,7 +114,7 @@ class Log:
         next_states, stated = _next_states(frame, obs, states, dates)
         rewards = columns_of(frame, "rew1")
         reward = np.sum([floats(column) for column in rewards.values()], axis=0)[order]
-        discounted = discounted_rewards(gamma, reward, durations, timing or "start")
+        discounted = discounted_rewards(gamma, reward, durations, timing or "start", payments)
         at_end = columns_of(frame, REWARD_AT_END[0]).get(REWARD_AT_END[1])
         if at_end is not None and timing is None:
             discounted = reward - floats(at_end)[order] * lost_share(gamma, durations)
@@ -124,7 +134,8 @@ class Log:
         origin = Origin(
             obs=obs.columns,
             action=action.columns,
-            reward=" + ".join(rewards),
+            reward=" + ".join(rewards).replace(" + -", " - "),
+            derivation=derivation,
             episodes=_episode_names(frame.index[order[last]]),
             time_unit=unit_name(unit) or (attrs.time_unit if attrs and unit == 1 else None),
             open_ends=bool((rows.truncated & ~stated).any()),
@@ -153,6 +164,9 @@ class Log:
         rows.duration = rows.duration / factor
         origin = msgspec.structs.replace(self.origin, time_unit=unit_name(unit))
         return replace(self, rows=rows, gamma=self.gamma**factor, origin=origin)
+
+    def doubts_about_ends(self) -> list[str]:
+        return [NO_ENDS] if self.origin.open_ends and not self.rows.terminated.any() else []
 
     def header(self, **fields: Any) -> Header:
         return Header.new(

@@ -12,7 +12,8 @@ from sojourn.core.nested import Nested, concatenate, leaves, take
 from sojourn.learn.policy import Policy
 from sojourn.logs.flat import flattened
 from sojourn.logs.log import codings_of, mask_in
-from sojourn.logs.tables.files import Reading, Sheet, numbered
+from sojourn.logs.tables.files import Sheet, numbered
+from sojourn.logs.tables.reading import Reading
 from sojourn.logs.tables.table import Table
 from sojourn.oar.rules import in_one_line
 from sojourn.oar.signals import MASK_PREFIX

@@ -1,18 +1,27 @@
 """A log from wherever a user has it: a frame, a table on disk, or a run."""
 
+import datetime
 import os
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, Self, get_args
 
+import numpy as np
 import pandas as pd
 
-from sojourn.core.discount import RewardTiming
+from sojourn.core.discount import RewardTiming, given_gamma
 from sojourn.core.errors import InputError, unknown_name, warn
-from sojourn.logs.flat import Checked, Roles, checked, flattened, read_log
+from sojourn.logs.flat import Checked, checked, flattened, read_log
 from sojourn.logs.log import Log
-from sojourn.logs.tables.files import Reading, refuse_to_write, write_table
-from sojourn.oar.dates import TimeUnit
+from sojourn.logs.options import LogOptions, Roles
+from sojourn.logs.tables.files import Sheet, numbered, read_sheet
+from sojourn.logs.tables.reading import Reading
+from sojourn.logs.tables.table import Table
+from sojourn.logs.tables.writing import refuse_to_write, write_table
+from sojourn.logs.tables.xes import USUAL_COLUMNS
+from sojourn.oar.dates import TimeUnit, parse_time_unit, unit_name
 from sojourn.oar.rules import in_one_line
 from sojourn.store.paths import refuse_existing
 from sojourn.store.reader import RunReader
@@ -29,6 +38,7 @@ class LogSource:
     reading: Reading = field(default_factory=Reading)
     time_unit: TimeUnit | None = None
     reward_timing: RewardTiming | None = None
+    unit_is_implied: bool = False  # by the half-life
 
     def __post_init__(self) -> None:
         if not isinstance(self.place, pd.DataFrame | str | os.PathLike):
@@ -37,29 +47,63 @@ class LogSource:
         if self.reward_timing not in (None, *get_args(RewardTiming)):
             raise unknown_name("reward timing", self.reward_timing, get_args(RewardTiming))
 
+    @classmethod
+    def of(cls, place: Any, time_unit: TimeUnit | None, options: Mapping[str, Any]) -> Self:
+        """`options` are `LogOptions`. None means the same as leaving one out."""
+        for name in options.keys() - LogOptions.__annotations__.keys():
+            raise unknown_name("option", name, LogOptions.__annotations__)
+        given = {name: value for name, value in options.items() if value is not None}
+        reading = Reading(**{f.name: given[f.name] for f in fields(Reading) if f.name in given})
+        return cls(place, Roles.of(given), reading, time_unit, given.get("reward_timing"))
+
     @property
     def path(self) -> Path | None:
         return None if isinstance(self.place, pd.DataFrame) else Path(self.place).expanduser()
 
+    def discounted(self, gamma: object, half_life: Any) -> tuple[Self, float | None]:
+        """The discount per unit of time, and this source with a unit if the half-life names one."""
+        if not isinstance(half_life, str | datetime.timedelta | np.timedelta64):
+            return self, given_gamma(gamma, half_life)
+        span = parse_time_unit(half_life, "half-life")
+        if isinstance(span, float):
+            return self, given_gamma(gamma, span)
+        source, unit = self, self.time_unit
+        if unit is None and (run := self.run()):
+            origin = run.header().origin
+            unit = (origin and origin.time_unit) or 1
+        elif unit is None:
+            unit = re.sub(r"^\d+", "1", str(unit_name(span)))
+            source = replace(self, time_unit=unit, unit_is_implied=True)
+        if isinstance(unit := parse_time_unit(unit), float):
+            raise InputError("the log's clock counts numbers, so the half-life must be a number")
+        return source, given_gamma(gamma, span / unit)
+
     def check(self) -> Checked:
-        if isinstance(self.place, pd.DataFrame):
-            return checked(self.place)
         if run := self.run():
             return checked(recorded_log(run).to_frame())
-        return read_log(Path(str(self.path)), self.roles, self.reading)
+        sheet, name = self._sheet(), str(self.path or "the frame")
+        if sheet.frame.columns.nlevels == 1:
+            table = Table(sheet, self.reading)
+            found = read_log(table, name, self.roles, self.time_unit, self.reward_timing)
+            if self.unit_is_implied and not found.problems:
+                self._own_up_to_the_unit(table)
+            return found
+        if self.roles:
+            raise InputError(f"{name} is an OAR frame, which needs no column options")
+        return checked(sheet.frame)
 
-    def frame(self) -> pd.DataFrame:
-        frame, problems = self.check()
-        if problems:
+    def valid(self) -> Checked:
+        found = self.check()
+        if problems := found.problems:
             advice = "; `sojourn validate` lists them" if len(problems) > 3 else ""
             raise InputError(f"{self.path or 'the frame'}: {in_one_line(problems)}{advice}")
-        return frame
+        return found
 
     def run(self) -> RunReader | None:
         """The run, if that is what the place is."""
         if self.path is None or not (self.path.is_file() and is_database(self.path)):
             return None
-        if self.roles.names or self.reward_timing:
+        if self.roles or self.reward_timing:
             raise InputError(f"{self.path} is a run, which needs no column options")
         return RunReader(self.path)
 
@@ -69,22 +113,46 @@ class LogSource:
             log = recorded_log(run)
             log = log if self.time_unit is None else log.in_unit(self.time_unit)
             return log if gamma is None else log.with_gamma(gamma)
-        log = Log.of_frame(
-            self.place if isinstance(self.place, pd.DataFrame) else self.frame(),
-            gamma=gamma,
-            time_unit=self.time_unit,
-            timing=self.reward_timing,
-            name=self.path.name if self.path else "OAR frame",
-        )
+        is_oar = isinstance(self.place, pd.DataFrame) and not self.roles
+        log = self.log_of(Checked(self.place, []) if is_oar else self.valid(), gamma)  # type: ignore[arg-type]
         unit_was_chosen = self.time_unit is None and log.origin.time_unit
         if unit_was_chosen and gamma is not None and (log.rows.duration != 1).any():
             warn(f"no time unit was given, so the discount's unit is {log.origin.time_unit}")
         return log
 
+    def log_of(self, found: Checked, gamma: float | None) -> Log:
+        return Log.of_frame(
+            found.frame,
+            gamma=gamma,
+            time_unit=self.time_unit if found.time_unit is None else found.time_unit,
+            timing=self.reward_timing,
+            name=self.path.name if self.path else "table" if self.roles else "OAR frame",
+            payments=found.payments,
+            amounts=found.amounts,
+            derivation=found.derivation,
+        )
+
+    def _own_up_to_the_unit(self, table: Table) -> None:
+        counts = self.roles.duration and table.spans(self.roles.duration[0]).dtype.kind != "m"
+        if counts:
+            raise InputError("say what --duration counts, such as --time-unit 1min")
+        if self.roles.time_cost is not None:
+            warn(f"--time-cost is for each {self.time_unit}; --time-unit names another unit")
+
+    def _sheet(self) -> Sheet:
+        if isinstance(self.place, pd.DataFrame):
+            return Sheet(numbered(self.place))
+        names = [*self.roles.names, *USUAL_COLUMNS.values()] if self.roles else ["date"]
+        wanted = [part for name in names for part in (name, *re.split("[,=]", name))]
+        return read_sheet(Path(str(self.path)), self.reading, wanted)
+
 
 def import_log(source: LogSource, out: Path, gamma: float | None) -> Log:
     refuse_existing(out)
     log = source.log(gamma)
+    if source.roles:
+        for doubt in log.doubts_about_ends():
+            warn(doubt)
     with whole_or_nothing(out, log.header()) as writer:
         writer.add(log.rows)
     return log

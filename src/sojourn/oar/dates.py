@@ -1,6 +1,7 @@
 """The rows of a frame in the order in which they happened, and the time between them."""
 
 import datetime
+import re
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ import pandas as pd
 from sojourn.core.errors import InputError, positive_number
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array
-from sojourn.oar.signals import DURATION, columns_of, floats
+from sojourn.oar.signals import DURATION, columns_of, floats, without_arrow
 
 TimeUnit: TypeAlias = str | float | datetime.timedelta | np.timedelta64
 
@@ -25,8 +26,10 @@ class EpisodeDates:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         index: Any = frame.index
-        self._frame = frame
-        dates = index.levels[index.names.index("date")]
+        self._stated = columns_of(frame, DURATION[0]).get(DURATION[1])
+        dates: Any = pd.Index(without_arrow(index.levels[index.names.index("date")].to_series()))
+        if dates.dtype == object:  # Arrow's days
+            dates = pd.to_datetime(dates)
         # The clock counts ticks in integers: nanoseconds since 1970 do not fit a float64.
         self._tick = pd.Timedelta(1, dates.unit) if hasattr(dates, "unit") else None
         exact = np.int64 if dates.dtype.kind in "iu" else np.float64
@@ -48,17 +51,40 @@ class EpisodeDates:
         result[self.order] = values
         return result
 
+    @property
+    def are_times(self) -> bool:
+        return self._tick is not None
+
+    def elapsed(self, time_unit: TimeUnit) -> Array:
+        """The time from its episode's first row to each row."""
+        start = np.flatnonzero(self.first)[self.first.cumsum() - 1]
+        elapsed: Array = (self._clock - self._clock[start]) / self._ticks_in(time_unit)
+        return elapsed
+
+    def unit_if_unstated(self) -> TimeUnit:
+        """`natural_unit`, unless there are durations that only the user can give a unit."""
+        column = self._stated
+        if self.are_times and column is not None and column.dtype.kind != "m" and column.any():
+            raise InputError(
+                f"the durations are numbers, such as {column.max():g}, and the dates are times: "
+                "say what they count, such as --time-unit 1min"
+            )
+        return self.natural_unit()
+
     def natural_unit(self) -> TimeUnit:
         """1 for dates that are numbers, else the typical gap."""
         if self._tick is None:
             return 1
         return self._tick * round(self._typical_gap) if self._typical_gap else pd.Timedelta("1s")
 
-    def durations(self, time_unit: TimeUnit) -> Array:
-        """The time from each row to the next, and for a last row the stated or the typical one."""
+    def durations(self, time_unit: TimeUnit, column: pd.Series | None = None) -> Array:
+        """The time from each row to the next, and for a last row the stated or the typical one.
+
+        `column` states them instead of the frame.
+        """
         unit = self._ticks_in(time_unit)
-        durations = np.where(self.last, self._typical_gap or unit, self._gaps)
-        column = columns_of(self._frame, DURATION[0]).get(DURATION[1])
+        durations = np.where(self.last, self._typical_gap or unit, self.gaps)
+        column = self._stated if column is None else column
         if column is not None:
             stated = self._stated_ticks(column, unit)[self.order]
             usable = self.last & ~np.isnan(stated)
@@ -69,7 +95,8 @@ class EpisodeDates:
         return durations
 
     @cached_property
-    def _gaps(self) -> Array:
+    def gaps(self) -> Array:
+        """From each row to the next of its episode, in the clock's own ticks."""
         gaps: Array = np.diff(self._clock, append=self._clock[-1:]).astype(np.float64)
         gaps[self.last] = 0
         return gaps
@@ -77,7 +104,7 @@ class EpisodeDates:
     @cached_property
     def _typical_gap(self) -> float:
         """The median of the gaps that are not 0, or 0 if there is none."""
-        lasting = self._gaps[self._gaps > 0]
+        lasting = self.gaps[self.gaps > 0]
         return float(np.median(lasting, overwrite_input=True)) if len(lasting) else 0.0
 
     def _stated_ticks(self, column: Any, unit: float) -> Array:
@@ -91,21 +118,26 @@ class EpisodeDates:
             return unit
         if isinstance(unit, pd.Timedelta) and self._tick is not None:
             return unit / self._tick
-        wanted = "numbers, so it must be a number"
+        wanted = (
+            "numbers, so it must be a number; if they count days as a spreadsheet does, or seconds "
+            "since 1970, add --date-format excel, unix or unix-ms"
+        )
         if self._tick is not None:
             wanted = 'times, so it must be such as "1min", "1h" or "1D"'
         raise InputError(f"the time unit is {unit_name(unit) or unit}, but the dates are {wanted}")
 
 
-def parse_time_unit(time_unit: Any) -> float | pd.Timedelta:
+def parse_time_unit(time_unit: Any, name: str = "time unit") -> float | pd.Timedelta:
     if isinstance(time_unit, str) and pd.notna(pd.to_numeric(time_unit, errors="coerce")):
         time_unit = float(time_unit)
     if not isinstance(time_unit, str | datetime.timedelta | np.timedelta64):
-        return positive_number("time_unit", time_unit)
+        return positive_number(re.sub("[ -]", "_", name), time_unit)
+    if isinstance(time_unit, str):  # pandas 3 wants days and weeks in capitals
+        time_unit = re.sub(r"(?<=[\d ])[dw]\b", lambda letter: letter[0].upper(), time_unit)
     span: pd.Timedelta = pd.to_timedelta(time_unit, errors="coerce")  # type: ignore[call-overload]
     if not span > pd.Timedelta(0):
         raise InputError(
-            f'the time unit must be a fixed span such as "1min", "1h" or "30D", not {time_unit!r}'
+            f'the {name} must be a fixed span such as "1min", "1h" or "30D", not {time_unit!r}'
         )
     return span
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from sojourn.core.nested import Array
 
@@ -28,10 +29,22 @@ def lazy_copy(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign()
 
 
+def without_arrow(column: pd.Series) -> pd.Series:
+    """The column in pandas' own types. To pandas, Arrow's timestamps are not quite datetimes."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    converted: pd.Series = pyarrow.array(column).to_pandas()
+    return converted.set_axis(column.index).rename(column.name)
+
+
 def columns_of(frame: pd.DataFrame, signal: str) -> dict[str, pd.Series]:
     """The columns of one signal, by key."""
     labels: list[Any] = frame.columns.to_list()
-    return {str(key): frame.iloc[:, i] for i, (kind, key) in enumerate(labels) if kind == signal}
+    return {
+        str(key): without_arrow(frame.iloc[:, i])
+        for i, (kind, key) in enumerate(labels)
+        if kind == signal
+    }
 
 
 def floats(column: pd.Series) -> Array:

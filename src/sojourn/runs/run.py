@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from sojourn.learn.learner import Learner
     from sojourn.learn.nets.networks import Encoder
     from sojourn.logs.fit_report import FitReport
+    from sojourn.logs.options import LogOptions
     from sojourn.oar.dates import TimeUnit
 
 
@@ -190,6 +191,23 @@ class Run:
 
         gamma = None if gamma is None else fraction("gamma", gamma)
         import_log(LogSource(frame, time_unit=time_unit), Path(out).expanduser(), gamma)
+        return Run(out)
+
+    @staticmethod
+    def from_table(
+        table: pd.DataFrame | str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        gamma: float | None = None,
+        half_life: TimeUnit | None = None,
+        time_unit: TimeUnit | None = None,
+        **options: Unpack[LogOptions],
+    ) -> Run:
+        """A new run at `out` that holds a flat table's decisions. See `fit` for the arguments."""
+        from sojourn.logs.source import LogSource, import_log
+
+        source, gamma = LogSource.of(table, time_unit, options).discounted(gamma, half_life)
+        import_log(source, Path(out).expanduser(), gamma)
         return Run(out)
 
     def report(self) -> FitReport:

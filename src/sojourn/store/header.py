@@ -37,6 +37,18 @@ class Race(msgspec.Struct, kw_only=True):
     seconds: float
 
 
+class Derivation(msgspec.Struct, kw_only=True):
+    """How observations were derived from a table's own columns, for `recommend` to do likewise."""
+
+    episode: list[str]
+    date: list[str]
+    choices: list[str] = []  # the events that are decisions, if not all are
+    carry_forward: bool = False
+    history_unit: str | float | None = None  # of the time so far, if that is observed
+    stand_ins: dict[str, float] = {}  # for missing numbers
+    reading: dict[str, str | bool] = {}  # the options for dates
+
+
 class Origin(msgspec.Struct, kw_only=True):
     """What a run keeps of the table that it came from."""
 
@@ -46,6 +58,7 @@ class Origin(msgspec.Struct, kw_only=True):
     episodes: dict[str, list[Any]] = {}  # their names, for each level
     time_unit: str | None = None  # if the dates were times
     open_ends: bool = False  # truncated episodes lack their final observation
+    derivation: Derivation | None = None
 
 
 class FitRecord(msgspec.Struct):

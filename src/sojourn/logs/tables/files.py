@@ -1,50 +1,34 @@
-"""Tables on disk: CSV, Excel, Parquet and pickle in; CSV and Parquet out."""
+"""Tables in: CSV, workbooks, Parquet, JSON, XES and pickles, compressed or not."""
 
 import csv
 import io
 import itertools
+import json
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
+import charset_normalizer
 import clevercsv
-import numpy as np
 import pandas as pd
-import pyarrow.compute
 import pyarrow.parquet
 
-from sojourn.core.errors import InputError, SojournError
-from sojourn.core.publish import publish, refuse_existing
-from sojourn.core.text import format_size, printable
+from sojourn.core.errors import InputError, SojournError, warn
+from sojourn.core.text import format_size
+from sojourn.logs.tables.archives import refuse_unpacked, unpacked
+from sojourn.logs.tables.reading import Reading
+from sojourn.logs.tables.text import TEXT, tidy
+from sojourn.logs.tables.xes import read_xes
 
-MAX_BYTES = 2_000_000_000  # of a file, and of a workbook once unpacked
+MAX_BYTES = 2_000_000_000  # of a file, and of an archive or a workbook once unpacked
 MAX_CELLS = 500_000_000
 MAX_COLUMNS = 5_000
 _HEAD_ROWS, _HEAD_CHARACTERS = 50, 1_000_000  # the header must be within these
 
-# Before pandas 3, "str" spells a missing value as "nan", and its patterns are not Arrow's.
-TEXT: Final = "string[pyarrow]"
-
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_FORMULA = r"[=+\-@\t\r]"
-_NUMBER = r"[+-][\d.,]*\d(?:[eE][+-]?\d+)?"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """What a user may have to say about a file, because the file does not."""
-
-    sheet: str | None = None
-    encoding: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    day_first: bool | None = None
-    date_format: str | None = None
-    timezone: str | None = None
-    trust_pickle: bool = False
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Excel saves. Others look too much like the last
 
 
 class Sheet(NamedTuple):
@@ -52,6 +36,7 @@ class Sheet(NamedTuple):
 
     frame: pd.DataFrame
     separator: str = ","
+    decimal: str | None = None  # if the format fixes it
 
 
 def read_sheet(path: Path, reading: Reading, wanted: Collection[str]) -> Sheet:
@@ -59,18 +44,22 @@ def read_sheet(path: Path, reading: Reading, wanted: Collection[str]) -> Sheet:
     if not path.is_file():
         raise InputError(f"{path} is a folder" if path.is_dir() else f"there is no file {path}")
     _refuse_beyond(path, path.stat().st_size, MAX_BYTES, "bytes")
-    suffix = path.suffix.lower()
-    with _explained(path):
+    with _explained(path), unpacked(path, MAX_BYTES) as plain:
+        suffix = plain.suffix.lower()
         if suffix in (".pkl", ".pickle"):
-            return Sheet(numbered(_read_pickle(path, reading.trust_pickle)))
+            return Sheet(numbered(_read_pickle(path, plain, reading.trust_pickle)))
         if suffix in (".parquet", ".pq"):
-            shape = pyarrow.parquet.read_metadata(path)
+            shape = pyarrow.parquet.read_metadata(plain)
             _refuse_beyond(path, shape.num_columns, MAX_COLUMNS, "columns")
             _refuse_beyond(path, shape.num_rows * shape.num_columns, MAX_CELLS, "cells")
-            return Sheet(numbered(pd.read_parquet(path)))
+            return Sheet(numbered(pd.read_parquet(plain)))
+        if suffix in (".jsonl", ".ndjson", ".json"):
+            return Sheet(numbered(_read_json(path, plain, reading)))
+        if suffix in (".xes", ".xml"):
+            return Sheet(numbered(read_xes(plain, MAX_COLUMNS).apply(tidy)), decimal=".")
         if suffix in _WORKBOOKS:
-            return Sheet(_read_workbook(path, reading.sheet, wanted))
-        return _read_csv(path, reading, wanted)
+            return Sheet(_read_workbook(path, plain, reading.sheet, wanted))
+        return _read_csv(path, plain, reading, wanted)
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
@@ -82,81 +71,39 @@ def numbered(frame: pd.DataFrame) -> pd.DataFrame:
     return flat.rename(columns=str).set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
-def tidy(cells: pd.Series) -> pd.Series:
-    """Text without what people cannot see in it, nor the apostrophe that `write_table` adds."""
-    cells = cells.astype(TEXT).fillna("")
-    if not is_ascii(cells):
-        cells = cells.str.normalize("NFC").str.replace("[\xa0\u202f]", " ", regex=True)
-    return cells.str.strip().str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-
-
-def is_ascii(cells: pd.Series) -> bool:
-    return bool(np.all(pyarrow.compute.string_is_ascii(pyarrow.array(cells))))
-
-
-def write_table(frame: pd.DataFrame, path: Path, separator: str = ",") -> None:
-    """Write a new file, as Parquet or CSV by its ending."""
-    refuse_to_write(path)
-    with publish(path) as draft, draft.open("wb") as file:
-        if path.suffix.lower() == ".parquet":
-            frame.to_parquet(file, index=frame.columns.nlevels > 1)
-        else:  # Excel takes a file for UTF-8 only if it has a byte-order mark
-            _to_csv(frame, separator, file, encoding="utf-8-sig", lineterminator="\r\n")
-
-
-def refuse_to_write(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"{path} must end in the kind of table to write: .csv or .parquet")
-    refuse_existing(path)
-
-
-def for_terminal(frame: pd.DataFrame, separator: str) -> str:
-    """CSV with control characters spelled out."""
-    shown = frame.rename(columns=printable)
-    for position, (_, column) in enumerate(frame.items()):
-        if column.dtype.kind == "O":
-            shown.isetitem(position, column.map(printable, na_action="ignore").array)
-    return str(_to_csv(shown, separator, None, lineterminator="\n"))
-
-
-def _to_csv(frame: pd.DataFrame, separator: str, file: Any, **options: Any) -> str | None:
-    """An apostrophe goes before any text that a spreadsheet would take for a formula."""
-    guarded = pd.concat([_guarded(column) for _, column in frame.items()], axis=1)
-    header = _guarded(frame.columns.to_series().astype("category")).to_list()
-    options |= {"sep": separator, "decimal": "," if separator == ";" else "."}
-    return guarded.to_csv(file, header=header, index=False, **options)  # type: ignore[no-any-return]
-
-
-def _guarded(column: pd.Series) -> pd.Series:
-    if column.dtype.kind in "biufmM":
-        return column
-    text = column.astype(TEXT)
-    risky = text.str.match(rf"\s*{_FORMULA}", na=False)
-    if column.dtype != "category":  # cells that were read as text and passed on may be numbers
-        risky &= ~text.str.fullmatch(_NUMBER, na=False)
-    elif column.cat.categories.dtype.kind in "biuf":
-        return column
-    return text.mask(risky, "'" + text)
-
-
-def _read_pickle(path: Path, trusted: bool) -> pd.DataFrame:
+def _read_pickle(path: Path, plain: Path, trusted: bool) -> pd.DataFrame:
     if not trusted:
         raise InputError(
             f"{path} is a pickle, which can run any code as it is read; "
             "if you trust where it came from, add --trust-pickle"
         )
-    frame = pd.read_pickle(path)
+    frame = pd.read_pickle(plain)
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"{path} holds a {type(frame).__name__}, not a DataFrame")
     return frame
 
 
-def _read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.DataFrame:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-        _refuse_beyond(path, unpacked, MAX_BYTES, "bytes once unpacked")
-    with pd.ExcelFile(path, engine="calamine") as book:
+def _read_json(path: Path, plain: Path, reading: Reading) -> pd.DataFrame:
+    """An object on each line, or a list of objects. One within another gives columns `a.b`."""
+    text = plain.read_text(_encoding(path, plain, reading)).strip()
+    # Python's own decoder takes the NaN that Python's programs write.
+    lines = filter(str.strip, text.split("\n"))
+    records = json.loads(text if text.startswith("[") else "[" + ",\n".join(lines) + "]")
+    if not records or not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{path} must hold a JSON object for each row")
+    keys = set().union(*records)
+    _refuse_beyond(path, len(keys), MAX_COLUMNS, "columns")
+    _refuse_beyond(path, len(keys) * len(records), MAX_CELLS, "cells")
+    return pd.json_normalize(records)
+
+
+def _read_workbook(
+    path: Path, plain: Path, sheet: str | None, wanted: Collection[str]
+) -> pd.DataFrame:
+    if zipfile.is_zipfile(plain):
+        with zipfile.ZipFile(plain) as archive:
+            refuse_unpacked(path, sum(part.file_size for part in archive.infolist()), MAX_BYTES)
+    with pd.ExcelFile(plain, engine="calamine") as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"{path} has no sheet {sheet!r}; it has {book.sheet_names}")
         cells = pd.read_excel(book, sheet or 0, header=None, dtype=str, na_filter=False)
@@ -166,26 +113,44 @@ def _read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd
     return _under_header(cells.iloc[top:], top)
 
 
-def _read_csv(path: Path, reading: Reading, wanted: Collection[str]) -> Sheet:
-    encoding = reading.encoding or "utf-8-sig"
-    with path.open(encoding=encoding) as file:
+def _encoding(path: Path, plain: Path, reading: Reading) -> str:
+    if reading.encoding:
+        return reading.encoding
+    matches = charset_normalizer.from_path(
+        plain, cp_isolation=_ENCODINGS, threshold=9, preemptive_behaviour=False
+    )
+    # Its own ranking would take a euro sign in UTF-8 for three letters of cp1252.
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if match is None:
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or cp1252; name its encoding, such as "
+            "--encoding shift_jis"
+        )
+    if match.encoding == "cp1252" and match.chaos > 0.05:
+        warn(f"{path} is read as cp1252; if its labels look wrong, name another with --encoding")
+    return "utf-8-sig" if match.encoding == "utf_8" else match.encoding
+
+
+def _read_csv(path: Path, plain: Path, reading: Reading, wanted: Collection[str]) -> Sheet:
+    encoding = _encoding(path, plain, reading)
+    with plain.open(encoding=encoding) as file:
         lines = list(itertools.islice(io.StringIO(file.read(_HEAD_CHARACTERS)), _HEAD_ROWS))
     if any("\0" in line for line in lines):
-        raise InputError(f"{path} holds NUL characters; if it is UTF-16, add --encoding utf-16")
+        raise InputError(f"{path} holds NUL characters; if it is UTF-16, add --encoding utf-16le")
     separator = "\t" if reading.separator in ("tab", r"\t") else reading.separator
     if separator is None:
         dialect = clevercsv.Sniffer().sniff("".join(lines)[:20_000], delimiters=list(",;\t|"))
         separator = (dialect.delimiter if dialect else None) or ","
     rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     top = _header_row(path, rows, wanted)
-    with path.open(encoding=encoding, newline="") as file:
+    with plain.open(encoding=encoding, newline="") as file:
         cells = pd.read_csv(
             file,
             sep=separator,
             header=None,
             names=range(max(map(len, rows[top:]))),
             skiprows=top,
-            dtype=str,
+            dtype=TEXT,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -224,7 +189,7 @@ def _under_header(cells: pd.DataFrame, top: int) -> pd.DataFrame:
 
 def _refuse_beyond(path: Path, amount: int, limit: int, what: str) -> None:
     if amount > limit:
-        most = format_size(limit) if what.startswith("bytes") else f"{limit:,}"
+        most = format_size(limit) if what == "bytes" else f"{limit:,}"
         raise InputError(f"{path} has {amount:,} {what}; the limit is {most}")
 
 

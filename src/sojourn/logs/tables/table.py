@@ -1,6 +1,8 @@
 """A flat table, read a column at a time, with everything that is wrong noted on the way."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,25 @@ import numpy as np
 import pandas as pd
 
 from sojourn.core.errors import InputError, unknown_name, warn
-from sojourn.logs.tables import cells
-from sojourn.logs.tables.files import TEXT, Reading, Sheet, read_sheet, tidy
+from sojourn.core.nested import Array
+from sojourn.logs.tables import dates, numbers
+from sojourn.logs.tables.files import MAX_COLUMNS, Sheet, read_sheet
+from sojourn.logs.tables.reading import Reading
+from sojourn.logs.tables.text import (
+    TEXT,
+    are_integers,
+    are_missing,
+    as_integers,
+    matching,
+    mostly,
+    tidy,
+)
 from sojourn.oar.rules import listed
+from sojourn.oar.signals import without_arrow
 
-_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})"  # pandas 2 adds anchors, but no group
+FLAGS = {"true": True, "yes": True, "y": True, "t": True, "1": True, "1.0": True}
+FLAGS |= {"false": False, "no": False, "n": False, "f": False, "0": False, "0.0": False, "": False}
+MAX_CHOICES = 32  # an action with more different numbers than this is an amount
 
 
 class Table:
@@ -21,134 +37,210 @@ class Table:
 
     Attributes:
         problems: what the methods have found so far. A value that they cannot read is missing.
+        faults: the same, as the rows that have each fault, the column's name, and the rule.
         text: like a method, gives a column as tidy text.
         episodes: once it is set, problems name each row's episode.
     """
 
     def __init__(self, sheet: Sheet, reading: Reading) -> None:
-        self.frame, self.separator = sheet
+        self.frame, self.separator = sheet.frame, sheet.separator
         self.problems: list[str] = []
+        self.faults: list[tuple[Array, str, str]] = []
         self.episodes: pd.Series | None = None
-        self._reading = reading
+        self.reading = replace(reading, decimal=reading.decimal or sheet.decimal)
         self.text, self._floats = cache(self._text), cache(self._parse_floats)
+        self._items = cache(self._split_lists)
 
     @classmethod
     def read(cls, path: Path, reading: Reading, wanted: Collection[str]) -> "Table":
         return cls(read_sheet(path, reading, wanted), reading)
 
     def find(self, name: str) -> str | None:
-        """The table's own spelling of `name`."""
+        """The table's own spelling of `name`, which may be `a[0]` for a column `a` of lists."""
         headers = self.frame.columns.to_list()
         loose = [header for header in headers if header.casefold() == name.strip().casefold()]
         matches = [header for header in loose if header == name] or loose
         if len(matches) > 1:
             raise InputError(f"there are {len(matches)} columns called {name!r}")
+        item = None if matches else re.fullmatch(r"(.+)(\[\d+\])", name)
+        if item and (header := self.find(item[1])) and header + item[2] in self._items(header):
+            return header + item[2]
         return matches[0] if matches else None
+
+    def expand(self, name: str) -> list[str]:
+        """`name`, or for a column of lists a name for each of their items."""
+        header = self.find(name)
+        return (list(self._items(header)) if header in self.frame else []) or [name]
 
     def column(self, name: str) -> pd.Series:
         if (header := self.find(name)) is None:
             raise unknown_name("column", name, self.frame.columns)
-        return self.frame[header]
+        if header not in self.frame:
+            return self._items(header.rpartition("[")[0])[header]
+        return without_arrow(self.frame[header])
 
     def names(self, name: str) -> pd.Series:
         """Integers if all are plainly so, else text: 007 and NA stay what they are."""
         text = self.text(name)
         self.note(text == "", name, "must not be empty")
-        return _as_integers(text) if _are_integers(text) else text.where(text != "")
+        return as_integers(text) if are_integers(text) else text.where(text != "")
 
-    def numbers(self, name: str, *, optional: bool = False) -> pd.Series:
-        numbers = self._floats(name)
-        wrong = ~np.isfinite(numbers)
-        if wrong.any():
-            self.note(
-                wrong & (self.text(name) != "") if optional else wrong, name, "must be a number"
-            )
-        return numbers.mask(wrong)
+    def numbers(self, name: str, *, optional: bool | Array = False) -> pd.Series:
+        """In the rows where they are `optional`, an empty cell or one such as NA is no problem."""
+        values = self._floats(name)
+        if (wrong := ~np.isfinite(values)).any():
+            self.note(wrong & ~(are_missing(self.text(name)) & optional), name, "must be a number")
+        return values.mask(wrong)
 
-    def amounts(self, name: str) -> pd.Series:
+    def amounts(self, name: str, *, optional: bool = False) -> pd.Series:
         """Numbers, where true and false count as 1 and 0."""
         if self.column(name).dtype.kind not in "biuf" and _are_flags(self.text(name)):
             return self.flags(name)
-        return self.numbers(name)
+        return self.numbers(name, optional=optional)
 
     def flags(self, name: str) -> pd.Series:
-        flags = self.text(name).str.casefold().map(cells.FLAGS)
+        flags = self.text(name).str.casefold().map(FLAGS)
         self.note(flags.isna(), name, "must be true or false")
         return flags.isin([True]).astype(bool)
 
-    def dates(self, name: str) -> pd.Series:
-        """Datetimes, timedeltas, or numbers on a clock of the log's own."""
-        column, zone = self.column(name), self._reading.timezone
-        if column.dtype.kind in "iufmM":
-            is_local = column.dtype.kind == "M" and column.dt.tz is None
-            dates = cells.in_zone(column, zone) if zone and is_local else column
-        elif _are_integers(text := self.text(name)) and not self._reading.date_format:
-            dates = _as_integers(text)
-        elif _mostly(text.str.fullmatch(r"\d+:\d\d(:\d\d(\.\d+)?)?"), text):
-            dates = pd.to_timedelta(
-                text.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True), errors="coerce"
-            )
-        elif self._reading.date_format or not _mostly((dates := self._floats(name)).notna(), text):
-            dates = cells.to_dates(text, self._reading)
-        self.note(dates.isna(), name, "must be a date (--date-format can describe an unusual one)")
-        return dates
+    def dates(self, names: Sequence[str], *, optional: bool = False) -> pd.Series:
+        """Datetimes, timedeltas, or numbers on a clock of the log's own.
+
+        They are in one column, or in two: the day, and the time of day.
+        """
+        if len(names) == 1:
+            found = self._dates(names[0], self.reading)
+        else:
+            found = self._day_and_time(*names)
+        if (wrong := found.isna()).any():
+            excused = are_missing(self.text(names[0])) & optional
+            rule = "must be a date (--date-format can describe an unusual one)"
+            self.note(wrong & ~excused, names[0], rule + f", with {names[-1]!r}" * len(names[1:]))
+        return found
 
     def spans(self, name: str) -> pd.Series:
-        column = self.column(name)
-        return column if column.dtype.kind == "m" else self.numbers(name, optional=True)
+        """Timedeltas, or numbers."""
+        if (column := self.column(name)).dtype.kind == "m":
+            return column
+        if column.dtype.kind in "iuf" or mostly(self._floats(name).notna(), self.text(name)):
+            return self.numbers(name, optional=True)
+        spans = dates.to_spans(_without_day_zero(text := self.text(name)))
+        self.note(spans.isna() & ~are_missing(text), name, "must be a number, or such as 0:45:00")
+        return spans if spans.count() else self._floats(name)
 
-    def values(self, name: str, *, category: bool = False, optional: bool = False) -> pd.Series:
+    def values(
+        self, name: str, *, category: bool = False, optional: bool | Array = False
+    ) -> pd.Series:
         """Numbers, flags or labels, as most cells are. Numbers with leading zeros are labels."""
         column = self.column(name)
         if column.dtype.kind == "b" and not column.hasnans:
             return column
         if column.dtype.kind in "iuf" and not category:
-            return self.numbers(name)
+            return self.numbers(name, optional=optional)
         text = self.text(name)
         if _are_flags(text):
             return self.flags(name)
-        category |= column.dtype == "category" or bool(text.str.fullmatch(r"0\d+").any())
-        if not category and _mostly(self._floats(name).notna(), text):
-            return self.numbers(name)
-        if not optional:
-            self.note(text == "", name, "must not be empty")
-        labels = (_as_integers(text) if _are_integers(text) else text).astype("category")
+        category |= column.dtype == "category" or bool(matching(text, r"0\d+").any())
+        if not category and self._holds_numbers(name):
+            return self.numbers(name, optional=optional)
+        self.note((text == "") & np.logical_not(optional), name, "must not be empty")
+        labels = (as_integers(text) if are_integers(text) else text).astype("category")
         _warn_of_near_twins(name, labels.cat.categories)
         return labels
+
+    def actions(self, name: str, *, category: bool, optional: Array) -> pd.Series:
+        """As `values`, but a few offers such as 5% and 10% are labels, as they are written."""
+        if self.column(name).dtype.kind == "O" and not category:
+            distinct = pd.Series(self.text(name).unique(), dtype=TEXT).loc[
+                lambda cells: cells != ""
+            ]
+            if len(distinct) <= MAX_CHOICES:
+                category = bool(matching(distinct.str.lstrip("+-."), numbers.DECORATED).all())
+        return self.values(name, category=category, optional=optional)
 
     def note(self, wrong: Any, name: str, rule: str) -> None:
         def place(position: int) -> str:
             episode = "" if self.episodes is None else self.episodes.iloc[position]
             return f"{f'episode {episode!r}, ' if episode else ''}row {self.frame.index[position]}"
 
-        found = self.column(name) if "empty" not in rule else None
-        self.problems += listed(np.asarray(wrong), place, f"{name!r} {rule}", found)
+        if (wrong := np.asarray(wrong, bool)).any():
+            found = self.column(name) if "empty" not in rule else None
+            self.problems += listed(wrong, place, f"{name!r} {rule}", found)
+            self.faults.append((wrong, name, rule))
+
+    def _dates(self, name: str, reading: Reading) -> pd.Series:
+        column, form = self.column(name), reading.date_format
+        if column.dtype.kind in "mM":
+            is_local = column.dtype.kind == "M" and column.dt.tz is None
+            zone = reading.timezone
+            return dates.in_zone(column, zone) if zone and is_local else column
+        if form in dates.COUNTS:
+            return dates.from_counts(self._floats(name), reading)
+        text = self.text(name)
+        if column.dtype.kind == "f":
+            text = text.str.removesuffix(".0")
+        if form and form != dates.PLAIN_NUMBERS:
+            return dates.to_dates(text, reading)
+        if not form and mostly(matching(text, dates.CLOCK_TIME), text):
+            return dates.to_spans(text)
+        if not form and not self._holds_numbers(name):
+            return dates.to_dates(text, reading)
+        clock = as_integers(text) if are_integers(text) else self._floats(name)
+        if not form and (form := dates.format_of_digits(clock.rename(name))):
+            return dates.to_dates(text.str.removesuffix(".0"), replace(reading, date_format=form))
+        return column if column.dtype.kind in "iuf" else clock
+
+    def _day_and_time(self, day: str, time: str) -> pd.Series:
+        if self.reading.date_format and "%H" in self.reading.date_format:
+            return dates.to_dates(self.text(day) + " " + self.text(time), self.reading)
+        days = self._dates(day, replace(self.reading, timezone=None))
+        if days.dtype.kind != "M":
+            raise InputError(f"{day!r} must hold days, and {time!r} the time of day")
+        times = self.column(time)
+        if times.dtype.kind != "m":
+            text = _without_day_zero(self.text(time))
+            share = self._floats(time)  # a spreadsheet's time is a share of its day
+            shares = pd.to_timedelta((share.where(share < 1) * 86_400).round(), unit="s")
+            times = dates.to_spans(text).fillna(shares)
+        moments = days.dt.tz_localize(None).dt.normalize() + times
+        return dates.in_zone(moments, self.reading.timezone or "UTC")
+
+    def _holds_numbers(self, name: str) -> bool:
+        """Dates and labels are told by a sample, which spares trying each cell as a number."""
+        text = self.text(name)
+        sample = text[text != ""].iloc[:: len(text) // 1000 + 1]
+        if len(sample) > 100 and not matching(sample, r"\D*[\d.,' eE+-]*\d\D*").any():
+            return False
+        return bool(are_missing(text).all()) or mostly(self._floats(name).notna(), text)
 
     def _text(self, name: str) -> pd.Series:
-        return tidy(self.column(name))
+        return tidy(self.column(name)).rename(name)
 
     def _parse_floats(self, name: str) -> pd.Series:
         column = self.column(name)
         if column.dtype.kind in "biuf":
-            return column.astype(np.float64)
+            return pd.Series(column.to_numpy(np.float64, na_value=np.nan), column.index)
         usual = "," if self.separator == ";" else "."
-        return cells.to_numbers(self.text(name), self._reading.decimal, usual)
+        return numbers.to_numbers(self.text(name), self.reading.decimal, usual)
 
-
-def _mostly(holds: pd.Series, text: pd.Series) -> bool:
-    return bool(2 * holds.sum() >= max((text != "").sum(), 1))
+    def _split_lists(self, header: str) -> dict[str, pd.Series]:
+        column = self.frame[header]
+        known = column.dropna() if column.dtype.kind == "O" else column.iloc[:0]
+        if known.empty or not isinstance(known.iloc[0], list | tuple | np.ndarray):
+            return {}
+        if (width := known.map(np.size).max()) > MAX_COLUMNS:
+            raise InputError(f"{header!r} has lists of {width:,}; the limit is {MAX_COLUMNS:,}")
+        items = pd.DataFrame(list(map(np.ravel, known)), known.index).reindex(column.index)
+        return {f"{header}[{i}]": items[i] for i in range(width)}
 
 
 def _are_flags(text: pd.Series) -> bool:
     return bool(text.str.lower().isin(["true", "false"]).all())
 
 
-def _are_integers(text: pd.Series) -> bool:
-    return bool(text.str.fullmatch(_PLAIN_INTEGER).all())
-
-
-def _as_integers(text: pd.Series) -> pd.Series:
-    return text.astype("int64[pyarrow]").astype(np.int64)
+def _without_day_zero(text: pd.Series) -> pd.Series:
+    """A workbook may give a time the day from which it counts."""
+    return text.str.replace(r"^(?:1899-12-3[01]|1900-01-00|1970-01-01)[ T]", "", regex=True)
 
 
 def _warn_of_near_twins(name: str, labels: pd.Index) -> None:
