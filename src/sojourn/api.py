@@ -98,4 +98,4 @@ def fit(
     from sojourn.logs.source import LogSource
 
     source, gamma = LogSource.of(log, time_unit, options).discounted(gamma, half_life)
-    return Run(fit_source(source, gamma, seed, out))
+    return Run(fit_source(source, gamma, seed, out, progress))

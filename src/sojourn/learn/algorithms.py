@@ -8,7 +8,7 @@ from sojourn.core.errors import ContractError, InputError, unknown_name
 from sojourn.learn.auto import Auto
 from sojourn.learn.dqn import DQN
 from sojourn.learn.learner import Learner, Problem
-from sojourn.learn.offline.policies import ConservativeQ, ImplicitQ, OfflineLearner
+from sojourn.learn.offline.learners import ConservativeQ, ImplicitQ, OfflineLearner, SafeImprovement
 from sojourn.learn.ppo import PPO
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
@@ -20,6 +20,7 @@ ALGORITHMS: dict[str, type[Learner]] = {
     "dqn": DQN,
     "search": Search,
     "auto": Auto,
+    "safe-improvement": SafeImprovement,
     "conservative-q": ConservativeQ,
     "iql": ImplicitQ,
 }

@@ -1,21 +1,25 @@
-"""What `fit` says of its policy, and where the log is too thin to say."""
+"""What `fit` says of its policy."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
-
-import pandas as pd
 
 from sojourn.core.errors import InputError
 from sojourn.core.estimate import Estimate
-from sojourn.logs.log import Log
+from sojourn.core.text import format_fields
 
-FEW_EPISODES = 20
-_FEW_ROWS = 100
-_FEW_TRIES = 20
+MEASURES = {"new": "new policy", "logged": "logged policy", "gain": "gain"}
+BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 
-_MEASURES = {"new": "new policy", "logged": "logged policy", "gain": "gain"}
+
+@dataclass(frozen=True)
+class Checks:
+    """What the verdict rests on."""
+
+    reason: str  # for "cannot tell", else empty
+    by_model: float  # the new policy's value, by each of two kinds of estimate
+    by_matching: float
+    columns: tuple[str, ...]  # the observations that the policy looks at
 
 
 @dataclass(frozen=True)
@@ -27,56 +31,57 @@ class FitReport:
     gain: Estimate  # new less logged, on the same episodes
     episodes: int  # held out, or pieces of them where the log has few
     warnings: tuple[str, ...]
+    checks: Checks | None = None  # a run of format 1 has none
+
+    @property
+    def verdict(self) -> str:
+        """Whether the new policy is "better" than the logged one or "worse", or "cannot tell"."""
+        if self.checks is None or self.checks.reason:
+            return CANNOT_TELL
+        return BETTER if self.gain.low > 0 else WORSE
+
+    @property
+    def reason(self) -> str:
+        """Why the verdict is "cannot tell", or else empty."""
+        if self.checks is None:
+            return "an earlier version of fit made this estimate, unchecked; fit the run again"
+        return self.checks.reason
+
+    def fields(self) -> dict[str, str]:
+        fields = {label: in_words(getattr(self, name)) for name, label in MEASURES.items()}
+        because = f"cannot tell: {self.reason}"
+        return fields | {"verdict": because if self.reason else f"{self.verdict} than the log"}
 
     def __str__(self) -> str:
-        lines = [f"{label:<16}{getattr(self, name)}" for name, label in _MEASURES.items()]
         footer = f"Discounted returns with 95% intervals, from {self.episodes:,} held-out episodes."
-        return "\n".join([*lines, "", footer])
+        return f"{format_fields(self.fields())}\n\n{footer}"
 
     def to_data(self) -> dict[str, Any]:
-        return vars(self) | {name: getattr(self, name)._asdict() for name in _MEASURES}
+        data = {name: getattr(self, name)._asdict() for name in MEASURES}
+        data |= {"episodes": self.episodes, "warnings": self.warnings}
+        return data | ({"verdict": self.verdict} | asdict(self.checks) if self.checks else {})
 
     @classmethod
     def from_data(cls, data: Any) -> Self:
-        def estimate(bounds: dict[str, float | None]) -> Estimate:
-            return Estimate(**{k: math.nan if v is None else v for k, v in bounds.items()})
+        def number(value: float | None) -> float:
+            return math.nan if value is None else float(value)
 
         try:
-            estimates = {name: estimate(data[name]) for name in _MEASURES}
-            return cls(**estimates, episodes=data["episodes"], warnings=tuple(data["warnings"]))
-        except (AttributeError, KeyError, TypeError) as error:
+            new, logged, gain = (
+                Estimate(**{k: number(v) for k, v in data[name].items()}) for name in MEASURES
+            )
+            checks = None
+            if "verdict" in data:
+                estimates = number(data["by_model"]), number(data["by_matching"])
+                checks = Checks(data["reason"], *estimates, tuple(data["columns"]))
+            return cls(new, logged, gain, data["episodes"], tuple(data["warnings"]), checks)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"the run's report is damaged: {error!r}") from None
 
 
-def doubts_about_log(log: Log, share_without_choice: float) -> Iterator[str]:
-    if (episodes := int(log.rows.ended.sum())) < FEW_EPISODES:
-        yield (
-            f"the log is thin: with only {episodes} episodes, pieces of them were held out, "
-            "and the intervals may be too narrow"
-        )
-    if not log.obs.columns:
-        yield "the log has no observations, so the policy always takes the same action"
-    if share_without_choice > 0.9:
-        yield (
-            f"the log is too thin in alternatives: in {share_without_choice:.0%} of its situations "
-            "only one action was tried, and there the new policy can only repeat it"
-        )
-    for key, values in log.action.to_columns(log.rows.action).items():
-        counts = pd.Series(values).value_counts()
-        if values.dtype.kind == "f" or len(counts) > 100:
-            continue
-        if rare := counts[(counts > 0) & (counts < _FEW_TRIES)].index.to_list():
-            named = ", ".join(map(repr, rare[:8])) + (", ..." if len(rare) > 8 else "")
-            yield f"the log is too thin to judge {key!r} = {named}: under {_FEW_TRIES} rows each"
-
-
-def doubts_about_estimate(gain: Estimate, effective_rows: float) -> Iterator[str]:
-    if effective_rows < _FEW_ROWS:
-        yield (
-            f"the log is thin where the new policy goes: its estimate rests on about "
-            f"{effective_rows:.0f} held-out decisions, and may be further off than its interval"
-        )
-    if gain.high < 0:
-        yield "the new policy seems worse than the logged one; do not use it"
-    elif not gain.low > 0:
-        yield "the log is too thin to say that the new policy is better than the logged one"
+def in_words(estimate: Estimate) -> str:
+    """Such as 204 (181 to 230). An interval may reach further on one side."""
+    if not 1e-9 * abs(estimate.mean) < (width := estimate.high - estimate.low) < math.inf:
+        return str(estimate)
+    decimals = max(1 - math.floor(math.log10(width / 2)), 0)
+    return "{:z,.{d}f} ({:z,.{d}f} to {:z,.{d}f})".format(*estimate, d=decimals)

@@ -1,4 +1,4 @@
-"""The networks that are fitted to a log."""
+"""The networks that `fit` made in run file format 1, so that those runs still act."""
 
 from collections.abc import Sequence
 
@@ -39,12 +39,6 @@ class Critic(nn.Module):
     @torch.no_grad()
     def values(self, inputs: Tensor) -> Array:
         return self.scale.values(self.forward(inputs))
-
-    @torch.no_grad()
-    def last_hidden(self, inputs: Tensor) -> Array:
-        for layer in list(self.head.layers)[:-1]:
-            inputs = torch.relu(layer(inputs))
-        return inputs.double().numpy()
 
 
 class OfflineNetwork(PolicyNetwork):

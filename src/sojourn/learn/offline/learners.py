@@ -1,0 +1,47 @@
+"""The algorithms of fitted runs, as far as opening a run needs them."""
+
+from sojourn.core.errors import InputError
+from sojourn.core.transitions import Transitions
+from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.offline.released import ConservativeNetwork, ImplicitNetwork
+from sojourn.learn.offline.tree_policy import TreePolicy
+from sojourn.learn.settings import Count, Settings
+
+
+class OfflineLearner(Learner):
+    """`fit` gives it a finished policy."""
+
+    def learn(self, batch: Transitions, progress: float) -> None:
+        raise InputError("this algorithm learns from a whole log, with fit")
+
+
+class SafeImprovement(OfflineLearner):
+    @classmethod
+    def build_actor(cls, problem: Problem, settings: Settings) -> TreePolicy:
+        return TreePolicy(problem.observation_space, problem.action_space)
+
+
+class NetworkSettings(Settings):
+    hidden: tuple[Count, ...] = (64, 64)
+
+
+class ConservativeQ(OfflineLearner):
+    """What `fit` used for one discrete choice in run file format 1."""
+
+    Settings = NetworkSettings
+
+    @classmethod
+    def build_actor(cls, problem: Problem, settings: NetworkSettings) -> ConservativeNetwork:
+        spaces = problem.observation_space, problem.action_space
+        return ConservativeNetwork(*spaces, settings.hidden).place_on("cpu")
+
+
+class ImplicitQ(OfflineLearner):
+    """What `fit` used for all other actions in run file format 1."""
+
+    Settings = NetworkSettings
+
+    @classmethod
+    def build_actor(cls, problem: Problem, settings: NetworkSettings) -> ImplicitNetwork:
+        spaces = problem.observation_space, problem.action_space
+        return ImplicitNetwork(*spaces, settings.hidden).place_on("cpu")

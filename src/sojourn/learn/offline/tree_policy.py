@@ -1,0 +1,97 @@
+"""The policy that `fit` makes: a decision tree of situations, each with its action."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sojourn.core.errors import InputError
+from sojourn.core.nested import Array, Nested, leaves
+from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.offline.released import SideBySide
+from sojourn.learn.offline.rows import side_by_side
+from sojourn.spaces.names import count_numbers
+from sojourn.spaces.structure import Space
+
+
+class Tree(NamedTuple):
+    """A state goes from a node to its second child if `above < state[column] <= up_to`."""
+
+    centre: Array  # of each column, which is subtracted first
+    least: Array  # of each column; a state beyond these gets what the log usually does
+    most: Array
+    column: Array
+    above: Array
+    up_to: Array
+    children: Array  # a leaf is its own child
+    situation: Array  # of each leaf
+    outputs: Array  # for each situation, a score for every choice, and then the controls
+    usual_outputs: Array  # the same for what the log usually does
+    value: Array  # of the policy from each situation on
+    gain: Array  # over the logged behaviour from there on
+    support: Array  # how many logged decisions took the policy's action in situations like it
+
+    def depth(self) -> int:
+        nodes, depth = np.zeros(1, np.int64), 0
+        while len(nodes := nodes[self.children[nodes, 0] > nodes]):
+            nodes, depth = np.unique(self.children[nodes]), depth + 1
+        return depth
+
+    def locate(self, states: Array) -> tuple[Array, Array]:
+        """The situation of each state, and whether the log has been that far."""
+        with np.errstate(over="ignore"):
+            centred = (states - self.centre).astype(np.float32)
+        rows, node = np.arange(len(states)), np.zeros(len(states), np.int64)
+        for _ in range(len(self.column)):
+            values = centred[rows, self.column[node]]
+            inside = (values > self.above[node]) & (values <= self.up_to[node])
+            node, parent = self.children[node, inside.astype(np.int64)], node
+            if (node <= parent).all():
+                break
+        return self.situation[node], ((centred >= self.least) & (centred <= self.most)).all(axis=1)
+
+    def outputs_for(self, states: Array) -> Array:
+        situation, is_known = self.locate(states)
+        return np.where(is_known[:, None], self.outputs[situation], self.usual_outputs[situation])
+
+
+class TreePolicy(PolicyNetwork):
+    tree: Tree
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        super().__init__(observation_space, action_space, SideBySide())
+
+    def weights(self) -> dict[str, Array]:
+        return self.tree._asdict() | {"control_range": np.array([self.codec.centre, self.codec.radius])}
+
+    def load_weights(self, weights: dict[str, Array]) -> None:
+        try:
+            self.codec.centre, self.codec.radius = weights["control_range"]
+            self.tree = tree = Tree(**{name: weights[name] for name in Tree._fields})
+            np.zeros(count_numbers(self.observation_space))[tree.column] + tree.centre[tree.column]
+            tree.outputs[tree.situation[tree.children]]
+        except (IndexError, KeyError, ValueError) as error:
+            raise InputError(f"the saved policy is damaged: {error}") from None
+
+    def outputs(self, obs: Nested) -> Array:
+        return self.tree.outputs_for(side_by_side(obs))
+
+    def values(self, obs: Nested, mask: Array | None = None) -> Array:
+        values: Array = self.tree.value[self.tree.locate(side_by_side(obs))[0]]
+        return values
+
+    def forward(self, obs: Nested) -> Tensor:
+        """`outputs` in torch, for exporting."""
+        tree = Tree._make(map(torch.from_numpy, self.tree))
+        states = torch.cat([part.unsqueeze(-1).flatten(1).double() for part in leaves(obs)], dim=1)
+        centred = (states - tree.centre).float()
+        node = torch.zeros_like(centred[:, 0], dtype=torch.int64)
+        for _ in range(self.tree.depth()):
+            values = centred.gather(1, tree.column[node][:, None])[:, 0]
+            inside = (values > tree.above[node]) & (values <= tree.up_to[node])
+            node = tree.children.flatten()[2 * node + inside.long()]
+        situation = tree.situation[node]
+        is_within = (centred >= tree.least) & (centred <= tree.most)
+        is_known = is_within.float().amin(dim=1, keepdim=True) > 0
+        return torch.where(is_known, tree.outputs[situation], tree.usual_outputs[situation])

@@ -1,0 +1,303 @@
+"""Problems with exact values, each logged by a mostly fixed rule. No code of Sojourn's is used.
+
+A state is a row of a grid. `outcomes(*columns, action)` lists all that can follow, each as
+(chance, reward, duration, next columns), where None for the columns ends the episode. Every
+reward comes at its action's start.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+NORMAL = np.array([NormalDist().inv_cdf((i + 0.5) / 101) for i in range(101)])
+
+
+@dataclass(frozen=True)
+class LoggedProblem:
+    columns: dict  # the largest value of each; they count from 0
+    actions: np.ndarray  # all the choices, or a fine grid of an amount
+    outcomes: Callable
+    habit: Callable  # the log's rule: for the columns, a list of (chance, action)
+    starts: Callable  # for the columns, the weight of starting there
+    half_life: float
+    most_decisions: int = 200  # after which the log cuts an episode short
+    noise_columns: int = 0
+
+    @cached_property
+    def grid(self):
+        return np.array(list(itertools.product(*(range(n + 1) for n in self.columns.values()))))
+
+    @cached_property
+    def opening(self):
+        weights = 1.0 * self.starts(*self.grid.T)
+        return weights / weights.sum()
+
+    def _following(self, states, actions):
+        """Chances, rewards, durations and next states, by outcome and row. -1 is the end."""
+        sizes, results = [n + 1 for n in self.columns.values()], []
+        for *numbers, after in self.outcomes(*self.grid[states].T, actions):
+            whole = None if after is None else [np.round(x).astype(int) for x in after]
+            state = -1 if after is None else np.ravel_multi_index(whole, sizes, mode="clip")
+            results.append(np.broadcast_arrays(*numbers, state, states)[:4])
+        chance, reward, duration, after = np.array(results, float).transpose(1, 0, 2)
+        return chance, reward, duration, after.astype(int)
+
+    def values(self, mixture):
+        """Of a policy that is a list of (chance, action), each for all states."""
+        count = len(self.grid)
+        states, moves, pay = np.arange(count), np.zeros((count, count + 1)), np.zeros(count)
+        for share, action in mixture:
+            chance, reward, duration, after = self._following(states, action + 0 * states)
+            pay += share * (chance * reward).sum(axis=0)
+            np.add.at(moves, (states, after), share * chance * 0.5 ** (duration / self.half_life))
+        return np.linalg.solve(np.eye(count) - moves[:, :-1], pay)
+
+    @cached_property
+    def logged_value(self):
+        return self.opening @ self.values(self.habit(*self.grid.T))
+
+    @cached_property
+    def best_value(self):
+        states, values = np.arange(len(self.grid)), np.zeros(len(self.grid))
+        following = [self._following(states, action + 0 * states) for action in self.actions]
+        for _ in range(15):
+            ahead = np.append(values, 0)
+            worth = [(p * (r + 0.5 ** (d / self.half_life) * ahead[s])).sum(0) for p, r, d, s in following]
+            values = self.values([(1, self.actions[np.argmax(worth, axis=0)])])
+        return self.opening @ values
+
+    def value_of(self, run):
+        """Exact, unless the policy looks at the noise, which is then drawn 50 times a state."""
+        draws, rng = 50 if self.noise_columns else 1, np.random.default_rng(0)
+        table = self._observations(np.tile(np.arange(len(self.grid)), draws), rng)
+        actions = run.recommend(table)["action"].to_numpy(float).reshape(draws, -1)
+        actions = actions[:1] if (actions == actions[0]).all() else actions
+        return self.opening @ self.values([(1 / len(actions), row) for row in actions])
+
+    def log(self, episodes, seed):
+        """A flat table with the columns case, time, action, pay and ended, and the observations."""
+        rng, parts = np.random.default_rng(seed), []
+        case, time = np.arange(episodes), np.zeros(episodes)
+        state = rng.choice(len(self.grid), episodes, p=self.opening)
+        for _ in range(self.most_decisions):
+            habit = np.array([np.broadcast_arrays(*x, state)[:2] for x in self.habit(*self.grid[state].T)])
+            (action,) = _drawn(habit[:, 0], rng, habit[:, 1])
+            chance, *results = self._following(state, action)
+            pay, duration, after = _drawn(chance, rng, *results)
+            facts = {"case": case, "time": time, "action": action, "pay": pay, "ended": after < 0}
+            parts.append(self._observations(state, rng).assign(**facts))
+            case, time, state = (x[after >= 0] for x in (case, time + duration, after))
+            if not len(case):
+                break
+        return pd.concat(parts, ignore_index=True)
+
+    def fit_options(self):
+        observed = list(self._observations(np.zeros(1, int), np.random.default_rng(0)))
+        roles = {"episode": "case", "date": "time", "action": "action", "reward": "pay"}
+        return roles | {"obs": observed, "terminated": "ended", "half_life": self.half_life}
+
+    def _observations(self, states, rng):
+        noise = {f"noise {i}": rng.normal(size=len(states)) for i in range(self.noise_columns)}
+        return pd.DataFrame(self.grid[states], columns=list(self.columns)).assign(**noise)
+
+
+def _drawn(chances, rng, *arrays):
+    picks = (rng.random(chances.shape[1]) > chances.cumsum(axis=0)[:-1]).sum(axis=0)
+    return [array[picks, np.arange(len(picks))] for array in arrays]
+
+
+def mostly(rule, actions, at_random):
+    return [(1 - at_random, rule), *((at_random / actions, action) for action in range(actions))]
+
+
+def around(amount, spread, low, high):
+    return [(1 / len(NORMAL), np.clip(amount + spread * z, low, high)) for z in NORMAL]
+
+
+def pick(action, *options):
+    return np.choose(np.asarray(action, int), options)
+
+
+def _debt_outcomes(stage, action):
+    """A letter, a call, a visit, or selling the debt."""
+    cost, days = pick(action, 2, 12, 70, 0), pick(action, 14, 7, 10, 1)
+    paid, sold = pick(action, 0.13, 0.2, 0.33, 0) * np.exp(-stage / 15), action == 3
+    later = [((1 - paid - sold) / 3, -cost, days, [stage + step]) for step in (1, 2, 3)]
+    return [(paid, 500 - cost, days, None), (sold, 60, days, None), *later]
+
+
+def _debt_rule(stage):
+    return np.select([stage < 12, stage < 30], [0, 2], 3)
+
+
+DEBT = LoggedProblem(
+    {"stage": 40},
+    np.arange(4),
+    _debt_outcomes,
+    habit=lambda stage: mostly(_debt_rule(stage), 4, 0.1),
+    starts=lambda stage: stage < 10,
+    half_life=180,
+)
+
+# Nothing but the rule is ever tried from stage 20 on.
+DEBT_WITH_GAPS = replace(
+    DEBT, habit=lambda stage: mostly(_debt_rule(stage), 4, 0.2 * (stage < 20)), noise_columns=5
+)
+
+
+def _machine_outcomes(wear, old, action):
+    """Run slowly, run fast, or service. Beyond a wear of 22, which the log avoids, it breaks."""
+    breaks = (action < 2) * np.where(wear > 22, 0.6, 0.0004 * wear * (1 + old))
+    pay = pick(action, 5, 9 - 5 * old, -25) - 0.15 * wear * (action < 2)
+    rise, hours = pick(action, 1, 2, -99), pick(action, 2, 2, 5)
+    usual = [((1 - breaks) / 2, pay + z, hours, [wear + rise + (z > 0), old]) for z in (-2, 2)]
+    return [(breaks, -80, 12, [0 * wear, old]), *usual]
+
+
+MACHINE = LoggedProblem(
+    {"wear": 30, "old": 1},
+    np.arange(3),
+    _machine_outcomes,
+    habit=lambda wear, old: mostly(2 * (wear >= 10), 3, 0.25 * (wear < 18)),
+    starts=lambda wear, old: wear < 4,
+    half_life=30,
+    most_decisions=15,
+    noise_columns=2,
+)
+
+
+def _shortcut_outcomes(step, risk, action):
+    """Check an order, skip the check, or check it by machine. Skipping rarely loses a fortune."""
+    loss = (action == 1) * (0.006 + 0.002 * risk)
+    pay, over = pick(action, 4, 8, 6 - 0.6 * risk), step == 7
+    onward = [((1 - loss) * ~over / 6, pay + r % 2 - 0.5, 1, [step + 1, 0 * risk + r]) for r in range(6)]
+    return [(loss, -700, 1, None), ((1 - loss) * over, pay, 1, None), *onward]
+
+
+SHORTCUT = LoggedProblem(
+    {"step": 7, "risk": 5},
+    np.arange(3),
+    _shortcut_outcomes,
+    habit=lambda step, risk: mostly(0 * step, 3, 0.15),
+    starts=lambda step, risk: step == 0,
+    half_life=50,
+    noise_columns=1,
+)
+
+
+def _pricing_outcomes(stock, week, price):
+    sold = np.minimum(1.6 * np.exp(-price / 25), 1) * (stock > 0)
+    over = week == 9
+    going = [(p * ~over, price * n, 7, [stock - n, week + 1]) for n, p in enumerate([1 - sold, sold])]
+    return [*going, (sold * over, price, 7, None), ((1 - sold) * over, 0, 7, None)]
+
+
+PRICING = LoggedProblem(
+    {"stock": 6, "week": 9},
+    np.linspace(5, 70, 131),
+    _pricing_outcomes,
+    habit=lambda stock, week: around(22.3 - week, 7, 5, 70),
+    starts=lambda stock, week: (week == 0) & (stock >= 3),
+    half_life=200,
+    noise_columns=2,
+)
+
+
+def _dose_outcomes(level, dose):
+    """A level from 0 to 300, which should be 100. A dose far above the usual ones does harm."""
+    after = level + 10 - 9 * dose
+    pay = -(((level - 100) / 50) ** 2) - 0.05 * dose - 4 * np.maximum(dose - 7, 0)
+    return [(0.12, pay, 1, None), *((0.88 / 5, pay, 1, [after + z]) for z in (-13, -6, 0, 7, 12))]
+
+
+DOSE = LoggedProblem(
+    {"level": 300},
+    np.linspace(0, 12, 121),
+    _dose_outcomes,
+    habit=lambda level: [(0.8, level / 160), *((0.2 / 61, x + 0 * level) for x in np.linspace(0, 6, 61))],
+    starts=lambda level: (level > 100) & (level < 250),
+    half_life=20,
+)
+
+# The dose is a function of the level, so the log cannot show what another would do.
+DOSE_BY_RULE = replace(DOSE, habit=lambda level: [(1, level / 70)], noise_columns=1)
+
+
+def _stock_outcomes(stock, order):
+    held = np.minimum(stock + order, 20)
+    demands = enumerate([0.05, 0.15, 0.25, 0.25, 0.15, 0.1, 0.05])
+    costs = 2 * order + 6 * (order > 0) + 0.4 * held
+    return [(p, 6 * np.minimum(held, d) - costs, 1, [held - d]) for d, p in demands]
+
+
+STOCK = LoggedProblem(
+    {"stock": 20},
+    np.arange(9),
+    _stock_outcomes,
+    habit=lambda stock: mostly(np.clip(9 - stock, 0, 8), 9, 0.15),
+    starts=lambda stock: stock < 8,
+    half_life=10,
+    most_decisions=12,
+)
+
+
+def _campaign_outcomes(interest, action):
+    """Four offers that differ little, with noisy takings. The first is the best everywhere."""
+    pay = 0.5 * interest - pick(action, 0, 0.5, 1, 1.5)
+    moves = [(0.2, pay + z, 7, [interest + step]) for z in (-20, 20) for step in (-1, 1)]
+    return [(0.2, pay, 7, None), *moves]
+
+
+# The rule is the best there is, so nearly any change to it is a loss.
+CAMPAIGN = LoggedProblem(
+    {"interest": 20},
+    np.arange(4),
+    _campaign_outcomes,
+    habit=lambda interest: mostly(0 * interest, 4, 0.08),
+    starts=lambda interest: interest >= 0,
+    half_life=365,
+    noise_columns=10,
+)
+
+
+def _ward_outcomes(fever, pain, frail, action):
+    """Wait, treat the fever, treat the pain, or discharge."""
+    danger = 1 / (1 + np.exp(3.5 - 0.3 * fever - 0.15 * pain - 0.6 * frail))
+    stays, cost = action < 3, pick(action, 4, 7, 6, 0)
+    moves = [
+        (stays / 4, -cost, 1, [fever + f - 3 * (action == 1), pain + p - 4 * (action == 2), frail])
+        for f in (-1, 1)
+        for p in (-1, 1)
+    ]
+    return [(~stays * danger, -100, 1, None), (~stays * (1 - danger), 50, 1, None), *moves]
+
+
+WARD = LoggedProblem(
+    {"fever": 15, "pain": 15, "frail": 2},
+    np.arange(4),
+    _ward_outcomes,
+    habit=lambda fever, pain, frail: mostly(
+        np.select([fever + pain < 14, fever > pain], [3, 1], 2), 4, 0.2
+    ),
+    starts=lambda fever, pain, frail: fever + pain > 14,
+    half_life=60,
+    noise_columns=3,
+)
+
+PROBLEMS = {
+    "debt": DEBT,
+    "debt with gaps": DEBT_WITH_GAPS,
+    "machine": MACHINE,
+    "shortcut": SHORTCUT,
+    "pricing": PRICING,
+    "dose": DOSE,
+    "dose by rule": DOSE_BY_RULE,
+    "stock": STOCK,
+    "campaign": CAMPAIGN,
+    "ward": WARD,
+}
