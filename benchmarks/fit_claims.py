@@ -40,7 +40,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("problems", nargs="*", default=list(PROBLEMS))
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--episodes", type=int, nargs="+", default=[200, 1000, 5000])
     options = parser.parse_args()
     print("Means over seeds. new, logged and gain: how often that interval covers the truth.")
@@ -49,17 +49,19 @@ def main():
     for name in options.problems:
         problem = PROBLEMS[name]
         seeds = range(options.first_seed, options.first_seed + options.seeds)
-        own = {(name, n, seed): measure(problem, n, seed) for n in options.episodes for seed in seeds}
+        own = {
+            (name, n, seed): measure(problem, n, seed) for n in options.episodes for seed in seeds
+        }
         print(f"\n{name}: the log earns {problem.logged_value:.4g} of {problem.best_value:.4g}")
         print(means(own, 1), flush=True)
         results |= own
-    print(f"\nAll {len(results)} fits\n{means(results, 1)}")
+    print(f"\nAll {len(results)} fits\n{means(results, 1)}\n{means(results, 0)}")
     print(pd.DataFrame(results.values()).mean().round(3).to_frame().T.to_string(index=False))
 
 
 def means(results, level):
     frame = pd.DataFrame(results.values(), pd.MultiIndex.from_tuples(results))
-    return frame.groupby(level=level).mean().round(2).to_string()
+    return frame.groupby(level=level).mean().round(3).to_string()
 
 
 if __name__ == "__main__":

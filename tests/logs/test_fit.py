@@ -15,13 +15,6 @@ from tests.support.problems import WORKSHOP, random_problem
 pytestmark = pytest.mark.filterwarnings("ignore::sojourn.SojournWarning")
 
 
-@pytest.fixture
-def _brief(monkeypatch):
-    """For tests of what surrounds the learning."""
-    monkeypatch.setattr("sojourn.learn.offline.policies.SWEEPS", 6)
-    monkeypatch.setattr("sojourn.learn.offline.fitted_q._SWEEPS", 2)
-
-
 def without_mask(policy):
     return lambda obs, mask: policy(obs)
 
@@ -71,9 +64,7 @@ def test_a_short_workshop_log_on_a_clock_in_seconds(cli):
     assert agrees(report.logged, measured["random"]["discounted_return"]["mean"])
 
 
-def test_golf_beats_the_logged_moves_and_stays_among_them(monkeypatch):
-    monkeypatch.setattr("sojourn.learn.offline.policies.SWEEPS", 50)  # its horizon is short
-    monkeypatch.setattr("sojourn.learn.offline.fitted_q._SWEEPS", 40)
+def test_golf_beats_the_logged_moves_and_stays_among_them():
     log, rng = golf(200), np.random.default_rng(0)
     run = sojourn.fit(log, gamma=0.75)
     logged, new = golf_return(lambda at: rng.normal(size=len(at)) / 10), golf_return(moves_of(run))
@@ -84,7 +75,6 @@ def test_golf_beats_the_logged_moves_and_stays_among_them(monkeypatch):
     assert abs(moves_of(run)([-50.0, 50.0])).max() <= abs(log["act0", "move"]).max()
 
 
-@pytest.mark.slow
 def test_an_action_of_a_label_and_an_amount():
     rng = np.random.default_rng(0)
     side, tool, force = rng.choice(["l", "r"], 3000), rng.choice(["x", "y"], 3000), rng.random(3000)
@@ -96,7 +86,6 @@ def test_an_action_of_a_label_and_an_amount():
     assert chosen["force"].to_list() == pytest.approx([200, 800], abs=120)
 
 
-@pytest.mark.slow
 def test_a_lucky_rare_action_is_not_taken_up():
     rng = np.random.default_rng(0)
     action = np.where(np.arange(2000) < 6, "gamble", rng.choice(["good", "bad"], 2000))
@@ -106,7 +95,6 @@ def test_a_lucky_rare_action_is_not_taken_up():
     assert any("'gamble'" in warning for warning in run.report().warnings)
 
 
-@pytest.mark.usefixtures("_brief")
 class TestAroundTheLearning:
     def test_a_seed_gives_one_result_from_a_frame_a_run_or_a_file(self):
         log = played(WORKSHOP, 300)
@@ -180,3 +168,30 @@ class TestAroundTheLearning:
         assert "the unit is 1min" in printed.out
         assert "warning: the log is thin" in printed.err
         assert (data["new"], data["path"]) == (report.new._asdict(), "runs/golf-fit-1.db")
+
+    def test_show_gives_the_estimate_and_the_labels(self, cli):
+        log = oar(range(60), [0] * 60, [0, 1] * 30, act0_job=["idle", "work"] * 30, term1_end=True)
+        log["obs0", "kind"] = ["new", "old", "old"] * 20
+        report = sojourn.fit(log, out="fit.db").report()
+        printed = " ".join(cli("show", "fit.db").out.split())
+        for label, value in report.fields().items():
+            assert f"{label} {value}" in printed
+        assert "observations kind (new, old) actions job (idle, work)" in printed
+        data = json.loads(cli("show", "fit.db", "--json").out)
+        assert data["fit"]["gain"] == report.gain._asdict()
+        assert data["columns"]["action"] == {"job": ["idle", "work"]}
+
+    @pytest.mark.parametrize("progress", [True, None])
+    def test_progress_is_shown_on_request_or_on_a_terminal(self, progress, capsys, monkeypatch):
+        monkeypatch.setenv("FORCE_COLOR", "1")  # else rich draws nothing into a pipe
+        monkeypatch.setenv("TERM", "xterm")
+        sojourn.fit(golf(10), progress=progress)
+        printed = capsys.readouterr()
+        assert (printed.out, "learning a policy" in printed.err) == ("", bool(progress))
+
+    def test_a_damaged_policy_is_named(self):
+        actor = sojourn.fit(golf(30)).policy().actor
+        weights = actor.weights()
+        for name in ("column", "children", "situation", "prospects.column"):
+            with pytest.raises(SojournError, match="damaged"):
+                actor.load_weights(weights | {name: weights[name] + 10_000})

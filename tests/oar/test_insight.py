@@ -43,15 +43,32 @@ def test_labels_are_drawn_as_they_are_and_an_empty_cell_has_no_mean():
     assert axes.images[0].get_array().tolist() == [[1, 2], [None, 3]]
 
 
+def test_a_cell_of_one_row_has_no_colour_and_no_say_in_the_scale():
+    frame = oar(range(11), [0] * 11, [1] * 5 + [3] * 5 + [900], obs0_x=list("aaaaabbbbbc"))
+    axes = plot_insight(enrich_rtg(frame, 0), [("obs0", "x"), ("act0", "choice")]).axes[0]
+    assert axes.images[0].get_clim() == (1, 3)
+    assert axes.images[0].get_alpha().tolist() == [[1, 1, 0]]
+    assert "900" in [text.get_text() for text in axes.texts]
+
+
+def test_the_commonest_labels_of_a_long_list_are_shown():
+    names = [f"rare {i}" for i in range(80)] + [f"usual {i:02}" for i in range(20)] * 2
+    frame = oar(range(120), [0] * 120, [1] * 120, obs0_x=names)
+    axes = plot_insight(enrich_rtg(frame, 0), [("obs0", "x"), ("act0", "choice")]).axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == names[80:100]
+    assert "20 commonest of 100" in axes.get_xlabel()
+
+
 def test_what_cannot_be_drawn():
     frame = enrich_rtg(golf(10), 0.5)
     frame["obs0", "name"] = list(map(str, range(100)))
+    frame["obs0", "blank"] = np.nan
     for arguments, message in [
         ((golf(2), [POSITION, MOVE]), "rtg0"),
         ((frame, [POSITION]), "two"),
         ((frame, POSITION), "two"),
         ((frame, [POSITION, ("act0", "mvoe")]), "did you mean"),
-        ((frame, [POSITION, ("obs0", "name")]), "100 values"),
+        ((frame, [POSITION, ("obs0", "blank")]), "no values"),
         ((frame, [POSITION, MOVE], "picture.doc"), ".png"),
     ]:
         with pytest.raises(SojournError, match=message):

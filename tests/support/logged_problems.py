@@ -67,7 +67,10 @@ class LoggedProblem:
         following = [self._following(states, action + 0 * states) for action in self.actions]
         for _ in range(15):
             ahead = np.append(values, 0)
-            worth = [(p * (r + 0.5 ** (d / self.half_life) * ahead[s])).sum(0) for p, r, d, s in following]
+            worth = [
+                (p * (r + 0.5 ** (d / self.half_life) * ahead[s])).sum(0)
+                for p, r, d, s in following
+            ]
             values = self.values([(1, self.actions[np.argmax(worth, axis=0)])])
         return self.opening @ values
 
@@ -85,7 +88,9 @@ class LoggedProblem:
         case, time = np.arange(episodes), np.zeros(episodes)
         state = rng.choice(len(self.grid), episodes, p=self.opening)
         for _ in range(self.most_decisions):
-            habit = np.array([np.broadcast_arrays(*x, state)[:2] for x in self.habit(*self.grid[state].T)])
+            habit = np.array(
+                [np.broadcast_arrays(*x, state)[:2] for x in self.habit(*self.grid[state].T)]
+            )
             (action,) = _drawn(habit[:, 0], rng, habit[:, 1])
             chance, *results = self._following(state, action)
             pay, duration, after = _drawn(chance, rng, *results)
@@ -175,7 +180,9 @@ def _shortcut_outcomes(step, risk, action):
     """Check an order, skip the check, or check it by machine. Skipping rarely loses a fortune."""
     loss = (action == 1) * (0.006 + 0.002 * risk)
     pay, over = pick(action, 4, 8, 6 - 0.6 * risk), step == 7
-    onward = [((1 - loss) * ~over / 6, pay + r % 2 - 0.5, 1, [step + 1, 0 * risk + r]) for r in range(6)]
+    onward = [
+        ((1 - loss) * ~over / 6, pay + r % 2 - 0.5, 1, [step + 1, 0 * risk + r]) for r in range(6)
+    ]
     return [(loss, -700, 1, None), ((1 - loss) * over, pay, 1, None), *onward]
 
 
@@ -193,7 +200,9 @@ SHORTCUT = LoggedProblem(
 def _pricing_outcomes(stock, week, price):
     sold = np.minimum(1.6 * np.exp(-price / 25), 1) * (stock > 0)
     over = week == 9
-    going = [(p * ~over, price * n, 7, [stock - n, week + 1]) for n, p in enumerate([1 - sold, sold])]
+    going = [
+        (p * ~over, price * n, 7, [stock - n, week + 1]) for n, p in enumerate([1 - sold, sold])
+    ]
     return [*going, (sold * over, price, 7, None), ((1 - sold) * over, 0, 7, None)]
 
 
@@ -219,7 +228,10 @@ DOSE = LoggedProblem(
     {"level": 300},
     np.linspace(0, 12, 121),
     _dose_outcomes,
-    habit=lambda level: [(0.8, level / 160), *((0.2 / 61, x + 0 * level) for x in np.linspace(0, 6, 61))],
+    habit=lambda level: [
+        (0.8, level / 160),
+        *((0.2 / 61, x + 0 * level) for x in np.linspace(0, 6, 61)),
+    ],
     starts=lambda level: (level > 100) & (level < 250),
     half_life=20,
 )
@@ -289,6 +301,26 @@ WARD = LoggedProblem(
     noise_columns=3,
 )
 
+
+def _press_outcomes(heat, load, action):
+    """Run gently or hard. Running hard pays, unless the heat and the load add up to over 24."""
+    pay = action * np.where(heat + load > 24, -30, 2)
+    steps = itertools.product((-2, 2), repeat=2)
+    moves = [(0.85 / 4, pay + h / 2, 1, [heat + h + action, load + x + action]) for h, x in steps]
+    return [(0.15, pay, 1, None), *moves]
+
+
+# The staff run hard only now and then, and never near the danger, so the log shows no loss at all.
+PRESS = LoggedProblem(
+    {"heat": 20, "load": 20},
+    np.arange(2),
+    _press_outcomes,
+    habit=lambda heat, load: mostly(0 * heat, 2, 0.4 * (heat + load < 23)),
+    starts=lambda heat, load: heat >= 0,
+    half_life=20,
+    noise_columns=2,
+)
+
 PROBLEMS = {
     "debt": DEBT,
     "debt with gaps": DEBT_WITH_GAPS,
@@ -300,4 +332,5 @@ PROBLEMS = {
     "stock": STOCK,
     "campaign": CAMPAIGN,
     "ward": WARD,
+    "press": PRESS,
 }

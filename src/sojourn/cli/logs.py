@@ -1,4 +1,4 @@
-"""The commands for logs of past decisions, and the options that say how to read one."""
+"""The commands for logs of past decisions."""
 
 import shlex
 import sys
@@ -16,7 +16,7 @@ from sojourn.cli.log_options import (
     reads_table,
 )
 from sojourn.cli.options import EncoderName, Json, OwnLearner, RunPath, Seed, option
-from sojourn.cli.output import print_fields, print_json
+from sojourn.cli.output import list_columns, print_fields, print_json
 from sojourn.core.discount import describe_gamma
 from sojourn.core.errors import InputError, warn
 from sojourn.core.text import printable
@@ -112,7 +112,7 @@ def recommend(
     algo: OwnLearner = None,
     **options: Any,
 ) -> None:
-    """Add the recommended action to each row of a table."""
+    """Add the recommended action to each row of a table, with its gain and its support."""
     from sojourn.logs.recommend import recommend_for_file
     from sojourn.logs.tables.reading import Reading
     from sojourn.logs.tables.writing import for_terminal, refuse_to_write, write_table
@@ -132,23 +132,13 @@ def recommend(
 
 def describe_log(log: "Log") -> dict[str, object]:
     """How the log was understood, so that a misreading shows."""
-
-    def columns(labels_by_key: dict[str, list[Any] | None]) -> str:
-        shown = [
-            f"{key} ({', '.join(map(str, labels[:8]))}{', ...' * (len(labels) > 8)})"
-            if labels
-            else key
-            for key, labels in labels_by_key.items()
-        ]
-        return ", ".join(shown[:20]) + ", ..." * (len(shown) > 20)
-
     rows, unit = log.rows, log.origin.time_unit
     ends = f"{rows.terminated.sum():,} terminated and {rows.truncated.sum():,} truncated"
     return {
         "data": f"{len(rows):,} decisions in {rows.ended.sum():,} episodes, {ends}",
         "durations": f"{rows.duration.mean():.4g} on average"
         + f", in units of {unit}" * bool(unit),
-        "observations": columns(log.obs.columns) or "none; name them with --obs",
-        "actions": columns(log.action.columns),
+        "observations": list_columns(log.obs.columns) or "none; name them with --obs",
+        "actions": list_columns(log.action.columns),
         "rewards": f"{log.origin.reward}, {rows.reward.sum():,.10g} in all",
     }

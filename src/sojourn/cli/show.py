@@ -6,7 +6,7 @@ import msgspec
 from typer import Argument
 
 from sojourn.cli.options import Json, RunPath, option
-from sojourn.cli.output import print_fields, print_json
+from sojourn.cli.output import list_columns, print_fields, print_json
 from sojourn.core.discount import describe_gamma
 from sojourn.core.text import format_runtime, format_size, printable
 
@@ -76,6 +76,8 @@ def summarise(run: "Run") -> dict[str, Any]:
         "checkpoints": run.reader.checkpoint_ages(),
         "settings": header.settings,
         "versions": header.versions,
+        "columns": header.origin and {"obs": header.origin.obs, "action": header.origin.action},
+        "fit": header.fit and run.report().to_data(),
     }
 
 
@@ -92,14 +94,16 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
         fields["objective"] = "average: the reward per unit of time, in the long run"
     else:
         fields["gamma"] = describe_gamma(facts["gamma"])
-    if facts["algo"]:
+    if facts["fit"]:
+        fields |= {"fitted": f"{facts['algo']}, to {amount}"} | run.report().fields()
+    elif facts["algo"]:
         fields["trained"] = f"{facts['algo']}, {amount} in {format_runtime(facts['seconds'])}"
     else:
         fields["data"] = amount
     fields |= {"began as": facts["init"], "race": facts["race"] and _race(facts["race"])}
     if facts["reward_rate"] is not None:
         fields["reward rate"] = f"{facts['reward_rate']:.5g} toward the end of training"
-    elif facts["recent_episodes"]:
+    elif facts["recent_episodes"] and not facts["fit"]:  # those are the log's, not the policy's
         fields["score"] = (
             f"{facts['recent_score']:.5g} over the last {facts['recent_episodes']} episodes; "
             f"the record is {facts['high_score']:.5g}"
@@ -107,14 +111,15 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     if kpis := facts["kpis"]:
         means = (f"{name} {math.nan if mean is None else mean:.4g}" for name, mean in kpis.items())
         fields["KPIs"] = ", ".join(means)
-    fields["verdict"] = facts["verdict"]
+    fields.setdefault("verdict", facts["verdict"])
     if not brief:
         ages, names = facts["checkpoints"].items(), run.reader.header().names
+        columns = {part: list_columns(labels) for part, labels in (facts["columns"] or {}).items()}
         fields |= {
             "durations": facts["mean_duration"] is not None
             and f"{facts['mean_duration']:.4g} on average",
-            "observations": _named(run.observation_space, names.features),
-            "actions": _named(run.action_space, names.actions),
+            "observations": columns.get("obs") or _named(run.observation_space, names.features),
+            "actions": columns.get("action") or _named(run.action_space, names.actions),
             "recorded": f"{facts['recorded_decisions']:,} decisions",
             "checkpoints": ", ".join(f"{name} at {age:,} decisions" for name, age in ages),
             "settings": facts["algo"] and _pairs({"seed": facts["seed"]} | facts["settings"]),

@@ -33,7 +33,7 @@ def among(table: Table, name: str, wanted: Sequence[str], option: str) -> Array:
     if not wanted or not table.find(name):
         return np.ones(len(table.frame), bool)
     codes, found = table.text(name).factorize()
-    labels: list[str] = found.to_list()
+    labels: list[str] = list(found)
     spellings = [{label.casefold(), label.removesuffix(".0")} for label in labels]
     known = set().union(*spellings)
     asked = split(wanted, lambda label: label.casefold() in known)

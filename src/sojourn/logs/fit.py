@@ -18,6 +18,7 @@ from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.learn.offline.fitting import fit_policy
 from sojourn.learn.offline.learners import SafeImprovement
 from sojourn.learn.offline.rows import Rows, label_columns, side_by_side
+from sojourn.logs.departures import find_departures
 from sojourn.logs.fit_report import FitReport
 from sojourn.logs.log import Log, start_times
 from sojourn.logs.source import LogSource
@@ -82,9 +83,11 @@ def _learn(learner: SafeImprovement, log: Log, show: Callable[[float, str], None
 
     def rows_of(chosen: Array) -> Rows:
         part = decisions[chosen]
+        choices, controls = codec.encode(part.action)
         return Rows(
             side_by_side(part.obs),
-            *codec.encode(part.action),
+            choices,
+            controls,
             part.discounted_reward,
             factors[chosen],
             side_by_side(part.next_obs),
@@ -97,12 +100,12 @@ def _learn(learner: SafeImprovement, log: Log, show: Callable[[float, str], None
 
     training, held_out = map(rows_of, _divide(piece, complete, most_rows, learner.rng))
     fitted = fit_policy(training, held_out, is_label, codec, learner.rng, show)
-    learner.actor.tree = fitted.tree
+    learner.actor.tree, learner.actor.prospects = fitted.tree, fitted.prospects
     doubts = [
         *filter(None, [look_ahead_warning(log.gamma, decisions.duration)]),
         *doubts_about_log(log, fitted),
     ]
-    return report_on(log, fitted, held_out, doubts)
+    return report_on(log, fitted, held_out, doubts, find_departures(log, learner.actor))
 
 
 def _refuse_unfit(factors: Array, complete: Array) -> None:

@@ -4,12 +4,27 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import msgspec
+
 from sojourn.core.errors import InputError
 from sojourn.core.estimate import Estimate
 from sojourn.core.text import format_fields
 
 MEASURES = {"new": "new policy", "logged": "logged policy", "gain": "gain"}
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A kind of situation in which the policy does something else than the log usually did."""
+
+    where: tuple[str, ...]  # conditions on the observations
+    usual: str
+    advised: str
+    share: float  # of all logged decisions
+    consistency: float  # the share of the decisions there that change
+    gain: float  # from such a decision on
+    support: int  # logged decisions that took the advised action in a situation like it
 
 
 @dataclass(frozen=True)
@@ -20,6 +35,8 @@ class Checks:
     by_model: float  # the new policy's value, by each of two kinds of estimate
     by_matching: float
     columns: tuple[str, ...]  # the observations that the policy looks at
+    share_without_choice: float  # of the decisions, at which the log supports one action only
+    departures: tuple[Departure, ...]
 
 
 @dataclass(frozen=True)
@@ -72,10 +89,10 @@ class FitReport:
             )
             checks = None
             if "verdict" in data:
-                estimates = number(data["by_model"]), number(data["by_matching"])
-                checks = Checks(data["reason"], *estimates, tuple(data["columns"]))
+                estimates = {name: number(data[name]) for name in ("by_model", "by_matching")}
+                checks = msgspec.convert(data | estimates, Checks)
             return cls(new, logged, gain, data["episodes"], tuple(data["warnings"]), checks)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
             raise InputError(f"the run's report is damaged: {error!r}") from None
 
 

@@ -30,7 +30,12 @@ from sojourn.oar.rules import all_problems, row_problems
 from sojourn.oar.signals import DURATION, SIGNALS, build_frame
 from sojourn.store.header import Derivation
 
-_KEPT = ("day_first", "date_format", "timezone")  # for the tables that `recommend` reads
+_KEPT = (
+    "day_first",
+    "date_format",
+    "timezone",
+    "newest_first",
+)  # for the tables that `recommend` reads
 
 
 class Checked(NamedTuple):

@@ -40,7 +40,7 @@ def history(
         if action.dtype.kind in "biuf":
             columns[previous_name(name)] = previous.astype(np.float64).where(is_known)
         else:
-            labels = previous.astype("category").cat.rename_categories(str)
+            labels: pd.Series = previous.astype("category").cat.rename_categories(str)
             labels = labels.cat.set_categories(sorted({"", *labels.cat.categories}))
             columns[previous_name(name)] = labels.where(is_known, "")
     index = next(iter(actions.values())).index

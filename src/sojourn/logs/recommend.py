@@ -1,6 +1,6 @@
-"""The action that a run's policy takes for each row of a table."""
+"""The action that a run's policy takes for each row of a table, and what it is worth there."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,89 +8,119 @@ import numpy as np
 import pandas as pd
 
 from sojourn.core.errors import InputError, warn
-from sojourn.core.nested import Nested, concatenate, leaves, take
+from sojourn.core.nested import Array, Nested, concatenate, take
+from sojourn.learn.offline.rows import side_by_side
+from sojourn.learn.offline.tree_policy import TreePolicy
 from sojourn.learn.policy import Policy
+from sojourn.logs.fit_report import BETTER, FitReport
 from sojourn.logs.flat import flattened
-from sojourn.logs.log import codings_of, mask_in
+from sojourn.logs.log import codings_of
+from sojourn.logs.questions import Questions, read_questions
 from sojourn.logs.tables.files import Sheet, numbered
 from sojourn.logs.tables.reading import Reading
 from sojourn.logs.tables.table import Table
-from sojourn.oar.rules import in_one_line
-from sojourn.oar.signals import MASK_PREFIX
-from sojourn.spaces.structure import branches_of
 from sojourn.store.header import Header
 
+GAIN, SUPPORT, NOTE = "expected gain", "log support", "advice note"
 _BATCH = 32_768
 
 
 def recommend_for_frame(run: Header, policy: Policy, frame: pd.DataFrame) -> pd.DataFrame:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"table must be a DataFrame, not a {type(frame).__name__}")
-    table = Table(Sheet(_flat(frame)), Reading())
-    return pd.DataFrame(_actions(run, policy, table, lambda row: f"row {row}"), frame.index)
+    table = Table(Sheet(_flat(frame).reset_index(drop=True)), _as_for_the_log(run, Reading()))
+    actions, remarks = _advise(run, policy, table)
+    return pd.concat([actions, remarks], axis=1).set_axis(frame.index)
 
 
 def recommend_for_file(run: Header, policy: Policy, path: Path, reading: Reading) -> Sheet:
     """The file's table as it was, with a column `recommended <key>` for each action column."""
-    keys = codings_of(run)[0].columns
-    table = Table.read(path, reading, [*keys, *(f"obs0.{key}" for key in keys)])
-    table.frame = frame = _flat(table.frame)
+    keys, derivation = list(codings_of(run)[0].columns), run.origin and run.origin.derivation
+    keys += [*derivation.episode, *derivation.date] if derivation else []
+    wanted = [*keys, *(f"obs0.{key}" for key in keys)]
+    table = Table.read(path, _as_for_the_log(run, reading), wanted)
+    table.frame = frame = _flat(table.frame) if table.frame.columns.nlevels > 1 else table.frame
     if frame.empty:
         raise InputError(f"{path} has no rows below its header")
-    actions = _actions(run, policy, table, lambda row: f"row {frame.index[row]}")
-    added = {f"recommended {key}": values for key, values in actions.items()}
-    for name in filter(table.find, added):
+    actions, remarks = _advise(run, policy, table)
+    added = pd.concat([actions.add_prefix("recommended "), remarks], axis=1)
+    for name in filter(table.find, added.columns):
         raise InputError(f"{path} already has a column {name!r}; rename or remove it")
-    return Sheet(frame.assign(**added), table.separator)
+    return Sheet(pd.concat([frame, added], axis=1), table.separator)
 
 
 def _flat(frame: pd.DataFrame) -> pd.DataFrame:
-    return numbered(flattened(frame)) if frame.columns.nlevels == 2 else frame.rename(columns=str)
+    return numbered(flattened(frame) if frame.columns.nlevels == 2 else frame)
 
 
-def _actions(
-    run: Header, policy: Policy, table: Table, name_row: Callable[[int], str]
-) -> dict[str, Any]:
-    obs, action = codings_of(run)
-
-    def header(key: str) -> str | None:
-        return table.find(f"obs0.{key}") or table.find(key)
-
-    if missing := [key for key in obs.columns if not header(key)]:
-        raise InputError(
-            f"the policy needs the columns {', '.join(map(repr, missing[:20]))}, and the table "
-            f"has only {', '.join(table.frame.columns[:30])}"
-        )
-    values = {}
-    for key, labels in obs.columns.items():
-        is_text = bool(labels and isinstance(labels[0], str))
-        values[key] = (table.text if is_text else table.amounts)(str(header(key)))
-    width = int(branches_of(policy.action_space).sum())
-    flags = {key: header(key) for key in (f"{MASK_PREFIX}{i}]" for i in range(width))}
-    mask = mask_in({key: table.flags(name) for key, name in flags.items() if name}, width)
-    if mask is None and run.masked:
-        warn(
-            "the run's actions were masked, and the table has no mask, so some advice may be "
-            f"forbidden; add the columns {MASK_PREFIX}0] to {MASK_PREFIX}{width - 1}]"
-        )
-    if table.problems:
-        raise InputError(in_one_line(table.problems))
-
-    states = obs.to_arrays(values, len(table.frame), name_row)
-    _warn_of_the_unseen(run, list(obs.columns), states)
-    batches = (slice(start, start + _BATCH) for start in range(0, len(table.frame) or 1, _BATCH))
-    chosen = [policy.batch(take(states, rows), take(mask, rows)) for rows in batches]
-    return action.to_columns(concatenate(chosen))
+def _as_for_the_log(run: Header, reading: Reading) -> Reading:
+    derivation = run.origin and run.origin.derivation
+    kept: dict[str, Any] = derivation.reading if derivation else {}
+    return replace(reading, **{k: v for k, v in kept.items() if getattr(reading, k, v) is None})
 
 
-def _warn_of_the_unseen(run: Header, keys: list[str], states: Nested) -> None:
+def _advise(run: Header, policy: Policy, table: Table) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The action's columns, and those that say more about it."""
+    rows, questions = table.frame.index, read_questions(run, table)
+    notes, is_read = questions.faults.copy(), questions.faults == ""
+    if not is_read.all():
+        first = f"row {rows[is_read.argmin()]}: {notes[is_read.argmin()]}"
+        if not is_read.any():
+            raise InputError(first)
+        warn(f"{np.count_nonzero(~is_read):,} of {len(rows):,} rows get no advice; {first}")
+        notes[~is_read] = "no advice: " + notes[~is_read]
+
+    chosen = _actions(policy, questions.obs, questions.mask, len(rows))
+    actions = pd.DataFrame(codings_of(run)[1].to_columns(chosen), rows)
+    if not is_read.all():
+        whole = {key: "Int64" for key, column in actions.items() if column.dtype.kind in "iu"}
+        actions = actions.astype(whole)[is_read].reindex(rows)
+    _note_the_unseen(run, questions, notes)
+
+    remarks = pd.DataFrame(index=rows)
+    if isinstance(policy.actor, TreePolicy) and run.fit:
+        _warn_unless_better(FitReport.from_data(run.fit.report))
+        gain, support = policy.actor.gain_and_support(questions.obs)
+        is_known = is_read.copy()
+        if questions.mask is not None:  # the figures are for the policy's first choice
+            first_choice = _actions(policy, questions.obs, None, len(rows))
+            is_known &= (side_by_side(first_choice) == side_by_side(chosen)).all(axis=1)
+            notes[~is_known & (notes == "")] = "the mask forbids the action that looks best"
+        notes[(support == 0) & (notes == "")] = "the log has no decision like this one"
+        remarks[GAIN] = np.where(is_known & (support > 0), _rounded(gain), np.nan)
+        remarks[SUPPORT] = pd.Series(support, rows, "Int64").where(is_known)
+    if len(remarks.columns) or notes.any():
+        remarks[NOTE] = notes
+    return actions, remarks
+
+
+def _actions(policy: Policy, obs: Nested, mask: Array | None, rows: int) -> Nested:
+    batches = (slice(start, start + _BATCH) for start in range(0, rows or 1, _BATCH))
+    return concatenate([policy.batch(take(obs, part), take(mask, part)) for part in batches])
+
+
+def _note_the_unseen(run: Header, questions: Questions, notes: Array) -> None:
     """A fitted policy is a guess wherever its log has never been."""
-    ranges = run.fit.ranges if run.fit else []
-    columns = (c for leaf in leaves(states) if len(leaf) for c in leaf.reshape(len(leaf), -1).T)
-    for key, (low, high), column in zip(keys, ranges, columns, strict=False):
+    if run.fit is None:
+        return
+    keys, columns = codings_of(run)[0].columns, side_by_side(questions.obs).T
+    for key, (low, high), column in zip(keys, run.fit.ranges, columns, strict=False):
         margin = 0.05 * (high - low)
-        if count := np.count_nonzero((column < low - margin) | (column > high + margin)):
-            warn(
-                f"{key!r} is outside the log's range of {low:.6g} to {high:.6g} in {count:,} of "
-                f"{len(column):,} rows; the log says little about them"
-            )
+        outside = ((column < low - margin) | (column > high + margin)) & (questions.faults == "")
+        if outside.any():
+            note = f"{key!r} is outside the log's range of {low:.6g} to {high:.6g}"
+            notes[outside & (notes == "")] = note
+            rows = f"{outside.sum():,} of {len(notes):,} rows"
+            warn(f"{note} in {rows}; the log says little about them")
+
+
+def _warn_unless_better(report: FitReport) -> None:
+    if report.verdict != BETTER:
+        warn(f'fit\'s verdict on this policy was "{report.verdict}"; do not count on its gains')
+
+
+def _rounded(gains: Array) -> Array:
+    """To three digits, which is more than any log can vouch for."""
+    distinct, positions = np.unique(gains, return_inverse=True)
+    rounded: Array = np.array([float(f"{gain:.3g}") for gain in distinct])[positions]
+    return rounded

@@ -9,7 +9,7 @@ from sojourn.learn.offline.action_groups import MAX_GROUPS
 from sojourn.learn.offline.fitting import Fitted
 from sojourn.learn.offline.judging import Judgement
 from sojourn.learn.offline.rows import Rows
-from sojourn.logs.fit_report import Checks, FitReport
+from sojourn.logs.fit_report import Checks, Departure, FitReport
 from sojourn.logs.log import Log
 
 FEW_EPISODES = 20
@@ -18,13 +18,20 @@ _FEW_TRIES = 20
 _MOST_UNMATCHED = 0.05
 
 
-def report_on(log: Log, fitted: Fitted, held_out: Rows, doubts: list[str]) -> FitReport:
-    """Whatever keeps `fit` from claiming a gain also widens the intervals to include none."""
+def report_on(
+    log: Log, fitted: Fitted, held_out: Rows, doubts: list[str], departures: tuple[Departure, ...]
+) -> FitReport:
+    """A gain that fails a check may as well be a loss, so the intervals widen to include that."""
     found, episodes = fitted.judgement, int(held_out.episode[-1]) + 1
     new, gain = found.new, found.gain
-    if reason := next(_objections(found, held_out), ""):
-        new = _including(new, found.logged.low, found.by_model, found.by_matching)
-        gain = _including(gain, 0, *(x - found.logged.mean for x in (found.by_model, found.by_matching)))
+    if fitted.repeats_log:
+        reason = "the log shows no better action anywhere, so the new policy does just what it did"
+        new = _including(found.logged, new.low, new.high)
+        gain = _including(Estimate(0.0, 0.0, 0.0), gain.low, gain.high)
+    elif reason := next(_objections(found, held_out), ""):
+        values = found.by_model, found.by_matching, found.logged.mean - abs(gain.mean)
+        new = _including(new, found.logged.low, *values)
+        gain = _including(gain, 0, *(value - found.logged.mean for value in values))
     elif not (gain.low > 0 or gain.high < 0):
         reason = "the log is too thin to say that the new policy is better than the logged one"
     if reason:
@@ -32,7 +39,14 @@ def report_on(log: Log, fitted: Fitted, held_out: Rows, doubts: list[str]) -> Fi
     elif gain.high < 0:
         doubts = [*doubts, "the new policy seems worse than the logged one; do not use it"]
     names = list(log.obs.columns)
-    checks = Checks(reason, found.by_model, found.by_matching, tuple(names[i] for i in fitted.columns))
+    checks = Checks(
+        reason=reason,
+        by_model=found.by_model,
+        by_matching=found.by_matching,
+        columns=tuple(names[i] for i in fitted.columns),
+        share_without_choice=fitted.share_without_choice,
+        departures=departures,
+    )
     return FitReport(new, found.logged, gain, episodes, tuple(doubts), checks)
 
 

@@ -134,7 +134,7 @@ def parse_time_unit(time_unit: Any, name: str = "time unit") -> float | pd.Timed
         return positive_number(re.sub("[ -]", "_", name), time_unit)
     if isinstance(time_unit, str):  # pandas 3 wants days and weeks in capitals
         time_unit = re.sub(r"(?<=[\d ])[dw]\b", lambda letter: letter[0].upper(), time_unit)
-    span: pd.Timedelta = pd.to_timedelta(time_unit, errors="coerce")  # type: ignore[call-overload]
+    span: pd.Timedelta = pd.to_timedelta(time_unit, errors="coerce")
     if not span > pd.Timedelta(0):
         raise InputError(
             f'the {name} must be a fixed span such as "1min", "1h" or "30D", not {time_unit!r}'

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 DEFAULT_BINS = 8
 MAX_CELLS_A_SIDE = 40
+_COMMONEST = 20  # labels that are shown of a longer list
+_ROWS_FOR_A_COLOUR = 5
 
 
 def bin_with_quantiles(df: pd.DataFrame, counts: Mapping[tuple[str, str], int]) -> pd.DataFrame:
@@ -49,6 +51,8 @@ def plot_insight(
 ) -> Figure:
     """The mean return-to-go over two columns, with the number of rows in each cell.
 
+    A cell of very few rows is not coloured, and of a long list of labels the commonest are shown.
+
     Args:
         df: a frame from `enrich_rtg`. Each of its `rtg0` columns gets a panel.
         col_labels: the (signal, key) of the horizontal axis, and of the vertical one. A column of
@@ -60,7 +64,7 @@ def plot_insight(
     RTGSchema.validate(df, inplace=True)
     if len(col_labels) != 2 or isinstance(col_labels[0], str):
         raise InputError(f"col_labels must be two (signal, key) pairs, not {col_labels!r}")
-    across, up = (_categories(df, label) for label in col_labels)
+    (across, x_note), (up, y_note) = (_categories(df, label) for label in col_labels)
     returns = columns_of(df, "rtg0")
     width, height = max(0.75 * len(across.categories), 4), max(0.55 * len(up.categories), 2.4)
 
@@ -70,7 +74,8 @@ def plot_insight(
         panels = figure.subplots(len(returns), squeeze=False)[:, 0]
         for axes, (key, column) in zip(panels, returns.items(), strict=True):
             _draw(axes, across, up, floats(column))
-            axes.set(xlabel=_text(col_labels[0][1], 60), ylabel=_text(col_labels[1][1], 30))
+            axes.set_xlabel(_text(col_labels[0][1], 60) + x_note)
+            axes.set_ylabel(_text(col_labels[1][1], 30) + y_note)
             axes.set_title(f"Mean {_text(key, 40)}, and number of rows", loc="left")
         if filename is not None:
             save_figure(figure, Path(filename))
@@ -84,14 +89,19 @@ def _column(df: pd.DataFrame, label: Any) -> pd.Series:
     return df.iloc[:, labels.index(tuple(label))]
 
 
-def _categories(df: pd.DataFrame, label: tuple[str, str]) -> pd.Categorical[Any]:
+def _categories(df: pd.DataFrame, label: tuple[str, str]) -> tuple[pd.Categorical[Any], str]:
+    """What an axis shows, and a note on what it leaves out."""
     column = _column(df, label)
     if column.dtype.kind in "iuf" and column.nunique() > 2 * DEFAULT_BINS:
         column = _column(bin_with_quantiles(df, {tuple(label): DEFAULT_BINS}), label)  # type: ignore[dict-item]
     categories = pd.Categorical(column).remove_unused_categories()
-    if not 0 < (count := len(categories.categories)) <= MAX_CELLS_A_SIDE:
-        raise InputError(f"{label} has {count:,} values; a picture shows 1 to {MAX_CELLS_A_SIDE}")
-    return categories
+    if not (count := len(categories.categories)):
+        raise InputError(f"{label} has no values to draw")
+    if count <= MAX_CELLS_A_SIDE:
+        return categories, ""
+    sizes = np.bincount(categories.codes[categories.codes >= 0])
+    rare = categories.categories[np.argsort(-sizes, kind="stable")[_COMMONEST:]]
+    return categories.remove_categories(rare), f"\n(the {_COMMONEST} commonest of {count:,})"
 
 
 def _draw(axes: Axes, across: pd.Categorical[Any], up: pd.Categorical[Any], returns: Any) -> None:
@@ -103,11 +113,25 @@ def _draw(axes: Axes, across: pd.Categorical[Any], up: pd.Categorical[Any], retu
         for weights in (None, returns[known])
     )
     means: Any = np.ma.masked_array(sums / np.maximum(counts, 1), counts == 0)
-    image: Any = axes.imshow(means, origin="lower", aspect="auto", cmap="viridis")
-    axes.figure.colorbar(image, ax=axes).ax.set_frame_on(False)
+    # The mean of a few rows is often the most extreme, and would set the scale for all.
+    coloured = counts >= np.clip(counts.max(), 2, _ROWS_FOR_A_COLOUR)
+    image: Any = axes.imshow(
+        means,
+        origin="lower",
+        aspect="auto",
+        cmap="viridis",
+        interpolation="nearest",
+        alpha=1.0 * coloured,
+    )
+    if coloured.any():
+        image.set_clim(means[coloured].min(), means[coloured].max())
+        axes.figure.colorbar(image, ax=axes).ax.set_frame_on(False)
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if count and image.norm(means[row, column]) < 0.5 else "black"
-        style: dict[str, Any] = {"ha": "center", "color": colour if count else "grey"}
+        style: dict[str, Any] = {
+            "ha": "center",
+            "color": colour if coloured[row, column] else "grey",
+        }
         if count:
             axes.text(column, row, _number(means[row, column]), va="bottom", size=9, **style)
         axes.text(column, row - 0.06, f"n={count:,}", va="top", size=7, **style)

@@ -94,7 +94,7 @@ def listed(
     """`problem` for the first few rows that have it, and a count of the others."""
     positions = np.flatnonzero(wrong)
     for position in positions[:_SHOWN].tolist():
-        found = "" if values is None else f", but is {_shown(values.iloc[position])}"
+        found = "" if values is None else f", but is {shown(values.iloc[position])}"
         yield f"{name(position)}: {problem}{found}"
     if len(positions) > _SHOWN:
         yield f"{len(positions) - _SHOWN:,} more rows: {problem}"
@@ -103,7 +103,7 @@ def listed(
 def row_namer(frame: pd.DataFrame, rows: Array | None = None) -> Callable[[int], str]:
     def name(position: int) -> str:
         labels = frame.index[position : position + 1].to_list()[0]
-        episode = ", ".join(_shown(labels[level]) for level in episode_levels(frame.index))
+        episode = ", ".join(shown(labels[level]) for level in episode_levels(frame.index))
         if rows is not None:
             return f"episode {episode}, row {rows[position]}"
         return f"episode {episode}, row {position} (date {labels[frame.index.names.index('date')]})"
@@ -116,7 +116,7 @@ def in_one_line(problems: Sequence[str]) -> str:
     return "; ".join(problems[:3]) + more
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, str):
         return repr(value if len(value) < 50 else f"{value[:47]}...") if value else "missing"
     return "missing" if pd.isna(value) is True else str(value)

@@ -34,7 +34,8 @@ def without_arrow(column: pd.Series) -> pd.Series:
     if not isinstance(column.dtype, pd.ArrowDtype):
         return column
     converted: pd.Series = pyarrow.array(column).to_pandas()
-    return converted.set_axis(column.index).rename(column.name)
+    converted.index, converted.name = column.index, column.name
+    return converted
 
 
 def columns_of(frame: pd.DataFrame, signal: str) -> dict[str, pd.Series]:

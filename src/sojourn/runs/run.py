@@ -219,7 +219,11 @@ class Run:
         return FitReport.from_data(stored.report)
 
     def recommend(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The policy's action for each row of a flat table or an OAR frame, with its labels."""
+        """The policy's action for each row of a flat table or an OAR frame, with its labels.
+
+        A fitted run adds the columns "expected gain" and "log support". A row that cannot be read
+        gets no action, and "advice note" says why.
+        """
         from sojourn.logs.recommend import recommend_for_frame
 
         return recommend_for_frame(self.reader.header(), self.policy(), table)

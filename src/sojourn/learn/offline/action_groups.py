@@ -52,8 +52,7 @@ class ActionGroups:
 
     def allowed(self, mask: Array, branches: Array) -> Array:
         """For each row of `mask`, the groups that it allows."""
-        allowed: Array = mask[:, self.choices + branches.cumsum() - branches].all(axis=2)
-        return allowed
+        return np.asarray(mask[:, self.choices + branches.cumsum() - branches].all(axis=2))
 
 
 def _centres(points: Array, most: int) -> Array:

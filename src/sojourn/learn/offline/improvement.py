@@ -24,7 +24,10 @@ def rank_actions(
     states = States(metric(rows.state), metric(rows.next_state))
     model = ValueModel(rows, states, group, groups)
     basis, habit = states.basis_at(situations.points), situations.habit
-    following, arrival = states.following[rows.complete], situations.of(rows.next_state[rows.complete])
+    following, arrival = (
+        states.following[rows.complete],
+        situations.of(rows.next_state[rows.complete]),
+    )
     forbidden = None
     if rows.next_mask is not None and not rows.next_mask.all():
         forbidden = ~groups.allowed(rows.next_mask[rows.complete], branches)

@@ -18,6 +18,7 @@ from sojourn.learn.offline.action_groups import ActionGroups
 from sojourn.learn.offline.matching import Visits, visits
 from sojourn.learn.offline.rows import Rows
 from sojourn.learn.offline.similarity import Metric
+from sojourn.learn.offline.situations import Situations
 from sojourn.learn.offline.value_model import States, ValueModel
 
 _UNSEEN = 2.5  # an outcome that n decisions did not show may still have a chance of this over n
@@ -59,14 +60,16 @@ class Judge:
         taken = self._groups(rows.choices, rows.controls)
         opening = policy(rows.state[first], None if rows.mask is None else rows.mask[first])
         following = policy(rows.next_state, rows.next_mask)
-        self._new = new = self._value(self._groups, taken, following, first, opening, np.ones(len(first)))
+        self._new = new = self._value(
+            self._groups, taken, following, first, opening, np.ones(len(first))
+        )
 
         # What the logged policy earned is on record. Only the rest of a cut episode is estimated.
         is_cut = np.zeros(rows.size, bool)
         is_cut[last] = (rows.factor[last] > 0) | ~rows.complete[last]
         any_action = np.zeros(rows.size, np.int64)
         rest = (rows.kept * is_cut)[last]
-        self._old = old = self._value(None, any_action, any_action, last, any_action[last], rest)
+        old = self._value(None, any_action, any_action, last, any_action[last], rest)
         logged = np.bincount(rows.episode, rows.kept * rows.reward * ~is_cut) + old.samples
 
         old_weights = (rows.kept * ~is_cut)[rows.complete] / len(first) + old.visits.weights
@@ -102,11 +105,18 @@ class Judge:
             ends=new.visits.ends and old.visits.ends,
         )
 
-    def prospects(self, states: Array, group: Array) -> tuple[Array, Array]:
-        """After `judge`: the value of taking `group` and then the policy's actions, and the log's."""
-        basis = self._states.basis_at(self._metric(states))
-        new = np.take_along_axis(self._new.model.table(basis), group[:, None], axis=1)
-        return new[:, 0], self._old.model.table(basis)[:, 0]
+    def prospects(self, situations: Situations, advised: Array) -> tuple[Array, Array]:
+        """After `judge`: the value of each situation under the policy, and under the log's habits.
+
+        Both come from the same kind of model, so its errors cancel where the two act alike.
+        """
+        rows, states, used = self._rows, self._states, self._rows.complete
+        habit = situations.frequency[situations.of(rows.next_state[used])]
+        logged = ValueModel(rows, states, self._groups(rows.choices, rows.controls), self._groups)
+        logged.solve(lambda _: (logged.table(states.basis)[states.following[used]] * habit).sum(1))
+        basis = states.basis_at(self._metric(situations.states))
+        new = np.take_along_axis(self._new.model.table(basis), advised[:, None], axis=1)
+        return new[:, 0], (logged.table(basis) * situations.frequency).sum(axis=1)
 
     def _value(
         self,
@@ -130,11 +140,21 @@ class Judge:
         reward, factor, episodes = rows.reward[used], rows.factor[used], len(starts)
         errors = reward + factor * ahead - now
         dimensions = self._metric.dimensions
-        matched = visits(states.points, pairs[0], factor, *pairs[1:], start_weights / episodes, dimensions)
+        matched = visits(
+            states.points,
+            pairs[0],
+            factor,
+            pairs[1],
+            pairs[2],
+            start_weights / episodes,
+            dimensions,
+        )
         influence = np.bincount(rows.episode[used], matched.weights * errors, episodes)
         by_model = start_weights * at_starts
         samples = by_model + episodes * influence
-        return _Valuation(model, samples, errors, matched, float(by_model.mean()), float(matched.weights @ reward))
+        return _Valuation(
+            model, samples, errors, matched, float(by_model.mean()), float(matched.weights @ reward)
+        )
 
 
 def _typical(weights: Array) -> float:

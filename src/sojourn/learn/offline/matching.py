@@ -56,7 +56,7 @@ def visits(
 def _matches(
     points: Array, cells: Array, counts: Array, wanted: Array, dimensions: int
 ) -> tuple[sparse.csr_array, Array]:
-    """The share of each cell in each wanted decision's matches, and which have none that are near."""
+    """The share of each cell in each wanted decision's matches, and which have no near one."""
     is_unmatched = np.ones(len(wanted), bool)
     entries = [np.zeros((3, 0))]
     for group in np.intersect1d(wanted[:, 1], cells[:, 1]):

@@ -12,7 +12,7 @@ class Neighbours(NamedTuple):
     """For each situation, some places where the log has decisions, nearest first."""
 
     place: Array
-    count: Array  # of the decisions there; 0 for a place that is not needed
+    decisions: Array  # how many are there; 0 for a place that is not needed
     offset: Array  # from the situation
     distance: Array
 
@@ -29,12 +29,12 @@ class Neighbours(NamedTuple):
 
     @property
     def shares(self) -> Array:
-        shares: Array = self.count / self.count.sum(axis=1, keepdims=True)
+        shares: Array = self.decisions / self.decisions.sum(axis=1, keepdims=True)
         return shares
 
     @property
     def reach(self) -> Array:
-        reach: Array = (self.distance * (self.count > 0)).max(axis=1)
+        reach: Array = (self.distance * (self.decisions > 0)).max(axis=1)
         return reach
 
     def outlying(self, dimensions: int) -> Array:
@@ -49,7 +49,7 @@ class Neighbours(NamedTuple):
         slack = ((0.1 * self.reach) ** 2 + 1e-12)[:, None, None]
         covariance = spread.mT @ spread + slack * np.eye(mean.shape[2])
         squared = (mean @ np.linalg.solve(covariance, mean.mT))[:, 0, 0]
-        same = (self.count * (self.distance == 0)).sum(axis=1)
+        same = (self.decisions * (self.distance == 0)).sum(axis=1)
         return np.where(same >= 3, 0, squared / (2 + 0.5 * max(dimensions, 1)))
 
     def in_a_gap(self, dimensions: int) -> Array:

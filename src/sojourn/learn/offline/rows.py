@@ -1,7 +1,7 @@
 """Logged decisions as plain numbers."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -29,8 +29,14 @@ class Rows(NamedTuple):
         return len(self.reward)
 
     def take(self, rows: Array) -> Self:
-        taken = self._make(None if column is None else column[rows] for column in self)
+        columns: list[Any] = [None if column is None else column[rows] for column in self]
+        taken = type(self)(*columns)
         return taken._replace(episode=np.unique(taken.episode, return_inverse=True)[1])
+
+    def followed_by(self, other: Self) -> Self:
+        pairs = zip(self, other._replace(episode=other.episode + self.episode[-1] + 1), strict=True)
+        columns: list[Any] = [None if pair[0] is None else np.concatenate(pair) for pair in pairs]
+        return type(self)(*columns)
 
     def value_bounds(self) -> tuple[float, float]:
         """No policy that keeps to these decisions is worth less or more than to repeat one."""

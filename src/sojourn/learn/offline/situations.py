@@ -21,8 +21,9 @@ class Situations:
     Attributes:
         points: where a typical state of each lies.
         states: those states.
-        habit: how often the log takes each group of actions in each.
+        frequency: how often the log takes each group of actions in each.
         supported: the groups that the log has taken all around each.
+        habit: the frequency among those alone.
     """
 
     def __init__(self, rows: Rows, metric: Metric, group: Array, groups: ActionGroups) -> None:
@@ -42,6 +43,7 @@ class Situations:
         self.points, self.states = points[typical], rows.state[typical]
         counts = _PRIOR_ROWS * habits[typical]
         np.add.at(counts, (own, group), 1)
+        self.frequency = counts / counts.sum(axis=1, keepdims=True)
         counts[:, -1] = 0  # actions too rare to have a group
         self.usual = counts.argmax(axis=1)
 
@@ -90,7 +92,9 @@ def _habits(features: Array, group: Array, groups: int) -> Array:
     freedom = len(np.unique(group)) - 1
     by_chance = freedom + 5 * np.sqrt(freedom) + 10  # of twice the gain in log-likelihood
     least_gain = by_chance / (2 * np.log(2) * len(group))
-    tree = DecisionTreeClassifier(criterion="entropy", min_impurity_decrease=least_gain, random_state=0)
+    tree = DecisionTreeClassifier(
+        criterion="entropy", min_impurity_decrease=least_gain, random_state=0
+    )
     habits = np.zeros((len(group), groups))
     habits[:, np.unique(group)] = tree.fit(features, group).predict_proba(features)
     return habits

@@ -1,6 +1,6 @@
 """The policy that `fit` makes: a decision tree of situations, each with its action."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,10 +9,13 @@ from torch import Tensor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves
 from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.offline.prospects import Prospects
 from sojourn.learn.offline.released import SideBySide
 from sojourn.learn.offline.rows import side_by_side
 from sojourn.spaces.names import count_numbers
 from sojourn.spaces.structure import Space
+
+_PROSPECTS = "prospects."
 
 
 class Tree(NamedTuple):
@@ -28,9 +31,6 @@ class Tree(NamedTuple):
     situation: Array  # of each leaf
     outputs: Array  # for each situation, a score for every choice, and then the controls
     usual_outputs: Array  # the same for what the log usually does
-    value: Array  # of the policy from each situation on
-    gain: Array  # over the logged behaviour from there on
-    support: Array  # how many logged decisions took the policy's action in situations like it
 
     def depth(self) -> int:
         nodes, depth = np.zeros(1, np.int64), 0
@@ -49,7 +49,8 @@ class Tree(NamedTuple):
             node, parent = self.children[node, inside.astype(np.int64)], node
             if (node <= parent).all():
                 break
-        return self.situation[node], ((centred >= self.least) & (centred <= self.most)).all(axis=1)
+        is_within = (centred >= self.least) & (centred <= self.most)
+        return self.situation[node], np.asarray(is_within.all(axis=1))
 
     def outputs_for(self, states: Array) -> Array:
         situation, is_known = self.locate(states)
@@ -58,19 +59,28 @@ class Tree(NamedTuple):
 
 class TreePolicy(PolicyNetwork):
     tree: Tree
+    prospects: Prospects
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         super().__init__(observation_space, action_space, SideBySide())
 
     def weights(self) -> dict[str, Array]:
-        return self.tree._asdict() | {"control_range": np.array([self.codec.centre, self.codec.radius])}
+        prospects = {_PROSPECTS + name: part for name, part in self.prospects.to_arrays().items()}
+        control_range = np.array([self.codec.centre, self.codec.radius])
+        return self.tree._asdict() | prospects | {"control_range": control_range}
 
     def load_weights(self, weights: dict[str, Array]) -> None:
         try:
             self.codec.centre, self.codec.radius = weights["control_range"]
-            self.tree = tree = Tree(**{name: weights[name] for name in Tree._fields})
-            np.zeros(count_numbers(self.observation_space))[tree.column] + tree.centre[tree.column]
-            tree.outputs[tree.situation[tree.children]]
+            self.tree = tree = Tree._make(weights[name] for name in Tree._fields)
+            self.prospects = Prospects.from_arrays(
+                {k.removeprefix(_PROSPECTS): v for k, v in weights.items() if _PROSPECTS in k}
+            )
+            # Every index must lead somewhere.
+            situations = tree.situation[tree.children].ravel()
+            state = np.zeros((1, count_numbers(self.observation_space)))
+            (state - tree.centre)[:, tree.column], tree.outputs[situations]
+            self.prospects.support_for(state, situations)
         except (IndexError, KeyError, ValueError) as error:
             raise InputError(f"the saved policy is damaged: {error}") from None
 
@@ -78,12 +88,19 @@ class TreePolicy(PolicyNetwork):
         return self.tree.outputs_for(side_by_side(obs))
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        values: Array = self.tree.value[self.tree.locate(side_by_side(obs))[0]]
+        values: Array = self.prospects.value[self.tree.locate(side_by_side(obs))[0]]
         return values
+
+    def gain_and_support(self, obs: Nested) -> tuple[Array, Array]:
+        """The gain over the log from each observation on, and the logged decisions behind it."""
+        states = side_by_side(obs)
+        situation, is_known = self.tree.locate(states)
+        support = self.prospects.support_for(states, situation) * is_known
+        return self.prospects.gain[situation], support
 
     def forward(self, obs: Nested) -> Tensor:
         """`outputs` in torch, for exporting."""
-        tree = Tree._make(map(torch.from_numpy, self.tree))
+        tree: Any = Tree._make(map(torch.from_numpy, self.tree))
         states = torch.cat([part.unsqueeze(-1).flatten(1).double() for part in leaves(obs)], dim=1)
         centred = (states - tree.centre).float()
         node = torch.zeros_like(centred[:, 0], dtype=torch.int64)

@@ -72,9 +72,15 @@ class ValueModel:
         """Without `groups`, all actions are taken as one."""
         self._states, used = states, rows.complete
         self._reward, self._factor = rows.reward[used], rows.factor[used]
-        self._now, self._following, self._group = states.now[used], states.following[used], group[used]
+        self._now, self._following, self._group = (
+            states.now[used],
+            states.following[used],
+            group[used],
+        )
         self._sizes = np.bincount(self._group, minlength=groups.count + 1 if groups else 1)
-        self._psi, self._widths, families = _action_basis(groups, self._sizes, states.basis.shape[1])
+        self._psi, self._widths, families = _action_basis(
+            groups, self._sizes, states.basis.shape[1]
+        )
         self._blocks = [slice(a, b) for a, b in pairwise([0, *np.cumsum(self._widths)])]
         self._part = np.arange(len(self._widths)).repeat(self._widths)
         self._function = np.concatenate([np.arange(width) for width in self._widths])
@@ -186,7 +192,7 @@ class ValueModel:
 def _action_basis(
     groups: ActionGroups | None, sizes: Array, functions: int
 ) -> tuple[Array, Array, Array]:
-    """psi for each group; and for each of its parts, how many functions, and whose priors, it has."""
+    """psi for each group; and for each of its parts, its number of functions and its priors."""
     if groups is None:
         return np.ones((1, 1)), np.array([functions]), np.zeros(1, np.int64)
     if groups.has_controls:

@@ -5,6 +5,7 @@ Where the cells allow two readings, the error names the option that settles it.
 
 import re
 import zoneinfo
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -120,8 +121,10 @@ def to_spans(cells: pd.Series) -> pd.Series:
     afternoon = on_dial & cells.str.contains("[Pp]").astype(bool)
     cells = cells.mask(on_dial, cells.str.replace(r" ?[AaPp]\.?[Mm]\.?$", "", regex=True))
     spans = pd.to_timedelta(cells.where(matching(cells, _SPAN)), errors="coerce")
-    noon = pd.Timedelta("12h")
-    return spans.mask(on_dial, spans % noon + afternoon.astype(int) * noon) if on_dial.any() else spans
+    if not on_dial.any():
+        return spans
+    noon: Any = pd.Timedelta("12h")
+    return spans.mask(on_dial, spans % noon + afternoon.astype(int) * noon)
 
 
 def in_zone(dates: pd.Series, timezone: str) -> pd.Series:

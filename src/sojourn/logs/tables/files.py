@@ -126,7 +126,7 @@ def _encoding(path: Path, plain: Path, reading: Reading) -> str:
             f"{path} is not text in UTF-8, UTF-16 or cp1252; name its encoding, such as "
             "--encoding shift_jis"
         )
-    if match.encoding == "cp1252" and match.chaos > 0.5:
+    if match.encoding == "cp1252" and match.chaos > 0.25:
         warn(f"{path} is read as cp1252; if its labels look wrong, name another with --encoding")
     return "utf-8-sig" if match.encoding == "utf_8" else match.encoding
 
