@@ -215,6 +215,11 @@ def test_a_workbook_with_a_title_and_several_sheets(cli):
     assert_read_right(imported(cli, None, "--sheet", "Jobs", name="log.xlsx"))
 
 
+def test_an_error_in_a_workbook_is_named(cli):
+    typed().assign(profit=["#DIV/0!", 1, 2, 3, 4]).to_excel("log.xlsx", index=False)
+    assert "cells with errors" in imported(cli, None, name="log.xlsx").err
+
+
 @pytest.mark.parametrize(
     ("content", "option"),
     [

@@ -66,6 +66,18 @@ def test_a_short_log_is_enough_to_see_where_an_action_was_never_tried(seed):
     assert PRESS.value_of(run) > PRESS.logged_value
 
 
+def test_a_column_that_only_sets_the_size_of_a_rare_reward_is_seen_to_matter():
+    rng = np.random.default_rng(0)
+    owed, pays = rng.choice([30, 300], 600), rng.random(600) < 0.12
+    columns = {
+        "obs0_owed": owed,
+        "obs0_noise": rng.random(600),
+        "act0_a": rng.integers(2, size=600),
+    }
+    log = oar(pays.cumsum() - pays, range(600), owed * pays, term1_end=pays, **columns)
+    assert sojourn.fit(log).report().checks.columns == ("owed",)
+
+
 @pytest.mark.parametrize("problem", [CAMPAIGN, DOSE_BY_RULE], ids=["best rule", "no other tried"])
 def test_no_gain_is_claimed_where_the_log_cannot_show_one(problem):
     report = fitted(problem, 300).report()

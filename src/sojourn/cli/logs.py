@@ -15,7 +15,7 @@ from sojourn.cli.log_options import (
     reads_log,
     reads_table,
 )
-from sojourn.cli.options import EncoderName, Json, OwnLearner, RunPath, Seed, option
+from sojourn.cli.options import EncoderName, Json, OwnLearner, Report, RunPath, Seed, option
 from sojourn.cli.output import list_columns, print_fields, print_json
 from sojourn.core.discount import describe_gamma
 from sojourn.core.errors import InputError, warn
@@ -82,23 +82,31 @@ def fit(
     half_life: LogHalfLife = None,
     seed: Seed = 0,
     out: Annotated[Path | None, option("RUN", "The run file. Default: a new one in runs/.")] = None,
+    report: Report = None,
     json: Json = False,
     **options: Any,
 ) -> None:
     """Learn a policy from a log, and estimate what it would gain."""
     from sojourn.logs.fit import fit_source
+    from sojourn.reports.page import report_path
     from sojourn.runs.run import Run
 
+    report = report and report_path(report)
     run = Run(fit_source(*log_source(log, options).discounted(gamma, half_life), seed, out))
     if json:
         facts = {"path": str(run.path), "algo": run.algo, "gamma": run.gamma}
         print_json(facts | run.report().to_data())
-        return
-    origin = run.reader.header().origin
-    clock = f"; the unit is {origin.time_unit}" if origin and origin.time_unit else ""
-    print_fields({"run": f"{run.path} ({run.algo})", "gamma": describe_gamma(run.gamma) + clock})
-    print(f"\n{run.report()}")
-    print(f"\nNext: sojourn recommend {printable(shlex.quote(str(run.path)))} TABLE")
+    else:
+        origin = run.reader.header().origin
+        clock = f"; the unit is {origin.time_unit}" if origin and origin.time_unit else ""
+        print_fields(
+            {"run": f"{run.path} ({run.algo})", "gamma": describe_gamma(run.gamma) + clock}
+        )
+        print(f"\n{run.report()}")
+        print(f"\nNext: sojourn recommend {printable(shlex.quote(str(run.path)))} TABLE")
+    if report:
+        run.report().save(report)
+        print(f"Wrote {printable(report)}", file=sys.stderr if json else sys.stdout)
 
 
 @reads_table

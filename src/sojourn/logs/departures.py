@@ -5,6 +5,7 @@ import pandas as pd
 from sklearn.tree import DecisionTreeRegressor
 
 from sojourn.core.nested import Array, Nested, take
+from sojourn.core.text import format_number
 from sojourn.learn.offline.rows import side_by_side
 from sojourn.learn.offline.tree_policy import TreePolicy
 from sojourn.logs.coding import Coding
@@ -64,7 +65,7 @@ def _as_numbers(policy: TreePolicy, actions: Nested) -> Array:
 def _condition(name: str, column: pd.Series, members: Array) -> str:
     inside = column[members]
     if column.dtype != "category":
-        low, high = (_number(end) for end in (inside.min(), inside.max()))
+        low, high = (format_number(end) for end in (inside.min(), inside.max()))
         return f"{name} is {low}" + f" to {high}" * (low != high)
     present = inside.unique().tolist()
     absent = [label for label in column.unique() if label not in present]
@@ -78,9 +79,7 @@ def _typical(coding: Coding, actions: Nested) -> str:
     for key, values in coding.to_columns(actions).items():
         column = pd.Series(values)
         is_amount = column.dtype.kind == "f"
-        parts[key] = f"about {_number(column.median())}" if is_amount else str(column.mode()[0])
+        parts[key] = (
+            f"about {format_number(column.median())}" if is_amount else str(column.mode()[0])
+        )
     return ", ".join(f"{key} {text}" if len(parts) > 1 else text for key, text in parts.items())
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"

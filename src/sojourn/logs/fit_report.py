@@ -1,7 +1,8 @@
 """What `fit` says of its policy."""
 
 import math
-from dataclasses import asdict, dataclass
+import os
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import msgspec
@@ -9,9 +10,20 @@ import msgspec
 from sojourn.core.errors import InputError
 from sojourn.core.estimate import Estimate
 from sojourn.core.text import format_fields
+from sojourn.store.header import Header
 
 MEASURES = {"new": "new policy", "logged": "logged policy", "gain": "gain"}
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
+
+
+class Interval(Estimate):
+    """An estimate whose interval may reach further on one side, as in 204 (181 to 230)."""
+
+    def __str__(self) -> str:
+        if not 1e-9 * abs(self.mean) < (width := self.high - self.low) < math.inf:
+            return super().__str__()
+        decimals = max(1 - math.floor(math.log10(width / 2)), 0)
+        return "{:z,.{d}f} ({:z,.{d}f} to {:z,.{d}f})".format(*self, d=decimals)
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class FitReport:
     episodes: int  # held out, or pieces of them where the log has few
     warnings: tuple[str, ...]
     checks: Checks | None = None  # a run of format 1 has none
+    _run: Header | None = field(default=None, compare=False, repr=False)
 
     @property
     def verdict(self) -> str:
@@ -65,7 +78,7 @@ class FitReport:
         return self.checks.reason
 
     def fields(self) -> dict[str, str]:
-        fields = {label: in_words(getattr(self, name)) for name, label in MEASURES.items()}
+        fields = {label: str(getattr(self, name)) for name, label in MEASURES.items()}
         because = f"cannot tell: {self.reason}"
         return fields | {"verdict": because if self.reason else f"{self.verdict} than the log"}
 
@@ -73,32 +86,34 @@ class FitReport:
         footer = f"Discounted returns with 95% intervals, from {self.episodes:,} held-out episodes."
         return f"{format_fields(self.fields())}\n\n{footer}"
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a report for people who do not know RL: one HTML file that needs no network."""
+        from sojourn.logs.fit_page import save_fit_page
+
+        assert self._run
+        save_fit_page(self, self._run, path)
+
     def to_data(self) -> dict[str, Any]:
         data = {name: getattr(self, name)._asdict() for name in MEASURES}
         data |= {"episodes": self.episodes, "warnings": self.warnings}
         return data | ({"verdict": self.verdict} | asdict(self.checks) if self.checks else {})
 
     @classmethod
-    def from_data(cls, data: Any) -> Self:
+    def of(cls, run: Header) -> Self:
+        assert run.fit
+        data = run.fit.report
+
         def number(value: float | None) -> float:
             return math.nan if value is None else float(value)
 
         try:
             new, logged, gain = (
-                Estimate(**{k: number(v) for k, v in data[name].items()}) for name in MEASURES
+                Interval(**{k: number(v) for k, v in data[name].items()}) for name in MEASURES
             )
             checks = None
             if "verdict" in data:
                 estimates = {name: number(data[name]) for name in ("by_model", "by_matching")}
                 checks = msgspec.convert(data | estimates, Checks)
-            return cls(new, logged, gain, data["episodes"], tuple(data["warnings"]), checks)
+            return cls(new, logged, gain, data["episodes"], tuple(data["warnings"]), checks, run)
         except (AttributeError, KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
             raise InputError(f"the run's report is damaged: {error!r}") from None
-
-
-def in_words(estimate: Estimate) -> str:
-    """Such as 204 (181 to 230). An interval may reach further on one side."""
-    if not 1e-9 * abs(estimate.mean) < (width := estimate.high - estimate.low) < math.inf:
-        return str(estimate)
-    decimals = max(1 - math.floor(math.log10(width / 2)), 0)
-    return "{:z,.{d}f} ({:z,.{d}f} to {:z,.{d}f})".format(*estimate, d=decimals)

@@ -79,7 +79,7 @@ def _advise(run: Header, policy: Policy, table: Table) -> tuple[pd.DataFrame, pd
 
     remarks = pd.DataFrame(index=rows)
     if isinstance(policy.actor, TreePolicy) and run.fit:
-        _warn_unless_better(FitReport.from_data(run.fit.report))
+        _warn_unless_better(FitReport.of(run))
         gain, support = policy.actor.gain_and_support(questions.obs)
         is_known = is_read.copy()
         if questions.mask is not None:  # the figures are for the policy's first choice

@@ -214,9 +214,9 @@ class Run:
         """What `fit` expects of this run's policy, beside what the logged one earned."""
         from sojourn.logs.fit_report import FitReport
 
-        if (stored := self.reader.header().fit) is None:
+        if (header := self.reader.header()).fit is None:
             raise InputError(f"{self.path} has no report: it was not made by fit")
-        return FitReport.from_data(stored.report)
+        return FitReport.of(header)
 
     def recommend(self, table: pd.DataFrame) -> pd.DataFrame:
         """The policy's action for each row of a flat table or an OAR frame, with its labels.

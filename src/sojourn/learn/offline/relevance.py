@@ -15,7 +15,7 @@ from sojourn.learn.offline.rows import Rows
 from sojourn.learn.offline.similarity import MAX_COLUMNS, MAX_LABELS, Features, commonest
 
 _SIGNIFICANT = 21.0  # a squared t statistic that chance seldom reaches among all splits tried
-_FALSE_TRENDS = 0.05  # the chance that any column of noise seems to have a trend
+_FALSE_HABITS, _FALSE_EFFECTS = 0.05, 0.02  # the chances that some noise seems to have a trend
 _MAX_ROWS, _MAX_NUMBERS = 12_000, 1_000_000  # that are looked at
 
 
@@ -32,14 +32,8 @@ def habit_relevance(rows: Rows, is_label: Array, rng: np.random.Generator) -> Ar
     inputs, actions = features(rows.state), _actions(rows)
     found = _split_evidence(inputs, actions)
     found *= found > _SIGNIFICANT
-    unexplained = actions - actions.mean(axis=0)
-    if found.any():
-        habit = DecisionTreeRegressor(max_leaf_nodes=32, min_samples_leaf=20, random_state=0)
-        known = inputs[:, found > 0]
-        unexplained = actions - habit.fit(known, actions).predict(known).reshape(actions.shape)
-    np.maximum.at(
-        evidence, features.column, np.maximum(found, _trend_evidence(inputs, unexplained))
-    )
+    trends = _trend_evidence(inputs, _unexplained(actions, inputs[:, found > 0]), _FALSE_HABITS)
+    np.maximum.at(evidence, features.column, np.maximum(found, trends))
     return evidence
 
 
@@ -56,9 +50,16 @@ def relevance(rows: Rows, is_label: Array, known: Array, rng: np.random.Generato
         found = _split_evidence(with_actions[part], targets[part])[: len(features.column)]
         np.maximum.at(evidence, features.column, found * (found > _SIGNIFICANT))
 
-    outcomes = np.column_stack([rows.reward, rankdata([rows.reward, rows.factor], axis=1).T])
+    reward = (rows.reward - rows.reward.mean()) / (rows.reward.std() or 1)
+    outcomes = np.column_stack([reward, rankdata([reward, rows.factor], axis=1).T / rows.size])
     for part in _strata(rows):
         weigh(part, outcomes)
+    weigh(rows.complete & (rows.factor == 0), outcomes)  # many logs pay only at the end
+    if rows.complete.any():
+        given = np.column_stack([inputs[:, evidence[features.column] > 0], _actions(rows)])
+        rest = _unexplained(outcomes[rows.complete], given[rows.complete])
+        trends = _trend_evidence(inputs[rows.complete], rest, _FALSE_EFFECTS)
+        np.maximum.at(evidence, features.column, trends)
     followed = np.zeros(len(is_label), bool)
     while (fresh := (evidence > 0) & ~followed).any() and followed.sum() < MAX_COLUMNS:
         followed |= fresh
@@ -82,7 +83,14 @@ def _actions(rows: Rows) -> Array:
     return np.column_stack([*flags, rankdata(rows.controls, axis=0) / rows.size])
 
 
-def _trend_evidence(inputs: Array, residuals: Array) -> Array:
+def _unexplained(targets: Array, given: Array) -> Array:
+    tree = DecisionTreeRegressor(max_leaf_nodes=32, min_samples_leaf=20, random_state=0)
+    given = given if given.size else np.zeros((len(targets), 1))
+    rest: Array = targets - tree.fit(given, targets).predict(given).reshape(targets.shape)
+    return rest
+
+
+def _trend_evidence(inputs: Array, residuals: Array, false_alarms: float) -> Array:
     """For each input, the largest significant squared t statistic of a slope or a bend in it."""
     ranks = rankdata(inputs, axis=0) / len(inputs) - 0.5
     shapes = np.column_stack([ranks, abs(ranks)])
@@ -91,7 +99,7 @@ def _trend_evidence(inputs: Array, residuals: Array) -> Array:
     noise = np.maximum(usual_noise, np.square(shapes).T @ np.square(residuals))
     squared_t = np.square(shapes.T @ residuals) / (noise + 1e-9)
     largest: Array = squared_t.max(axis=1).reshape(2, -1).max(axis=0)
-    return np.where(largest > chi2.isf(_FALSE_TRENDS / squared_t.size, 1), largest, 0)
+    return np.where(largest > chi2.isf(false_alarms / squared_t.size, 1), largest, 0)
 
 
 def _strata(rows: Rows) -> Iterator[Array]:

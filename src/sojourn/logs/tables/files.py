@@ -28,6 +28,7 @@ MAX_COLUMNS = 5_000
 _HEAD_ROWS, _HEAD_CHARACTERS = 50, 1_000_000  # the header must be within these
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_ERROR_CELL = b' t="e"'  # calamine gives no sign of one
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Excel saves. Others look too much like the last
 
 
@@ -103,6 +104,9 @@ def _read_workbook(
     if zipfile.is_zipfile(plain):
         with zipfile.ZipFile(plain) as archive:
             refuse_unpacked(path, sum(part.file_size for part in archive.infolist()), MAX_BYTES)
+            sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/sheet"))
+            if any(_ERROR_CELL in archive.read(name) for name in sheets):
+                warn(f"{path} has cells with errors, such as #DIV/0!, which are read as empty")
     with pd.ExcelFile(plain, engine="calamine") as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"{path} has no sheet {sheet!r}; it has {book.sheet_names}")
