@@ -8,6 +8,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError, SojournWarning
+from sojourn.logs.log import NO_ENDS
 from tests.oar.frames import golf, oar
 from tests.oar.logs import golf_return, played
 from tests.support.problems import WORKSHOP, random_problem
@@ -35,7 +36,7 @@ def test_the_workshop_from_a_random_policys_log(plain):
     truth = WORKSHOP.value(WORKSHOP.actions_of(run.policy()))
     assert truth >= 0.95 * 45.023
     assert run.report().new.mean == pytest.approx(truth, rel=0.1)
-    assert run.report().warnings == ()
+    assert run.report().warnings == (NO_ENDS,) * plain
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """What was known at each row of an event log. Reading a log and `recommend` both derive it here."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ def history(
         if action.dtype.kind in "biuf":
             columns[previous_name(name)] = previous.astype(np.float64).where(is_known)
         else:
-            labels: pd.Series = previous.astype("category").cat.rename_categories(str)
+            labels: Any = previous.astype("category").cat.rename_categories(str)
             labels = labels.cat.set_categories(sorted({"", *labels.cat.categories}))
             columns[previous_name(name)] = labels.where(is_known, "")
     index = next(iter(actions.values())).index

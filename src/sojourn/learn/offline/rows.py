@@ -34,7 +34,9 @@ class Rows(NamedTuple):
         return taken._replace(episode=np.unique(taken.episode, return_inverse=True)[1])
 
     def followed_by(self, other: Self) -> Self:
-        pairs = zip(self, other._replace(episode=other.episode + self.episode[-1] + 1), strict=True)
+        pairs: Any = zip(
+            self, other._replace(episode=other.episode + self.episode[-1] + 1), strict=True
+        )
         columns: list[Any] = [None if pair[0] is None else np.concatenate(pair) for pair in pairs]
         return type(self)(*columns)
 
