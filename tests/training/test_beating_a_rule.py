@@ -141,7 +141,8 @@ def test_a_race_can_be_stopped_and_resumed_in_every_stage(cli):
         assert (run.winner is None) == (stop < 9000)
     run = sojourn.train(WORKSHOP_ID, out="run.db", resume=True)
     (race,) = events(run, "race")
-    assert race["figures"][run.winner] == max(race["figures"].values())
+    assert list(race["figures"]) == ["ppo", "dqn", "search"]
+    assert run.winner in ("search", max(race["figures"], key=race["figures"].get))
     assert f"{run.winner} won after {race['decisions']:,} decisions" in cli("show", "run.db").out
 
 

@@ -15,7 +15,7 @@ from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 
 _MOST_WEIGHTS_TO_SEARCH = 3000
-_MOST_UPDATES = 40_000  # of DQN, which would otherwise take far longer than the others
+_MOST_UPDATES = 20_000  # of DQN, which would otherwise take far longer than the others
 
 
 class AutoSettings(Settings):

@@ -154,7 +154,7 @@ class DQN(NetworkLearner):
 
     @property
     def least_batch(self) -> int:
-        return _LEAST_NEW_DECISIONS
+        return max(_LEAST_NEW_DECISIONS, min(int(self.settings.decisions_per_update), 1024))
 
     def status(self) -> dict[str, float]:
         return {"epsilon": self.actor.epsilon}

@@ -24,9 +24,10 @@ from sojourn.learn.settings import Count, Fraction, Positive, Weight
 from sojourn.spaces.actions import ALL_ALLOWED
 from sojourn.spaces.structure import Space
 
-X = {}
 LAM_PER_AVERAGE_ACTION = 0.95
 _MOST_EPOCHS = 6
+_EARLY, _EARLY_FADING = 0.3, 0.8
+_CRITIC_FIRST = 0.1  # of the budget, after a head start
 _LARGE_ROLLOUT = 8192  # these come from cheap envs, where fresh data beats a second pass
 
 
@@ -93,6 +94,7 @@ class PPO(NetworkLearner):
         self.modules["optimizer"] = self.optimizer
         heads = self.actor.actor, self.actor.critic, self.actor.log_std
         self._backpropagation = backpropagation_for(self.actor, heads, self.optimizer)
+        self._first_entropy = self._entropy_boost = 0.0
         self._rewards_tell_nothing = True  # until some decision turns out better than another
 
     @classmethod
@@ -112,7 +114,9 @@ class PPO(NetworkLearner):
         if len(batch) < self.rollout_size / 2:  # the last of the budget
             return None
         rollout = batch[by_stream(batch.stream)]
-        self.actor.scaling.observe(self.actor.tensors(rollout.obs), X.get("kept", 1.0))
+        # An early policy may let a queue explode, which must not set the scale for good.
+        kept = _EARLY_FADING if self.objective.is_average and progress < _EARLY else 1.0
+        self.actor.scaling.observe(self.actor.tensors(rollout.obs), kept)
         advantages, returns = self._advantages(rollout)
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
         self.actor.value_scale.refit(returns, self.actor.critic.last, rate=0.3)
@@ -122,6 +126,8 @@ class PPO(NetworkLearner):
         self._rewards_tell_nothing &= _are_all_alike(*self.objective.terms(rollout))
         if self._rewards_tell_nothing and self.settings.seek_novelty:
             advantages = self._gains_in_novelty(rollout)
+        if self.has_head_start and progress < _CRITIC_FIRST:
+            advantages = np.zeros(len(rollout))  # by an untrained critic, they would undo it
         experience = self._experience(rollout, advantages, returns)
         figures = self._update(rollout.obs, experience, progress)
         return figures | {"explained_variance": float(explained)}
@@ -139,9 +145,7 @@ class PPO(NetworkLearner):
         level = scale.level_error(td_errors, 1 - factors)
         scale.shift(level)
         if lam is None:
-            decay = self.objective.trace_decay(
-                X.get("lam", LAM_PER_AVERAGE_ACTION), rollout.duration
-            )
+            decay = self.objective.trace_decay(LAM_PER_AVERAGE_ACTION, rollout.duration)
         else:
             decay = lam**rollout.duration
         advantages = discounted_sums(td_errors - level * (1 - factors), factors * decay * ~cut, 1)
@@ -171,7 +175,8 @@ class PPO(NetworkLearner):
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
         epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
         value_weight = float(settings.value_weight)
-        entropy_weight = settings.entropy * self.annealing(progress) + getattr(self, "extra", 0)
+        entropy_weight = settings.entropy * self.annealing(progress) + self._entropy_boost
+        entropy_weight *= not self.has_head_start or progress >= _CRITIC_FIRST
         terms = self.actor.codec.branches, float(settings.clip), value_weight, entropy_weight
         inputs, size, rate = (
             network.inputs(obs),
@@ -186,16 +191,19 @@ class PPO(NetworkLearner):
                 gradients = clipped_loss(outputs, values, log_std, index, *experience, *terms, sums)
                 network.descend(gradients, rate)
         means = (sums / (epochs * len(starts))).tolist()
-        if X.get("floor"):
-            self.first = getattr(self, "first", means[2])
-            low = means[2] < X["floor"] * self.first * (1 - progress) ** 3
-            self.extra = (
-                min(max(getattr(self, "extra", 0), 0.002) * 1.5, 1)
-                if low
-                else getattr(self, "extra", 0) / 1.5
-            )
+        if self.objective.is_average and settings.entropy:
+            self._keep_exploring(means[2], progress)
         loss = means[0] + value_weight * means[1] - entropy_weight * means[2]
         return {"loss": loss} | dict(zip(FIGURES, means, strict=True))
+
+    def _keep_exploring(self, entropy: float, progress: float) -> None:
+        """While a queue explodes, every advantage points one way, and would settle the policy."""
+        self._first_entropy = self._first_entropy or entropy
+        is_low = entropy < self._first_entropy * (1 - progress) ** 3 / 2
+        if is_low and not self.actor.codec.controls:
+            self._entropy_boost = min(max(1.5 * self._entropy_boost, 0.003), 1)
+        else:
+            self._entropy_boost /= 1.5
 
 
 def _are_all_alike(sums: Array, factors: Array) -> bool:

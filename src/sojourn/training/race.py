@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from sojourn.core.estimate import estimate_known
+from sojourn.core.nested import Array
 from sojourn.evaluation.contest import Contest
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.auto import contenders
@@ -16,6 +18,7 @@ from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
 
 SHARE_TO_LEARN, SHARE_TO_JUDGE = 0.09, 0.02  # of the budget, for each contender
+_ROUNDS = 8
 
 
 class Race:
@@ -93,17 +96,22 @@ class Race:
         self._turn_to(names[-1])
         stage, play_all = Stage(training), partial(sitting.tally.play, sitting.players)
         contest = Contest(play_all, goal, sitting.header.gamma, sitting.plan.seed)
-        merits = contest.merits(
-            lambda members: learners[members[0]].actor,
-            len(names),
-            SHARE_TO_JUDGE * stage.decisions,
-            "race",
-            parts=len(names),
-            most_in_all=stage.decisions_left / 2,
-        )
-        figures = (goal.sign * merits).tolist()
+        decisions = SHARE_TO_JUDGE * stage.decisions
+        rounds: list[Array] = []
+        spent_at = training.decisions + decisions * len(names)
+        while not rounds or (training.decisions < spent_at and not contest.ran_short):
+            merits = contest.merits(
+                lambda members: learners[members[0]].actor,
+                len(names),
+                decisions / _ROUNDS,
+                f"race {len(rounds)}",
+                parts=len(names),
+                most_in_all=stage.decisions_left / 2,
+            )
+            rounds += [merits] * (not rounds or not contest.ran_short)
+        figures = [goal.sign * estimate_known(own).mean for own in np.transpose(rounds)]
         result = Result(
-            winner=names[int(np.nan_to_num(merits, nan=-np.inf).argmax())],
+            winner=_winner(names, np.transpose(rounds)),
             measure=contest.goal.column,
             figures={
                 n: f if math.isfinite(f) else None for n, f in zip(names, figures, strict=True)
@@ -117,3 +125,13 @@ class Race:
         training.writer.update_header(race=result)
         training.record_event("race", result)
         return result
+
+
+def _winner(names: list[str], merits: Array) -> str:
+    """The best; but where its lead over search could be luck, there is noise, which suits search."""
+    best = int(np.nan_to_num([estimate_known(own).mean for own in merits], nan=-np.inf).argmax())
+    if "search" in names:
+        lead = estimate_known(merits[best] - merits[names.index("search")])
+        if lead.low < 0 < lead.mean:
+            return "search"
+    return names[best]
