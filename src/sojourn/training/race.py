@@ -128,7 +128,7 @@ class Race:
 
 
 def _winner(names: list[str], merits: Array) -> str:
-    """The best; but where its lead over search could be luck, there is noise, which suits search."""
+    """The best; but if its lead over search could be luck, there is noise, which suits search."""
     best = int(np.nan_to_num([estimate_known(own).mean for own in merits], nan=-np.inf).argmax())
     if "search" in names:
         lead = estimate_known(merits[best] - merits[names.index("search")])
