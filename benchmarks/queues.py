@@ -20,14 +20,15 @@ from tests.support import criss_cross, long_run, lost_sales
 MARGIN = 300
 
 
-def crossing(regime, env="sojourn/CrissCross-v0", decisions=5_000_000):
+def crossing(regime, env="sojourn/CrissCross-v0", decisions=None):
+    decisions = decisions or {"L": 500_000, "M": 1_500_000, "H": 5_000_000}[regime[1]]
     cost = partial(criss_cross.policy_cost, regime=regime)
     return regime, env, {"regime": regime}, decisions, cost, criss_cross.OPTIMA[regime]
 
 
 def line(stations):
     def cost(policy):
-        lengths = {"steps": 60_000, "warmup": 10_000, "copies": 1024}
+        lengths = {"steps": 40_000, "warmup": 10_000, "copies": 1024}
         mean, error = long_run.simulated_cost(env, policy, stations=stations, **lengths)
         print(f"  {mean:.3f} ± {1.96 * error:.3f}", flush=True)
         return mean
@@ -39,7 +40,7 @@ def line(stations):
 def inventory(penalty, lead_time):
     args = {"penalty": penalty, "lead_time": lead_time}
     cost, optimum = partial(lost_sales.policy_cost, **args), lost_sales.OPTIMA[penalty, lead_time]
-    return f"p={penalty} L={lead_time}", "sojourn/LostSales-v0", args, 2_000_000, cost, optimum
+    return f"p={penalty} L={lead_time}", "sojourn/LostSales-v0", args, 1_500_000, cost, optimum
 
 
 GROUPS = {

@@ -107,7 +107,7 @@ def test_onnxruntime_acts_as_the_policy_does(observations, actions, names):
     np.testing.assert_allclose(alone[0], exported[0][:1], atol=1e-3)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "search", "auto"])
 def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
     run = sojourn.train("sojourn/Workshop-v0", algo=algo, decisions=1200, out="run.db")
     assert cli("export", "run.db", "--to", "onnx").out == "Wrote run.onnx\n"

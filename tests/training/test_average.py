@@ -109,3 +109,11 @@ def test_it_is_advised_only_where_nothing_terminates_and_no_gamma_is_stated(recw
     sojourn.train(MAINTENANCE.env, decisions=4096)
     sojourn.train(Errands, decisions=1024)
     assert not [each for each in recwarn if "--objective" in str(each.message)]
+
+
+def test_a_sweep_reports_the_rate_though_no_episode_has_ended(cli):
+    flags = "--env-arg length=1e9 --decisions 2048 --seeds 2 --out sweep --json"
+    result = json.loads(cli("sweep", "sojourn/CrissCross-v0", *flags.split()).out)
+    rates = [sojourn.open_run(f"sweep/seed={seed}.db").reader.recent_rate() for seed in (0, 1)]
+    assert result["results"]["defaults"]["reward_rate"]["mean"] == pytest.approx(np.mean(rates))
+    assert result["results"]["defaults"]["score"]["mean"] is None

@@ -154,6 +154,8 @@ def test_a_seed_repeats_its_race():
 def test_what_a_race_cannot_do_is_refused():
     with pytest.raises(SojournError, match="'entropy' is a setting of ppo"):
         sojourn.train(WORKSHOP_ID, algo="auto", entropy=0.1)
+    with pytest.raises(SojournError, match="needs --decisions or --seconds"):
+        sojourn.train(WORKSHOP_ID, algo="auto", decisions=np.inf)
     with pytest.raises(SojournError, match="pass a function that builds it"):
         sojourn.train(gymnasium.make(WORKSHOP_ID), algo="auto")
 

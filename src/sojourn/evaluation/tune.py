@@ -17,7 +17,7 @@ from sojourn.core.objective import choose_objective
 from sojourn.core.text import printable
 from sojourn.evaluation.compare import compare_actors, count_scenarios, read_warmup
 from sojourn.evaluation.comparison import Comparison
-from sojourn.evaluation.contest import Contest
+from sojourn.evaluation.contest import Contest, Round
 from sojourn.evaluation.outcomes import Goal, Outcome
 from sojourn.evaluation.players import Players
 from sojourn.evaluation.policies import problem_of
@@ -225,17 +225,15 @@ class _Search:
 
     def _merits(self, values: list[dict[str, float]], trial: float) -> Array:
         rules, space = list(map(self._ranges.rule_with, values)), self._players.local.action_space
+        left = self._budget - self.decisions
         merits = self._contest.merits(
             lambda members: _Rules([rules[each] for each in members], space),
             len(rules),
-            trial,
-            f"tune {self.decisions}",
-            parts=self._players.count,
-            most_in_all=self._budget - self.decisions,
+            Round(f"tune {self.decisions}", trial, left, self._players.count, player="the rule"),
         )
         return np.nan_to_num(merits, nan=-1e30, neginf=-1e30, posinf=1e30)
 
-    def _play(self, plays: Sequence[Play]) -> list[list[Outcome]]:
+    def _play(self, plays: Sequence[Play], _: object) -> list[list[Outcome]]:
         results = list(self._players.map(plays))
         self.decisions += sum(outcome.decisions for each in results for outcome in each)
         return results

@@ -40,10 +40,11 @@ def draw_curves(runs: Sequence[RunReader], x: str, y: str) -> Figure:
 
 
 def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:
-    """For each group of runs, the mean of their moving mean scores, with its 95% interval."""
-    curves = {}
+    """For each group of runs, the mean of their moving means, with its 95% interval."""
+    are_average = (run.header().objective == "average" for runs in groups.values() for run in runs)
+    curves, y = {}, "reward_rate" if any(are_average) else "score"
     for label, runs in groups.items():
-        each = [_curve(run, "decisions", "score") for run in runs]
+        each = [_curve(run, "decisions", y) for run in runs]
         along = np.linspace(max(c[0, 0] for c in each), min(c[0, -1] for c in each), 200)
         scores = np.array([np.interp(along, curve[0], curve[1]) for curve in each])
         curves[label] = np.vstack([along, np.transpose([estimate_mean(s) for s in scores.T])])
@@ -51,7 +52,7 @@ def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:
         curves,
         next(iter(groups.values())),
         "decisions",
-        "score: mean over seeds, 95% interval",
+        f"{Y_LABELS[y]}: mean over seeds, 95% interval",
     )
 
 
@@ -79,7 +80,10 @@ def _draw(curves: dict[str, Array], runs: Sequence[RunReader], x: str, y_label: 
 def _curve(run: RunReader, x: str, y: str) -> Array:
     episodes = episodes_of(run)
     figures = [*Y_LABELS, *episodes.columns[episodes.columns.to_list().index("seconds") + 1 :]]
-    if y not in figures:
+    # The recorded rate needs no episode to have ended.
+    if y not in figures or (
+        y == "reward_rate" and x != "episodes" and run.recent_rate() is not None
+    ):
         return _metric_curve(run, x, y, figures)
     episodes = episodes.assign(
         reward_rate=episodes["reward"] / episodes["duration"],

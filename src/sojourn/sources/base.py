@@ -40,8 +40,9 @@ class Arrivals:
 
     def select(self, chosen: Array) -> "Arrivals":
         """The rows where `chosen` is true."""
-        names = (field.name for field in fields(self) if field.name != "events")
-        selected = Arrivals(**{name: take(getattr(self, name), chosen) for name in names})
+        (rows,), (*columns, _, kpis) = chosen.nonzero(), _columns(self)
+        selected = Arrivals(*[take(column, rows) for column in columns])
+        selected.kpis = take(kpis, rows)
         if self.events is not None and len(
             events := self.events[chosen[self.events[:, 0].astype(int)]]
         ):

@@ -1,13 +1,11 @@
 """`init`: a learner's actor begins as a given policy, by its weights or by imitating it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
 from sojourn.core.transitions import Transitions
-from sojourn.evaluation.contest import Contest
+from sojourn.evaluation.contest import Round
 from sojourn.evaluation.policies import actor_for
 from sojourn.learn.checkpoint import actor_with
 from sojourn.learn.imitation import imitate
@@ -18,6 +16,7 @@ from sojourn.training.stage import Stage
 
 _SHARE, _MOST_DECISIONS = 0.08, 200_000
 _ROUNDS = 4
+_SCENARIO_DECISIONS = 2500  # several side by side are far quicker than one long one
 _STEPS_A_ROUND = 100, 1200  # the bounds; between them, it goes by the number of examples
 
 
@@ -81,16 +80,7 @@ class HeadStart:
                 batch.action = self._teacher.act(requests, None)[0]
             self._examples.append(batch)
 
-        contest = Contest(
-            lambda plays: sitting.tally.play(
-                sitting.players, [replace(play, name=self._name) for play in plays], label
-            ),
-            sitting.goal,
-            sitting.header.gamma,
-            sitting.plan.seed,
-        )
-        name, most = (
-            f"imitation {sitting.training.decisions}",
-            min(2 * decisions, stage.decisions_left / 4),
-        )
-        contest.merits(lambda _: actor, 1, decisions, name, most_in_all=most)
+        name, most = f"imitation {sitting.training.decisions}", stage.decisions_left / 4
+        count = int(np.clip(decisions / _SCENARIO_DECISIONS, 1, sitting.players.local.copies))
+        round_ = Round(name, decisions, most, least_scenarios=count, player=self._name, watch=label)
+        sitting.contest.play(lambda _: actor, 1, round_)

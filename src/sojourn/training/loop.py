@@ -16,7 +16,7 @@ from sojourn.runs.run import Run, UsersCode
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.training.advice import Advice
-from sojourn.training.by_scenarios import SearchTraining
+from sojourn.training.by_scenarios import train_by_scenarios
 from sojourn.training.by_steps import train_by_steps
 from sojourn.training.callbacks import Callback, read_callbacks
 from sojourn.training.display import displays_for
@@ -179,7 +179,7 @@ def _learn(
 
     def train(stage: Stage) -> None:
         if isinstance(training.learner, Search):
-            SearchTraining(sitting, stage, training.learner).run()
+            train_by_scenarios(sitting, stage, training.learner)
         else:
             train_by_steps(sitting, stage)
 

@@ -94,6 +94,10 @@ class Plan:
         init = None if self.resumed else options.get("init")
         self.init = None if init is None else (name_of_policy(init), as_callable(init))
         self.against = read_rivals(options.get("against"))
+        if self.is_auto and self.budget == Budget(None, None):
+            raise InputError(
+                'algo="auto" shares out a budget, so it needs --decisions or --seconds'
+            )
         if self.plays_scenarios:
             self._need_own_copies(f"algo={self.algo!r}", "use ppo")
         for option in ("init", "against"):

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from sojourn.core.estimate import estimate_known
 from sojourn.core.nested import Array
-from sojourn.evaluation.contest import Contest
+from sojourn.evaluation.contest import Round
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.auto import contenders
 from sojourn.learn.checkpoint import Diverged, algo_in, load_learner, read_checkpoint
@@ -18,7 +17,7 @@ from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
 
 SHARE_TO_LEARN, SHARE_TO_JUDGE = 0.09, 0.02  # of the budget, for each contender
-_ROUNDS = 8
+_LEAST_SCENARIOS = 12
 
 
 class Race:
@@ -94,24 +93,14 @@ class Race:
         sitting, training, goal = self._sitting, self._sitting.training, self._sitting.goal
         names, learners = list(self._learners), list(self._learners.values())
         self._turn_to(names[-1])
-        stage, play_all = Stage(training), partial(sitting.tally.play, sitting.players)
-        contest = Contest(play_all, goal, sitting.header.gamma, sitting.plan.seed)
-        decisions = SHARE_TO_JUDGE * stage.decisions
-        rounds: list[Array] = []
-        spent_at = training.decisions + decisions * len(names)
-        while not rounds or (training.decisions < spent_at and not contest.ran_short):
-            merits = contest.merits(
-                lambda members: learners[members[0]].actor,
-                len(names),
-                decisions / _ROUNDS,
-                f"race {len(rounds)}",
-                parts=len(names),
-                most_in_all=stage.decisions_left / 2,
-            )
-            rounds += [merits] * (not rounds or not contest.ran_short)
-        figures = [goal.sign * estimate_known(own).mean for own in np.transpose(rounds)]
+        stage, contest = Stage(training), sitting.contest
+        decisions, most = SHARE_TO_JUDGE * stage.decisions, stage.decisions_left / 2
+        round_ = Round("race", decisions, most, len(names), _LEAST_SCENARIOS)
+        outcomes = contest.play(lambda members: learners[members[0]].actor, len(names), round_)
+        merits = np.array([[contest.merit_of([each]) for each in own] for own in outcomes])
+        figures = [goal.sign * contest.merit_of(own) for own in outcomes]
         result = Result(
-            winner=_winner(names, np.transpose(rounds)),
+            winner=_winner(names, goal.sign * np.array(figures), merits),
             measure=contest.goal.column,
             figures={
                 n: f if math.isfinite(f) else None for n, f in zip(names, figures, strict=True)
@@ -127,11 +116,11 @@ class Race:
         return result
 
 
-def _winner(names: list[str], merits: Array) -> str:
+def _winner(names: list[str], merits: Array, by_scenario: Array) -> str:
     """The best; but if its lead over search could be luck, there is noise, which suits search."""
-    best = int(np.nan_to_num([estimate_known(own).mean for own in merits], nan=-np.inf).argmax())
+    best = int(np.nan_to_num(merits, nan=-np.inf).argmax())
     if "search" in names:
-        lead = estimate_known(merits[best] - merits[names.index("search")])
-        if lead.low < 0 < lead.mean:
+        lead = estimate_known(by_scenario[best] - by_scenario[names.index("search")])
+        if lead.low < 0 < lead.high:
             return "search"
     return names[best]

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from sojourn.core.errors import SojournError
 from sojourn.core.objective import objective_for
+from sojourn.evaluation.contest import Contest
 from sojourn.evaluation.players import Players
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
@@ -54,6 +55,12 @@ class Sitting:
             copies=members,
         )
         return self._stack.enter_context(players)
+
+    @cached_property
+    def contest(self) -> Contest:
+        """On `players`. Its decisions are counted and recorded."""
+        play_all = partial(self.tally.play, self.players)
+        return Contest(play_all, self.goal, self.header.gamma, self.plan.seed)
 
     @property
     def problem(self) -> Problem:

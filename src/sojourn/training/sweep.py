@@ -121,13 +121,15 @@ def summarise(jobs: list[Job]) -> dict[str, dict[str, Estimate]]:
     import pandas as pd
 
     def figures(job: Job) -> dict[str, Any]:
-        episodes = Run(job.path).episodes().query("not interrupted").tail(RECENT_EPISODES)
-        if episodes.empty:
+        run = Run(job.path)
+        episodes = run.episodes().query("not interrupted").tail(RECENT_EPISODES)
+        if (rate := run.reader.recent_rate()) is None and episodes.empty:
             raise InputError(
                 f"no episode of {job.path} has ended; raise the budget, or set a horizon"
             )
         means = {name: episodes[name].mean() for name in ("score", "discounted_return")}
-        return means | {"reward_rate": episodes["reward"].sum() / episodes["duration"].sum()}
+        rate = episodes["reward"].sum() / episodes["duration"].sum() if rate is None else rate
+        return means | {"reward_rate": rate}
 
     runs = pd.DataFrame(map(figures, jobs), index=[job.label for job in jobs])
     return {
