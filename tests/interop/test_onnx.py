@@ -136,8 +136,7 @@ def test_any_name_comes_back_as_it_was_and_none_is_made_up():
 
 @pytest.mark.parametrize("is_continuous", [False, True])
 @pytest.mark.filterwarnings("ignore:(?!Unity)")
-def test_a_fitted_policy_suits_unity_and_acts_the_same(is_continuous, monkeypatch):
-    monkeypatch.setattr("sojourn.learn.offline.policies.SWEEPS", 6)
+def test_a_fitted_policy_suits_unity_and_acts_the_same(is_continuous):
     rng, rows = np.random.default_rng(0), 400
     obs = rng.normal(size=rows)
     action = rng.random(rows) if is_continuous else rng.choice(["a", "b", "c"], rows)

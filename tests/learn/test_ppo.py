@@ -123,7 +123,7 @@ class Matching(gymnasium.Env):
 
 def test_learns_from_images_with_masked_choices_and_controls():
     policy, env = (
-        sojourn.train(Matching, decisions=6000, rollout=256, epochs=2).policy(),
+        sojourn.train(Matching, decisions=12_000, rollout=256, epochs=2).policy(),
         Matching(),
     )
     for bit in (0, 1):

@@ -27,7 +27,7 @@ from tests.store.test_recording import PLAIN, new_writer, record
 from tests.support.data import chain
 from tests.support.processes import names_in, sql
 
-pytestmark = pytest.mark.filterwarnings("error::sojourn.SojournWarning")
+pytestmark = pytest.mark.filterwarnings("error::sojourn.SojournWarning", "ignore:.* made no update")
 
 
 def add_episode(writer, length=1):

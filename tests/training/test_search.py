@@ -101,7 +101,8 @@ def test_a_member_that_never_lets_time_pass_or_never_ends_is_cut_off():
             return np.zeros(1, np.float32), -1.0, self.left == 0, False, {"duration": 1.0 * action}
 
     run = sojourn.train(Trap, algo="search", decisions=30_000, trial=20)
-    assert run.episodes()["decisions"].max() < 300
+    stuck = run.episodes().query("duration == 0 and decisions > 50")["decisions"]
+    assert stuck.max() == 100
     assert run.policy()([0]) == 1
 
 

@@ -32,7 +32,7 @@ from sojourn.spaces.structure import layout_of
 
 MAX_EPISODE_DECISIONS = 100_000
 COPIES, NATIVE_COPIES = 16, 128
-_SECONDS_AT_ONCE, _BYTES_AT_ONCE = 0.1, 1_000_000
+_SECONDS_AT_ONCE, _BYTES_AT_ONCE, _STEPS_AT_ONCE = 0.1, 1_000_000, 64
 
 
 def scenario_seeds(seed: int, numbers: range, purpose: str = "") -> list[int]:
@@ -155,7 +155,7 @@ class ScenarioPlayer:
                 collector.advance(actor, rng)
                 steps += 1
                 is_full = collector.completed >= rows or steps >= min(most, next_look)
-                if is_full or time.monotonic() > deadline:
+                if is_full or not steps % _STEPS_AT_ONCE or time.monotonic() > deadline:
                     break
             totals.add(batch := collector.flush())
             self.decisions, played = self.decisions + len(batch), played + len(batch)
