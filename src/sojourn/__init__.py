@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sojourn.learn.policy import Policy
     from sojourn.replay.buffer import Replay
     from sojourn.runs.run import Run, open_run
+    from sojourn.spaces.candidates import Candidates
     from sojourn.training.callbacks import Callback
 
 __version__ = VERSION
@@ -33,6 +34,7 @@ __all__ = [
     "ActionHold",
     "Actor",
     "Callback",
+    "Candidates",
     "DecisionRequester",
     "Horizon",
     "Learner",
@@ -62,6 +64,7 @@ _HOMES = {
     "ActionHold": "envs.action_hold",
     "Actor": "core.actor",
     "Callback": "training.callbacks",
+    "Candidates": "spaces.candidates",
     "DecisionRequester": "envs.decision_requester",
     "Horizon": "envs.horizon",
     "Learner": "learn.learner",

@@ -21,6 +21,7 @@ from sojourn.sources.contract import OutcomeReader
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.gymnasium import reset_env
 from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.candidates import RowIndex
 from sojourn.spaces.masks import MaskReader, find_mask, mask_method
 
 __all__ = [
@@ -116,7 +117,7 @@ class GymStepper:
             state, total = deepcopy(obs), 0.0  # a copy, since envs may reuse their arrays
             for step_n in itertools.count(1):
                 mask = find_mask(obs, info, masks)
-                action = self._agent(state, mask) if self._agent else _random_action(env, mask)
+                action = self._agent(state, mask) if self._agent else _random_action(env, obs, mask)
                 obs, reward, terminated, truncated, info = env.step(action)
                 outcome = outcomes.read([reward], [info])
                 reward, duration = outcome.reward.item(), outcome.duration.item()
@@ -147,7 +148,9 @@ class GymStepper:
                 state = step.next_state
 
 
-def _random_action(env: gymnasium.Env[Any, Any], mask: Any) -> Any:
+def _random_action(env: gymnasium.Env[Any, Any], obs: Any, mask: Any) -> Any:
+    if isinstance(env.action_space, RowIndex):
+        return env.action_space.sample(np.ones(len(obs["candidates"])) if mask is None else mask)
     if mask is None:
         return env.action_space.sample()
     codec = ActionCodec(env.action_space)

@@ -8,13 +8,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Layout, Nested, concatenate, leaves, map_leaves, take
+from sojourn.core.ragged import is_ragged
 
 
 class Transitions:
     """Completed decisions, one a row. Rows of one stream are in order; streams may interleave.
 
     Attributes:
-        obs: what was seen: an array, or dicts and tuples of arrays.
+        obs: what was seen: an array, or dicts and tuples of arrays. Sets of candidates, and their
+            masks, are in an array of objects with one array for each decision.
         action: what was done, in the same form.
         next_obs: what that led to. At an episode's end, its true final observation.
         reward: the plain, undiscounted total of the action.
@@ -89,7 +91,8 @@ class Transitions:
             if not valid.all():
                 row = int(valid.argmin())
                 raise InputError(f"{name}[{row}] is {getattr(self, name)[row]}; it must be {rule}")
-        Layout.of(self.obs).pack(take(self.next_obs, slice(0)), "next_obs")
+        obs, next_obs = (map_leaves(_sample_of, each) for each in (self.obs, self.next_obs))
+        Layout.of(obs).pack(next_obs, "next_obs")
 
     @classmethod
     def concatenate(cls, batches: Sequence["Transitions"]) -> "Transitions":
@@ -151,6 +154,11 @@ def by_stream(stream: Array) -> Array:
     return np.argsort(stream.astype(narrow), kind="stable")
 
 
+def _sample_of(leaf: Array) -> Array:
+    """No rows, in the form that its rows have."""
+    return (leaf[0] if is_ragged(leaf) and len(leaf) else leaf)[:0]
+
+
 def _converted(name: str, values: Any, dtype: DTypeLike | None = None) -> Array:
     try:
         return np.asarray(values, dtype)
@@ -164,7 +172,8 @@ def _batch(name: str, values: Nested, rows: int) -> Nested:
     for leaf in leaves(batch):
         if leaf.shape[:1] != (rows,):
             raise InputError(f"{name} has shape {leaf.shape}, but reward has {rows} rows")
-        if leaf.dtype.kind not in "biuf":
+        is_sets = is_ragged(leaf) and all(getattr(each, "ndim", 0) == 2 for each in leaf)
+        if leaf.dtype.kind not in "biuf" and not (is_sets and rows):
             raise InputError(f"{name} must hold numbers, not dtype {leaf.dtype}")
     return batch
 
@@ -172,6 +181,8 @@ def _batch(name: str, values: Nested, rows: int) -> Nested:
 def _mask(name: str, values: ArrayLike | None, rows: int) -> Array | None:
     if values is None:
         return None
+    if is_ragged(values) and len(values) == rows:  # type: ignore[arg-type]
+        return np.asarray(values)
     mask = _converted(name, values, bool)
     if mask.ndim != 2 or len(mask) != rows:
         raise InputError(f"{name} must have shape ({rows}, actions), not {mask.shape}")

@@ -14,6 +14,7 @@ from sojourn.core.errors import ContractError, unknown_name
 from sojourn.core.kpis import KpiMeans, read_kpis
 from sojourn.core.nested import Array, map_leaves
 from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.candidates import refuse_candidates
 from sojourn.spaces.masks import MaskReader, find_mask, mask_method
 from sojourn.spaces.structure import parts_of
 
@@ -69,6 +70,7 @@ class MultiStepWrapper(
     """Base of the wrappers whose one step is many ticks: `_tick` for each, and then `_report`."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], **arguments: Any) -> None:
+        refuse_candidates(env.action_space, type(self).__name__)
         # The arguments hold functions, which may be bound to something as large as the env.
         gymnasium.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **arguments)
         gymnasium.Wrapper.__init__(self, env)

@@ -21,6 +21,7 @@ from sojourn.core.errors import (
 )
 from sojourn.core.generators import seeded_globals
 from sojourn.core.nested import Nested, concatenate, leaves, take
+from sojourn.core.ragged import stated_flags
 from sojourn.evaluation.findings import Findings
 from sojourn.evaluation.watchdog import watchdog
 from sojourn.sources import replays
@@ -29,8 +30,9 @@ from sojourn.sources.base import Arrivals, Source
 from sojourn.sources.contract import Contract, reward_timing_of
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.options import EnvOptions
-from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.actions import codec_of
 from sojourn.spaces.bounds import doubts_about
+from sojourn.spaces.candidates import Candidates
 
 _STEPS_TO_REPLAY = 200
 _NUMBERS_AT_ONCE = 1_000_000
@@ -164,7 +166,7 @@ def _step_at_random(
 ) -> list[Arrivals]:
     """Unlike the collector, this goes on after a breach, so as to find the others."""
     contract = Contract(source.observation_space, source.action_space)
-    codec, rng = ActionCodec(source.action_space), np.random.default_rng(seed)
+    codec, rng = codec_of(source.action_space), np.random.default_rng(seed)
     steps: list[Arrivals] = []
     first_seen: dict[str, tuple[int, str]] = {}
     counts, warn_once = Counter[str](), WarnOnce()
@@ -177,15 +179,18 @@ def _step_at_random(
                 first_seen.setdefault(breach.rule, (findings.decisions, breach.message))
                 counts[breach.rule] += 1
             feed()
-            observations.append(arrivals.obs)
+            due = ~(arrivals.terminated | arrivals.truncated)
+            observations.append(obs := arrivals.obs)
+            if isinstance(source.observation_space, Candidates):
+                findings.set_sizes += map(len, obs["candidates"][due])
+                observations.clear()  # the space has no bounds to hold them against
             if len(observations) * sum(x.size for x in leaves(arrivals.obs)) > _NUMBERS_AT_ONCE:
                 _judge(warn_once, source, observations)
             arrivals.obs = ()  # no longer needed, and may be large
             steps.append(arrivals)
             if findings.decisions >= decisions or time.monotonic() > deadline:
                 break
-            due = ~(arrivals.terminated | arrivals.truncated)
-            actions = codec.random(int(due.sum()), take(arrivals.mask, due), rng)
+            actions = codec.random(int(due.sum()), take(arrivals.mask, due), rng, take(obs, due))
             arrivals = source.step(arrivals.stream[due], actions)
     except SystemExit as request:
         unreadable = [str(exit_as_error(request))]
@@ -217,7 +222,7 @@ def _describe(findings: Findings, seen: Arrivals, has_horizon: bool) -> None:
     if seen.events is not None:
         findings.decisions_with_events = len(np.unique(seen.events[:, 0]))
     if seen.mask is not None:
-        findings.allowed_share = float(seen.mask[~ended].mean())
+        findings.allowed_share = float(stated_flags(seen.mask[~ended]).mean())
     if advice := look_ahead_warning(findings.gamma, findings.durations):
         findings.advice.append(advice)
     if findings.decisions and not ended.any() and not has_horizon:

@@ -1,6 +1,7 @@
 """`compare`: several policies on the same scenarios."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,10 +24,13 @@ from sojourn.progress import progress_bar
 from sojourn.runs.run import Run
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import RandomActor
+from sojourn.spaces.candidates import RowIndex
 from sojourn.spaces.names import describe_action
 
 MAX_SCENARIOS = 1_000_000
 _STEPS_ON_A_TIMELINE = 200
+_SET_SIZES = 1, 3, 9
+_SET_LABELS = "the only candidate", "one of 2 or 3", "one of 4 to 9", "one of 10 or more"
 
 
 def compare(
@@ -173,6 +177,9 @@ def _timeline(player: ScenarioPlayer, play: Play) -> list[Action]:
         for row, (agent, duration, reward) in enumerate(zip(*columns, strict=True)):
             label = describe_action(action := take(batch.action, row), space, names)
             option = int(action - space.start) if isinstance(space, Discrete) else None
+            if isinstance(space, RowIndex):  # a row's number would mean nothing to a reader
+                option = bisect_left(_SET_SIZES, len(batch.obs["candidates"][row]))
+                label = _SET_LABELS[option]
             actions.append(Action(agent, clocks[agent], duration, label, reward, option))
             clocks[agent] += duration
 

@@ -39,6 +39,7 @@ class Findings:
     terminated: int = 0
     truncated: int = 0
     allowed_share: float | None = None  # None without masks
+    set_sizes: list[int] = field(default_factory=list)  # the candidates at each decision
     repeats: bool | None = None  # whether a seed plays the same again; None if that was not tried
     breaches: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
@@ -85,6 +86,11 @@ def _fields(findings: Findings) -> dict[str, object]:
         "masks": "none" if share is None else f"{share:.0%} of actions allowed on average",
         "gamma": f"{describe_gamma(findings.gamma)} ({findings.gamma_origin})",
     }
+    if sizes := findings.set_sizes:
+        fields["candidates"] = (
+            f"{min(sizes):,} to {max(sizes):,} a decision, {sum(sizes) / len(sizes):.3g} on "
+            f"average; {sizes.count(1) / len(sizes):.0%} of decisions have only one"
+        )
     if findings.repeats is not None:
         fields["replay"] = f"one seed {'repeats' if findings.repeats else 'does not repeat'}"
     if figures.get("mean"):

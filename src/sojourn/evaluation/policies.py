@@ -92,7 +92,7 @@ def actor_for(policy: Rule | Policy, source: HasSpaces) -> Actor:
 
 def _form(space: Space) -> object:
     """What a network depends on. Bounds may differ, as they do between variants of a problem."""
-    shapes = map_leaves(lambda leaf: leaf.shape, layout_of(space).structure)
+    shapes = map_leaves(lambda leaf: getattr(leaf, "width", leaf.shape), layout_of(space).structure)
     return shapes, branches_of(space).tolist()
 
 

@@ -19,6 +19,7 @@ from sojourn.core.nested import Array, Nested, concatenate, leaves, map_leaves, 
 from sojourn.core.publish import publish
 from sojourn.core.transitions import Transitions
 from sojourn.sources.contract import OutcomeReader
+from sojourn.spaces.candidates import refuse_candidates
 from sojourn.spaces.description import build_space
 from sojourn.spaces.masks import MaskReader
 from sojourn.spaces.structure import Space, layout_of
@@ -44,6 +45,7 @@ _INFOS_READ = {
 def export_minari(reader: RunReader, out: str | None) -> str:
     """Write the recorded decisions to the dataset id or folder `out`, and say where they went."""
     header = reader.header()
+    refuse_candidates(header.spaces[0], "Minari", "; read them with run.transitions() or in SQL")
     reader.count_recorded()
     stem = re.sub(r"[^-\w]", "_", reader.path.stem)
     out = out or f"sojourn/{stem}-v0"

@@ -8,11 +8,14 @@ import numpy as np
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError, whole_number
-from sojourn.core.nested import Array, Leaf, Nested, leaves, map_leaves, take
-from sojourn.spaces.masks import MaskReader, offered_in
+from sojourn.core.nested import Array, Leaf, Nested, leaves, take
+from sojourn.core.ragged import is_ragged
+from sojourn.spaces.candidates import Candidates
+from sojourn.spaces.choices import check_choices
+from sojourn.spaces.masks import mask_reader, offered_in
 from sojourn.spaces.names import Names
 from sojourn.spaces.structure import Space, layout_of
-from sojourn.spaces.values import read_obs, stack
+from sojourn.spaces.values import read_obs, stack_obs
 
 
 class Policy:
@@ -35,7 +38,7 @@ class Policy:
         self.actor, self.names = actor, names or Names()
         self.observation_space, self.action_space = observation_space, action_space
         self._structure = layout_of(observation_space).structure
-        self._masks = MaskReader(action_space)
+        self._masks = mask_reader(action_space)
         # Under a wrapper that changes the actions, the observation's mask is for the old ones.
         seen = offered_in(self._structure)
         width = sum(math.prod(leaf.shape) for leaf in leaves(seen)) if seen else None
@@ -49,7 +52,7 @@ class Policy:
     def batch(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
         """An action for each of many observations, which are on axis 0 or in a list."""
         if isinstance(obs, list) and obs and not isinstance(self._structure, Leaf):
-            batch = stack([read_obs(self._structure, row) for row in obs])
+            batch = stack_obs(self._structure, [read_obs(self._structure, row) for row in obs])
             offered = [self._own_mask(row) for row in obs]
         else:
             batch = read_obs(self._structure, obs, "the batch", (_count_rows(obs),))
@@ -59,7 +62,7 @@ class Policy:
 
     def probabilities(self, obs: Any, mask: Any = None) -> Array:
         """The chance that `sample=True` takes each discrete choice, in the order of a mask."""
-        if not self._masks.width:
+        if not self._masks.has_choices:
             raise InputError(f"actions from {self.action_space} have no probabilities to list")
         chances: Array = self.actor.probabilities(*self._batch_of_one(obs, mask))[0]
         return chances
@@ -81,16 +84,19 @@ class Policy:
         return self.actor.act(requests, self._rng if sample else None)[0]
 
     def _batch_of_one(self, obs: Any, mask: Any) -> tuple[Nested, Array | None]:
-        batch = map_leaves(lambda leaf: leaf[None], read_obs(self._structure, obs))
+        batch = stack_obs(self._structure, [read_obs(self._structure, obs)])
         flags = self._masks.read(self._own_mask(obs) if mask is None else mask)
-        return self._checked(batch, None if flags is None else flags[None])
+        return self._checked(batch, self._masks.stack([flags]))
 
     def _own_mask(self, obs: Any) -> Any:
         return offered_in(obs) if self._observes_mask else None
 
     def _checked(self, batch: Nested, masks: Array | None) -> tuple[Nested, Array | None]:
-        if not all(np.isfinite(leaf).all() for leaf in leaves(batch)):
+        if not all(is_ragged(leaf) or np.isfinite(leaf).all() for leaf in leaves(batch)):
             raise InputError("the observation holds NaN or an infinity")
+        if isinstance(self.observation_space, Candidates):
+            check_choices(batch, masks)
+            return batch, masks
         if masks is None or not self._masks.width:
             return batch, None
         branches = self._masks.branches

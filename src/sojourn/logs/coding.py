@@ -13,6 +13,7 @@ from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.logs.tables.table import MAX_CHOICES
 from sojourn.oar.rules import listed
 from sojourn.oar.signals import floats
+from sojourn.spaces.candidates import refuse_candidates
 from sojourn.spaces.structure import Space, choices_of, parts_of
 
 MAX_LABELS = 1000
@@ -30,6 +31,7 @@ class Coding(NamedTuple):
 
     @classmethod
     def of_space(cls, space: Space, name: str) -> Self:
+        refuse_candidates(space, "a table", "; read them with run.transitions() or in SQL")
         return cls(space, dict.fromkeys(_keys(parts_of(space), "", name)))
 
     @classmethod

@@ -15,6 +15,7 @@ from sojourn.core.nested import Array, Layout, Nested, aligned_zeros, grown
 from sojourn.core.text import format_size
 from sojourn.core.transitions import Transitions, count_streams, unchecked_transitions
 from sojourn.replay import ring
+from sojourn.replay.candidate_sets import CandidateSets, has_candidates
 from sojourn.replay.priorities import SumTree
 from sojourn.store.reader import RunReader
 
@@ -81,6 +82,7 @@ class Replay:
         self._rows = np.zeros(self.capacity, ring.ROW)
         self._streams = np.full(1, -1, ring.STREAM)
         self._next_masks: Array | None = None
+        self._sets: CandidateSets | None = None
         self._free_count = 0
         self._tree: SumTree | None
         self._top_weight: float
@@ -123,8 +125,8 @@ class Replay:
             return
         if not self._added:
             self._allocate(transitions)
-        obs = self._obs_layout.pack(transitions.obs, "obs")
-        next_obs = self._obs_layout.pack(transitions.next_obs, "next_obs")
+        obs = self._obs_layout.pack(self._fixed(transitions.obs, "obs"), "obs")
+        next_obs = self._obs_layout.pack(self._fixed(transitions.next_obs, "next_obs"), "next_obs")
         actions = self._action_layout.pack(transitions.action, "action")
         self._make_room(transitions)
         self._free_count = ring.append(
@@ -147,11 +149,16 @@ class Replay:
             log_of(self.gamma),
         )
         self._added += len(transitions)
-        if self._tree or self._next_masks is not None:
+        if self._tree or self._sets or self._next_masks is not None:
             kept = min(len(transitions), self.capacity)
             rows = np.arange(self._added - kept, self._added) % self.capacity
             if self._tree:
                 self._tree.set(rows, np.full(kept, self._top_weight))
+            if self._sets:
+                sets = (
+                    each["candidates"][-kept:] for each in (transitions.obs, transitions.next_obs)
+                )
+                self._sets.put(rows, self._rows["next"][rows], *sets)
             if self._next_masks is not None:
                 masks = transitions.next_mask
                 self._next_masks[rows] = True if masks is None else masks[-kept:]
@@ -248,18 +255,28 @@ class Replay:
         obs, actions, *sums, next_obs, last, ids = ring.gather(
             *stored, rows, lengths, self._added - len(self)
         )
+        before, after = (self._obs_layout.unpack(each.view(np.uint8)) for each in (obs, next_obs))
+        if self._sets:
+            before["candidates"] = self._sets.at(rows)
+            after["candidates"] = self._sets.after(self._rows["next"][last])
         return (
-            self._obs_layout.unpack(obs.view(np.uint8)),
+            before,
             self._action_layout.unpack(actions),
             *sums,
-            self._obs_layout.unpack(next_obs.view(np.uint8)),
+            after,
             None if self._next_masks is None else self._next_masks.take(last, axis=0),
             last,
             ids,
         )
 
+    def _fixed(self, obs: Nested, name: str) -> Nested:
+        return self._sets.stand_in(obs, name) if self._sets else obs
+
     def _allocate(self, example: Transitions) -> None:
-        self._obs_layout, self._action_layout = Layout.of(example.obs), Layout.of(example.action)
+        is_choice = has_candidates(example.obs)
+        self._sets = CandidateSets(self.capacity, example.obs) if is_choice else None
+        self._obs_layout = Layout.of(self._fixed(example.obs, "obs"))
+        self._action_layout = Layout.of(example.action)
         obs_bytes, action_bytes = self._obs_layout.nbytes, self._action_layout.nbytes
         self._check_memory(obs_bytes + action_bytes)
         word = np.dtype(np.uint8 if obs_bytes % 4 else np.uint32)  # wider words copy faster
@@ -271,11 +288,11 @@ class Replay:
 
     def _make_room(self, batch: Transitions) -> None:
         if batch.next_mask is not None:
-            width = batch.next_mask.shape[1]
+            shape = batch.next_mask.shape[1:]
             if self._next_masks is None:
-                self._next_masks = np.ones((self.capacity, width), bool)
-            if width != (known := self._next_masks.shape[1]):
-                raise InputError(f"each next_mask must have shape ({known},), not ({width},)")
+                self._next_masks = np.full((self.capacity, *shape), True, batch.next_mask.dtype)
+            if shape != (known := self._next_masks.shape[1:]):
+                raise InputError(f"each next_mask must have shape {known}, not {shape}")
         self._streams = grown(self._streams, count_streams(batch.stream), fill=-1)
         if self._free_count < len(batch):  # at worst, every row needs a spare slot
             before = len(self._spares)

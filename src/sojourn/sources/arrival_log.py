@@ -10,17 +10,21 @@ from sojourn.core.errors import ContractError, warn
 from sojourn.core.kpis import Kpis, read_kpis
 from sojourn.core.nested import Array, Leaf, Nested, map_leaves
 from sojourn.sources.base import Arrivals
-from sojourn.spaces.masks import MASK_KEYS, MaskReader
+from sojourn.spaces.candidates import is_choice
+from sojourn.spaces.choices import check_choice
+from sojourn.spaces.masks import MASK_KEYS, mask_reader
 from sojourn.spaces.structure import Space, layout_of
-from sojourn.spaces.values import read_obs, stack
+from sojourn.spaces.values import read_obs, stack_obs
 
 
 class ArrivalLog:
     """Takes down arrivals one by one, and hands them over as columns."""
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
+        self.observation_space = observation_space
         self._structure = layout_of(observation_space).structure
-        self.masks = MaskReader(action_space)
+        self._is_choice = is_choice(observation_space, action_space)
+        self.masks = mask_reader(action_space)
         self._has_started = False
         self._rows: list[tuple[Any, ...]] = []
         self._events: list[tuple[Any, ...]] = []
@@ -35,6 +39,8 @@ class ArrivalLog:
             self._has_started = True
             _warn_of_undeclared_keys(self._structure, obs)
         obs, mask = read_obs(self._structure, obs), self.masks.read(mask)
+        if self._is_choice:
+            check_choice(obs, mask)
         self._rows.append((stream, obs, mask, True, 0.0, None, False, False, None))
 
     def arrive(
@@ -56,6 +62,8 @@ class ArrivalLog:
         if events is not None:
             self._events += read_events(len(self._rows), events)
         obs, mask = read_obs(self._structure, obs), self.masks.read(mask)
+        if self._is_choice:
+            check_choice(obs, mask, terminated or truncated)
         if type(reward) is not float:
             reward = _number("the reward", reward)
         if duration is not None and type(duration) is not float:
@@ -79,7 +87,7 @@ class ArrivalLog:
         )
         return Arrivals(
             stream=np.array(stream),
-            obs=np.array(obs) if type(self._structure) is Leaf else stack(obs),
+            obs=np.array(obs) if type(self._structure) is Leaf else stack_obs(self._structure, obs),
             first=np.array(first),
             reward=np.array(reward),
             duration=np.array([1.0 if value is None else value for value in duration]),

@@ -78,7 +78,7 @@ class Contract:
             arrivals.timed,
             arrivals.terminated,
             arrivals.truncated,
-            ALL_ALLOWED if mask is None else mask,
+            ALL_ALLOWED if mask is None or not len(self._branches) else mask,
             _NO_EVENTS if events is None else events,
             self._branches,
             self._instant_run,
@@ -103,7 +103,7 @@ class Contract:
             yield Breach("reward", row, f"the reward is {arrivals.reward[row]}; {rule}")
         yield from _score_breaches(arrivals)
         yield from self._duration_breaches(arrivals)
-        if arrivals.mask is not None:
+        if arrivals.mask is not None and len(self._branch_starts):
             open_to_choice = np.logical_or.reduceat(arrivals.mask, self._branch_starts, axis=1)
             excused = arrivals.terminated | arrivals.truncated
             if (row := _first_false(open_to_choice | excused[:, None])) is not None:

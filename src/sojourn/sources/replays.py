@@ -10,6 +10,7 @@ import numpy as np
 from sojourn.core.generators import global_state, globals_kept, moved_since, seed_globals
 from sojourn.core.nested import Array, leaves
 from sojourn.core.objective import Objective
+from sojourn.core.ragged import is_ragged, stated_flags
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
 from sojourn.spaces.actors import RandomActor
@@ -106,7 +107,7 @@ def trace(
             {
                 "episode ends": batch.terminated + 2.0 * batch.truncated,
                 "observations": _flat([*leaves(batch.obs), *leaves(batch.next_obs)]),
-                "masks": _flat([] if batch.mask is None else np.nonzero(~batch.mask)),
+                "masks": _flat([] if batch.mask is None else np.nonzero(~stated_flags(batch.mask))),
                 "rewards": _flat([batch.reward, batch.discounted_reward]),
                 "durations": batch.duration,
             }
@@ -132,4 +133,5 @@ def first_difference(one: Trace, other: Trace, tolerance: float = 0) -> str | No
 
 
 def _flat(arrays: Any) -> Array:
-    return np.concatenate([np.zeros(0), *(np.ravel(a) for a in arrays if a is not None)])
+    parts = (part for array in arrays for part in (array if is_ragged(array) else [array]))
+    return np.concatenate([np.zeros(0), *(np.ravel(part) for part in parts if part is not None)])

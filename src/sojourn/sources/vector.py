@@ -15,8 +15,10 @@ from sojourn.sources.arrival_log import events_array, read_events
 from sojourn.sources.audit import StepAudit, lost_time, warn_of_wrappers
 from sojourn.sources.base import Arrivals, Window
 from sojourn.sources.gymnasium import reset_env
-from sojourn.spaces.actions import ActionCodec
-from sojourn.spaces.masks import MASK_KEYS, MaskReader, mask_method, offered_in
+from sojourn.spaces.actions import codec_of
+from sojourn.spaces.candidates import is_choice
+from sojourn.spaces.choices import check_choices
+from sojourn.spaces.masks import MASK_KEYS, mask_method, mask_reader, offered_in
 from sojourn.spaces.structure import layout_of
 from sojourn.spaces.values import read_obs
 
@@ -31,7 +33,8 @@ class VectorSource:
         self.copies = env.num_envs
         self._env = env
         self._structure = layout_of(self.observation_space).structure
-        self._mask_reader = MaskReader(self.action_space)
+        self._is_choice = is_choice(self.observation_space, self.action_space)
+        self._mask_reader = mask_reader(self.action_space)
         self._masks_are_observed = False
         self._streams = np.arange(self.copies)
         # Columns that most steps share. Nothing writes to them.
@@ -39,7 +42,7 @@ class VectorSource:
         self._none, self._all = np.zeros(self.copies, bool), np.ones(self.copies, bool)
         self._restarting, self._has_ended = self._none, False
         self._actions: Nested = None
-        self._codec = ActionCodec(self.action_space)
+        self._codec = codec_of(self.action_space)
         self._is_running: Array | None = None  # for each copy, while scenarios are played
         self.running, self.has_time_limit = 0, False
         inner: Any = env.unwrapped
@@ -58,18 +61,18 @@ class VectorSource:
     def reset(self, seed: int | list[int]) -> Arrivals:
         self._restarting = self._none
         self._actions = self._is_running = None
-        return self._starts(self._streams, *reset_env(self._env, seed=seed))
+        return self._checked(self._starts(self._streams, *reset_env(self._env, seed=seed)))
 
     def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
         """A vector env that takes only one seed gets the first, and makes the others from it."""
         padded = [*seeds, *[seeds[0]] * (self.copies - len(seeds))]
         arrivals = self.reset(padded if seeds_each_copy(self._env.unwrapped) else seeds[0])
         self._is_running, self.running = self._streams < len(seeds), len(seeds)
-        self._actions = self._any_allowed(arrivals.mask, self.copies)
+        self._actions = self._codec.any_allowed(self.copies, arrivals.mask)
         return arrivals.select(self._is_running)
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
-        arrivals = self._step_all(streams, actions)
+        arrivals = self._checked(self._step_all(streams, actions))
         if self._is_running is None:
             return arrivals
         if self.running == self.copies and not self._has_ended:
@@ -80,14 +83,14 @@ class VectorSource:
         self._is_running[arrivals.stream[ended]] = False
         self.running = int(self._is_running.sum())
         if (idle := ~(counts | ended)).any():
-            spare = self._any_allowed(take(arrivals.mask, idle), int(idle.sum()))
+            spare = self._codec.any_allowed(int(idle.sum()), take(arrivals.mask, idle))
             put(self._actions, arrivals.stream[idle], spare)
         return arrivals.select(counts)
 
-    def _any_allowed(self, mask: Array | None, rows: int) -> Nested:
-        codec = self._codec
-        choices = codec.best(np.zeros((rows, self._mask_reader.width)), mask)
-        return codec.decode(choices, np.zeros((rows, codec.controls)))
+    def _checked(self, arrivals: Arrivals) -> Arrivals:
+        if self._is_choice:
+            check_choices(arrivals.obs, arrivals.mask, arrivals.terminated | arrivals.truncated)
+        return arrivals
 
     def _step_all(self, streams: Array, actions: Nested) -> Arrivals:
         if streams is self._streams or self._actions is None:
@@ -107,7 +110,7 @@ class VectorSource:
             self._none,
             self._column("terminated", terminated, bool),
             self._column("truncated", truncated, bool),
-            self._masks(obs, info) if self._mask_reader.width else None,
+            self._masks(obs, info) if self._mask_reader.has_choices else None,
         )
         ended = arrivals.terminated | arrivals.truncated
         self._has_ended = bool(np.count_nonzero(ended))
@@ -160,7 +163,7 @@ class VectorSource:
 
     def _watch_for_overwritten_finals(self, finals: Nested, firsts: Nested) -> None:
         """A subprocess resets before it sends `final_obs`, so a reused array is lost by then."""
-        same = all(map(np.array_equal, leaves(finals), leaves(firsts)))
+        same = not self._is_choice and all(map(np.array_equal, leaves(finals), leaves(firsts)))
         self._suspect_ends = self._suspect_ends + 1 if same else -math.inf
         if self._suspect_ends == 20:
             warn(
@@ -198,7 +201,7 @@ class VectorSource:
             arrivals.events = events_array(lines)
 
     def _masks(self, obs: Any, info: dict[str, Any]) -> Array | None:
-        if (masks := self._masks_in(info)) is not None or not self._mask_reader.width:
+        if (masks := self._masks_in(info)) is not None or not self._mask_reader.has_choices:
             return masks
         if self._mask_method:
             offered = self._mask_method()
@@ -258,14 +261,17 @@ def _protect_infos(env: Any) -> None:
     and it keeps `final_obs` by reference while the env resets.
     """
     add_info = env._add_info  # noqa: SLF001 (Gymnasium has no public hook here)
+    masks = mask_reader(env.single_action_space)
     casts: dict[str, Any] = {
         "duration": float,
         "score": float,
         "reward_events": list,
         "kpis": read_kpis,
         "final_obs": deepcopy,
-        **dict.fromkeys(MASK_KEYS, MaskReader(env.single_action_space).read),
+        **dict.fromkeys(MASK_KEYS, masks.read),
     }
+    if is_choice(env.single_observation_space, env.single_action_space):
+        casts |= dict.fromkeys(MASK_KEYS, list)  # arrays would have to be of one length
 
     def add_cast_info(infos: dict[str, Any], info: dict[str, Any], index: int) -> Any:
         cast = {key: to(info[key]) for key, to in casts.items() if info.get(key) is not None}

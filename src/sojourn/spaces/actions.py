@@ -7,12 +7,18 @@ from gymnasium import spaces
 
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
+from sojourn.spaces.candidates import RowIndex, refuse_candidates
+from sojourn.spaces.choices import RowCodec
 from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
 
 ALL_ALLOWED = np.zeros((0, 0), bool)  # a kernel's form of the mask None
 
 _NO_BOUND = 1e9  # environments write "unbounded" as 1e9, as 2**31 or as the largest float
 _LARGEST_INT = np.nextafter(2.0**63, 0)  # the largest int64 would round up, and overflow
+
+
+def codec_of(space: Space) -> "ActionCodec | RowCodec":
+    return RowCodec() if isinstance(space, RowIndex) else ActionCodec(space)
 
 
 class ActionCodec:
@@ -22,6 +28,7 @@ class ActionCodec:
     """
 
     def __init__(self, space: Space) -> None:
+        refuse_candidates(space, "this wrapper, algorithm or export")
         self._parts = parts_of(space)
         self.branches = branches_of(space)
         self._starts = np.concatenate([choices_of(part)[1] for part in leaves(self._parts)])
@@ -87,7 +94,9 @@ class ActionCodec:
         choices, controls = (np.concatenate(columns[kind], axis=1) for kind in (False, True))
         return choices.astype(np.int64) - self._starts, (controls - self.centre) / self.radius
 
-    def fault_in(self, actions: Nested, mask: Array | None) -> tuple[int, str] | None:
+    def fault_in(
+        self, actions: Nested, mask: Array | None, obs: Nested = None
+    ) -> tuple[int, str] | None:
         """The first row whose action is outside the space or forbidden, and what it does wrong."""
         choices, controls = self.encode(actions)
         sound = ((choices >= 0) & (choices < self.branches)).all(1) & np.isfinite(controls).all(1)
@@ -101,10 +110,16 @@ class ActionCodec:
         action = map_leaves(lambda leaf: leaf[row].tolist(), actions)
         return row, f"chose the action {action}, which {reason}"
 
-    def random(self, rows: int, mask: Array | None, rng: np.random.Generator) -> Nested:
+    def random(
+        self, rows: int, mask: Array | None, rng: np.random.Generator, obs: Nested = None
+    ) -> Nested:
         """Actions drawn evenly from those allowed."""
         draws = rng.random((rows, int(self.branches.sum())))
         return self.decode(self.best(draws, mask), rng.uniform(-1, 1, (rows, self.controls)))
+
+    def any_allowed(self, rows: int, mask: Array | None) -> Nested:
+        choices = self.best(np.zeros((rows, int(self.branches.sum()))), mask)
+        return self.decode(choices, np.zeros((rows, self.controls)))
 
     def best(self, scores: Array, mask: Array | None) -> Array:
         """In each branch, the allowed choice with the highest score."""

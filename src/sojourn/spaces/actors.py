@@ -9,10 +9,10 @@ import numpy as np
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import ContractError
-from sojourn.core.nested import Array, Leaf, Nested, map_leaves
-from sojourn.spaces.actions import ActionCodec
+from sojourn.core.nested import Array, Leaf, Nested
+from sojourn.spaces.actions import codec_of
 from sojourn.spaces.structure import Space, layout_of
-from sojourn.spaces.values import read_obs, stack, unbatch
+from sojourn.spaces.values import copy_of, read_obs, stack, unbatch
 
 Rule: TypeAlias = Callable[[Any, Any], Any]
 
@@ -21,10 +21,12 @@ class RandomActor(Actor):
     """Picks evenly among the allowed actions."""
 
     def __init__(self, action_space: Space, seed: int) -> None:
-        self._codec, self._rng = ActionCodec(action_space), np.random.default_rng(seed)
+        self._codec, self._rng = codec_of(action_space), np.random.default_rng(seed)
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
-        return self._codec.random(len(requests), requests.mask, rng or self._rng), None
+        return self._codec.random(
+            len(requests), requests.mask, rng or self._rng, requests.obs
+        ), None
 
 
 class RuleError(ContractError):
@@ -43,12 +45,12 @@ class RuleActor(Actor):
 
     def __init__(self, rule: Rule, action_space: Space) -> None:
         self._rule, self._structure = rule, layout_of(action_space).structure
-        self._codec = ActionCodec(action_space)
+        self._codec = codec_of(action_space)
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
         # Copies, since a rule may work in place on what it is given.
-        obs, mask = map_leaves(np.copy, requests.obs), requests.mask
-        masks = [None] * len(requests) if mask is None else mask.copy()
+        obs, mask = copy_of(requests.obs), requests.mask
+        masks = [None] * len(requests) if mask is None else map(_own_mask, mask)
         actions: list[Any] = []
         try:
             for row, own_mask in zip(unbatch(obs, len(requests)), masks, strict=True):
@@ -59,7 +61,7 @@ class RuleActor(Actor):
             fault = f"raised {type(error).__name__}: {error}{where}"
             raise RuleError(len(actions), fault) from error
         batch = self._as_batch(actions)
-        if found := self._codec.fault_in(batch, mask):
+        if found := self._codec.fault_in(batch, mask, requests.obs):
             raise RuleError(*found)
         return batch, None
 
@@ -79,12 +81,16 @@ class RuleActor(Actor):
         return stack(arrays)
 
 
+def _own_mask(mask: Any) -> Array | None:
+    return mask.copy() if type(mask) is np.ndarray else None
+
+
 class CheckedActor(Actor):
     """Holds a user's actor to the interface, so that a slip is named where it is made."""
 
     def __init__(self, actor: Actor, action_space: Space) -> None:
         self._actor, self._name = actor, type(actor).__name__
-        self._structure, self._codec = layout_of(action_space).structure, ActionCodec(action_space)
+        self._structure, self._codec = layout_of(action_space).structure, codec_of(action_space)
 
     def act(
         self, requests: Requests, rng: np.random.Generator | None
@@ -94,7 +100,7 @@ class CheckedActor(Actor):
             raise ContractError(f"{method} must return (actions, memo); the memo may be None")
         rows, memo = len(requests), result[1]
         actions = read_obs(self._structure, result[0], f"the actions of {method}", (rows,))
-        if fault := self._codec.fault_in(actions, requests.mask):
+        if fault := self._codec.fault_in(actions, requests.mask, requests.obs):
             raise ContractError(f"{method} {fault[1]}")
         if memo is not None and (not isinstance(memo, np.ndarray) or memo.shape[:1] != (rows,)):
             raise ContractError(f"the memo of {method} must be None or an array of {rows} rows")

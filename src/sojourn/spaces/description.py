@@ -7,11 +7,16 @@ from gymnasium import spaces
 
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array
+from sojourn.spaces.candidates import Candidates, RowIndex
 from sojourn.spaces.structure import Space, layout_of
 
 
 def describe_space(space: Space) -> dict[str, Any]:
     """`space` as data for JSON. `build_space` is the way back."""
+    if isinstance(space, Candidates):
+        return {"type": "Candidates", "features": space.features, "context": space.context}
+    if isinstance(space, RowIndex):
+        return {"type": "RowIndex"}
     if isinstance(space, spaces.Dict):
         parts = [describe_space(part) for part in space.values()]
         return {"type": "Dict", "keys": list(space.keys()), "spaces": parts}
@@ -30,6 +35,10 @@ def describe_space(space: Space) -> dict[str, Any]:
 
 
 def build_space(data: dict[str, Any]) -> Space:
+    if data["type"] == "Candidates":
+        return Candidates(data["features"], data["context"])
+    if data["type"] == "RowIndex":
+        return RowIndex()
     if data["type"] in ("Dict", "Tuple"):
         parts = [build_space(part) for part in data["spaces"]]
         if data["type"] == "Tuple":

@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from sojourn.core.errors import ContractError
 from sojourn.core.nested import Array, Nested, leaves
+from sojourn.core.ragged import ragged
+from sojourn.spaces.candidates import RowIndex
 from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
 
 MASK_KEYS = ("action_mask", "action_masks")
@@ -26,6 +28,7 @@ class MaskReader:
         self.branches = branches_of(action_space)
         self.width = int(self.branches.sum())
         self._shape = (self.width,)
+        self.has_choices = self.width > 0
 
     def read(self, mask: Any) -> Array | None:
         """A copy, since environments may reuse their arrays."""
@@ -62,6 +65,40 @@ class MaskReader:
         if all(mask is None for mask in masks):
             return None
         return np.array([np.ones(self.width, bool) if mask is None else mask for mask in masks])
+
+
+class RowMaskReader(MaskReader):
+    """A flag for each candidate. A batch is ragged, with `True` where no mask was given."""
+
+    def __init__(self, action_space: Space) -> None:
+        super().__init__(action_space)
+        self.has_choices = True
+
+    def read(self, mask: Any) -> Array | None:
+        if mask is None or mask is True:
+            return None
+        if not hasattr(mask, "__len__") or getattr(mask, "ndim", 1) != 1:
+            raise ContractError(f"the mask must hold true or false for each row, not {mask!r}")
+        return _flat_flags(mask, len(mask), "the mask")
+
+    def read_batch(self, masks: Any, rows: int, present: Array | None = None) -> Array | None:
+        if masks is None:
+            return None
+        if len(masks) != rows:
+            raise ContractError(f"there are {len(masks)} masks for {rows} observations")
+        given = (
+            mask if present is None or present[row] else None for row, mask in enumerate(masks)
+        )
+        return self.stack(list(map(self.read, given)))
+
+    def stack(self, masks: Sequence[Array | None]) -> Array | None:
+        if all(mask is None for mask in masks):
+            return None
+        return ragged(True if mask is None else mask for mask in masks)
+
+
+def mask_reader(action_space: Space) -> MaskReader:
+    return (RowMaskReader if isinstance(action_space, RowIndex) else MaskReader)(action_space)
 
 
 def find_mask(obs: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:

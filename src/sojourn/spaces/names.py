@@ -10,6 +10,7 @@ from gymnasium import spaces
 from sojourn.core.errors import ContractError, warn
 from sojourn.core.nested import Nested, leaves, map_leaves
 from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.candidates import Candidates, RowIndex
 from sojourn.spaces.structure import Space, parts_of
 
 
@@ -33,6 +34,8 @@ def read_names(metadata: Mapping[str, Any], observation_space: Space, action_spa
     found = []
     for key, count in counts.items():
         given = metadata.get(key)
+        if given is None and key == "feature_names" and isinstance(observation_space, Candidates):
+            given = observation_space.features + observation_space.context
         if given is not None and (
             isinstance(given, str) or not isinstance(given, Sequence | np.ndarray)
         ):
@@ -58,10 +61,14 @@ def fitting_names(
 
 
 def count_numbers(space: Space) -> int:
+    if isinstance(space, Candidates):
+        return len(space.features) + len(space.context)
     return sum(int(np.prod(part.shape)) for part in leaves(parts_of(space)))
 
 
 def count_actions(space: Space) -> int:
+    if isinstance(space, RowIndex):
+        return 0
     codec = ActionCodec(space)
     return int(codec.branches.sum()) + codec.controls
 
@@ -83,7 +90,7 @@ def named_parts(parts: Nested, name: str) -> Iterator[tuple[str, Any]]:
 
 def describe_action(action: Nested, space: Space, names: Sequence[str] | None) -> str:
     """One action in a few words: by its names if there are any, and else by its numbers."""
-    if names is None:
+    if not names:
         values = (value for leaf in leaves(action) for value in np.ravel(leaf)[:8].tolist())
         return " ".join(f"{v:.2g}" if isinstance(v, float) else f"{v:d}" for v in values)
     codec, parts = ActionCodec(space), parts_of(space)

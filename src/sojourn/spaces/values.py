@@ -7,6 +7,8 @@ import numpy as np
 
 from sojourn.core.errors import ContractError
 from sojourn.core.nested import Array, Leaf, Nested, map_leaves, take
+from sojourn.core.ragged import Ragged, ragged
+from sojourn.spaces.choices import read_rows, read_sets
 
 
 def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: Any = ()) -> Nested:
@@ -15,6 +17,9 @@ def read_obs(structure: Nested, obs: Any, name: str = "the observation", rows: A
         if type(structure) is Leaf:
             whole = structure.dtype.kind != "f"
             array = _whole(obs, structure.dtype, name) if whole else np.array(obs, structure.dtype)
+        elif type(structure) is Ragged:
+            width = structure.width
+            return read_sets(obs, width, *rows) if rows else read_rows(obs, width)
         elif isinstance(structure, dict):
             return {k: read_obs(v, obs[k], f"{name}[{k!r}]", rows) for k, v in structure.items()}
         else:
@@ -49,6 +54,22 @@ def _whole(values: Any, dtype: np.dtype[Any], name: str) -> Array:
 
 def stack(values: Sequence[Nested]) -> Nested:
     return map_leaves(lambda *parts: np.array(parts), *values)
+
+
+def stack_obs(structure: Nested, values: Sequence[Nested]) -> Nested:
+    """A batch of what `read_obs` gave."""
+
+    def column(leaf: Leaf, *parts: Array) -> Array:
+        return ragged(parts) if type(leaf) is Ragged else np.array(parts)
+
+    return map_leaves(column, structure, *values)
+
+
+def copy_of(batch: Nested) -> Nested:
+    def copy(leaf: Array) -> Array:
+        return ragged(map(np.copy, leaf)) if leaf.dtype.hasobject else leaf.copy()
+
+    return map_leaves(copy, batch)
 
 
 def unbatch(batch: Nested, rows: int) -> Iterable[Any]:

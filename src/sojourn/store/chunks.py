@@ -7,13 +7,13 @@ import msgspec
 import numpy as np
 
 from sojourn.core.jit import kernel
-from sojourn.core.nested import Array
+from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions, by_stream, unchecked_transitions
 from sojourn.spaces.structure import Space, branches_of, layout_of
 
 # Each row of the `frames` view loads its chunk's BLOBs anew, so chunks must stay modest.
-_MAX_DECISIONS = 512
-_MAX_OBSERVATION_BYTES = 1 << 18
+MAX_DECISIONS = 512
+MAX_OBSERVATION_BYTES = 1 << 18
 
 _FLOAT = np.dtype("<f8")
 
@@ -40,30 +40,41 @@ class StoredChunk(NamedTuple):
     actions: bytes
     masks: bytes | None
     observations: bytes
+    offsets: str | None
 
 
 class ChunkCodec:
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         self._obs, self._action = layout_of(observation_space), layout_of(action_space)
         self._mask_width = int(branches_of(action_space).sum())
-        fitting = _MAX_OBSERVATION_BYTES // max(self._obs.nbytes, 1)
-        self._max_length = min(max(fitting, 16), _MAX_DECISIONS)
+        fitting = MAX_OBSERVATION_BYTES // max(self._obs.nbytes, 1)
+        self._max_length = min(max(fitting, 16), MAX_DECISIONS)
 
     def encode(self, batch: Transitions) -> Chunks:
+        states = self._states(batch)
+        order = by_stream(batch.stream)
+        cut = batch.ended[order] | (np.diff(batch.stream[order], append=-1) != 0)
+        self._cut(cut, order, states)
+        stops = np.flatnonzero(cut) + 1
+        lengths = np.diff(stops, prepend=0)
+        return Chunks(order[stops - 1], lengths, self._payloads(batch, states, order, stops))
+
+    def _states(self, batch: Transitions) -> list[tuple[Array, Array]]:
+        """The bytes of the observations before and after, and of the masks if there are any."""
         states = [(self._obs.pack(batch.obs, "obs"), self._obs.pack(batch.next_obs, "next_obs"))]
         if batch.mask is not None or batch.next_mask is not None:
             allowed = np.ones((len(batch), self._mask_width), bool)
             before, after = (allowed if m is None else m for m in (batch.mask, batch.next_mask))
             states.append((np.ascontiguousarray(before).view("u1"), after.view("u1").copy()))
+        return states
 
-        order = by_stream(batch.stream)
-        cut = batch.ended[order] | (np.diff(batch.stream[order], append=-1) != 0)
+    def _cut(self, cut: Array, order: Array, states: list[tuple[Array, Array]]) -> None:
         for before, after in states:
             _cut_at_jumps(cut, order, _words(before), _words(after))
         _cut_long_runs(cut, self._max_length)
-        stops = np.flatnonzero(cut) + 1
-        lengths = np.diff(stops, prepend=0)
-        return Chunks(order[stops - 1], lengths, self._payloads(batch, states, order, stops))
+
+    def _state_columns(self, chains: list[Array], rows: slice) -> tuple[Any, ...]:
+        return chains[1][rows].data if len(chains) > 1 else None, chains[0][rows].data, None
 
     def _payloads(
         self, batch: Transitions, states: list[tuple[Array, Array]], order: Array, stops: Array
@@ -93,8 +104,7 @@ class ChunkCodec:
                 duration[rows].data if timed[i] else None,
                 discounted[rows].data if differs[i] else None,
                 actions[rows].data,
-                chains[1][chain_rows].data if len(chains) > 1 else None,
-                chains[0][chain_rows].data,
+                *self._state_columns(chains, chain_rows),
             )
 
     def decode(self, chunks: Sequence[StoredChunk]) -> Transitions:
@@ -104,25 +114,17 @@ class ChunkCodec:
         def column(blobs: Iterator[Any], dtype: Any, *shape: int) -> Array:
             return np.frombuffer(bytearray().join(blobs), dtype).reshape(count, *shape)
 
-        def chain(blobs: list[bytes], dtype: Any, width: int) -> Iterator[Array]:
-            for part in (slice(None, -width), slice(width, None)):
-                yield column((memoryview(blob)[part] for blob in blobs), dtype, width)
-
         def on_last_rows(values: list[Any], blank: Any) -> Array:
             filled = np.full(count, blank)
             filled[last_rows] = values
             return filled
 
-        obs, next_obs = chain([c.observations for c in chunks], np.uint8, self._obs.nbytes)
-        mask = next_mask = None
-        if any(chunk.masks for chunk in chunks):
-            masks = [c.masks or b"\1" * (c.length + 1) * self._mask_width for c in chunks]
-            mask, next_mask = chain(masks, bool, self._mask_width)
+        obs, next_obs, mask, next_mask = self._decode_states(chunks)
         one = np.ones(1, _FLOAT).tobytes()
         actions = column((c.actions for c in chunks), np.uint8, self._action.nbytes)
         return unchecked_transitions(
-            obs=self._obs.unpack(obs),
-            next_obs=self._obs.unpack(next_obs),
+            obs=obs,
+            next_obs=next_obs,
             action=self._action.unpack(actions),
             mask=mask,
             next_mask=next_mask,
@@ -134,6 +136,21 @@ class ChunkCodec:
             score=on_last_rows([c.score if c.ends_episode else np.nan for c in chunks], np.nan),
             stream=np.repeat(np.array([chunk.stream for chunk in chunks], np.int64), lengths),
         )
+
+    def _decode_states(self, chunks: Sequence[StoredChunk]) -> tuple[Nested, Nested, Any, Any]:
+        count = sum(chunk.length for chunk in chunks)
+
+        def chain(blobs: list[bytes], dtype: Any, width: int) -> Iterator[Array]:
+            for part in (slice(None, -width), slice(width, None)):
+                joined = bytearray().join(memoryview(blob)[part] for blob in blobs)
+                yield np.frombuffer(joined, dtype).reshape(count, width)
+
+        obs, next_obs = chain([c.observations for c in chunks], np.uint8, self._obs.nbytes)
+        mask = next_mask = None
+        if any(chunk.masks for chunk in chunks):
+            masks = [c.masks or b"\1" * (c.length + 1) * self._mask_width for c in chunks]
+            mask, next_mask = chain(masks, bool, self._mask_width)
+        return self._obs.unpack(obs), self._obs.unpack(next_obs), mask, next_mask
 
 
 def _json(values: Array) -> str:

@@ -11,7 +11,8 @@ from pathlib import Path, PurePath
 import msgspec
 
 from sojourn.core.errors import RunFileError
-from sojourn.spaces.structure import layout_of
+from sojourn.spaces.candidates import Candidates
+from sojourn.spaces.structure import Space, layout_of
 from sojourn.store.header import Header, write_header
 from sojourn.store.migrations import MIGRATIONS
 
@@ -55,16 +56,28 @@ def _explanation(error: sqlite3.Error) -> str:
     }.get(code & 0xFF, f"cannot be used: {error}")
 
 
+def _state_sql(space: Space, index: str) -> str:
+    """The bytes of a chunk's observation at `index`, for the `frames` view."""
+    if not isinstance(space, Candidates):
+        size = layout_of(space).nbytes
+        return f"substr(d.observations, {index} * {size} + 1, {size})"
+    start, stop = (
+        f"json_extract(d.offsets_json, '$[' || {at} || ']')" for at in (index, f"({index} + 1)")
+    )
+    return f"substr(d.observations, {start} + 1, {stop} - {start})"
+
+
 def create(path: Path, header: Header) -> None:
     """Write an empty run to a draft, which the caller publishes."""
-    obs_bytes, action_bytes = (layout_of(space).nbytes for space in header.spaces)
+    observation_space, action_bytes = header.spaces[0], layout_of(header.spaces[1]).nbytes
+    state, next_state = (_state_sql(observation_space, at) for at in ("r.key", "(r.key + 1)"))
     schema = resources.files(__package__).joinpath("schema.sql").read_text("utf-8")
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(
             f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA journal_mode = OFF; BEGIN;"
             f"PRAGMA application_id = {APPLICATION_ID};"
             f"PRAGMA user_version = {format_version()};"
-            + schema.format(obs_bytes=obs_bytes, action_bytes=action_bytes)
+            + schema.format(state=state, next_state=next_state, action_bytes=action_bytes)
         )
         write_header(connection, **msgspec.structs.asdict(header))
         connection.commit()

@@ -9,7 +9,9 @@ from sojourn.store.header import write_header
 
 
 def _to_format_2(connection: sqlite3.Connection) -> None:
-    """The untyped `notes` become `options`, `origin` and `fit`, and episodes get KPIs."""
+    """The untyped `notes` become `options`, `origin` and `fit`, episodes get KPIs, and
+    observations may vary in size.
+    """
     rows = connection.execute("SELECT key, value FROM run WHERE key IN ('notes', 'gamma')")
     header = {key: msgspec.json.decode(value) for key, value in rows}
     notes = msgspec.convert(header.get("notes", {}), dict)
@@ -23,6 +25,7 @@ def _to_format_2(connection: sqlite3.Connection) -> None:
         "CREATE TABLE kpis (episode INTEGER NOT NULL, name TEXT NOT NULL, value REAL, "
         "PRIMARY KEY (episode, name)) WITHOUT ROWID"
     )
+    connection.execute("ALTER TABLE chunk_data ADD COLUMN offsets_json TEXT")
     connection.execute("DELETE FROM run WHERE key = 'notes'")
 
 

@@ -13,7 +13,8 @@ from sojourn.core.errors import InputError, RunFileError, SojournError
 from sojourn.core.kpis import column_name
 from sojourn.core.transitions import Transitions
 from sojourn.store import database, wal
-from sojourn.store.chunks import ChunkCodec, StoredChunk
+from sojourn.store.candidate_chunks import chunk_codec
+from sojourn.store.chunks import StoredChunk
 from sojourn.store.header import Header, read_header
 from sojourn.store.recorder import RECORD
 
@@ -39,7 +40,8 @@ _Metric = tuple[int, float, str, float | None]
 _CHUNKS = """
     SELECT c.episode, c.first_index, c.length, e.stream, c.first_index + c.length = e.decisions,
            e.terminated, e.score,
-           d.rewards, d.durations, d.discounted_rewards, d.actions, d.masks, d.observations
+           d.rewards, d.durations, d.discounted_rewards, d.actions, d.masks, d.observations,
+           d.offsets_json
     FROM chunks AS c JOIN episodes AS e ON e.id = c.episode JOIN chunk_data AS d ON d.id = c.id
     WHERE {} ORDER BY c.episode, c.first_index"""
 
@@ -78,7 +80,7 @@ class RunReader:
             wal.report_missing_log(connection, path, self.version)
         if self.version < database.format_version():
             self._upgrade_a_copy()
-        self._codec = ChunkCodec(*self.header().spaces)
+        self._codec = chunk_codec(*self.header().spaces)
 
     def header(self) -> Header:
         with self._connect() as connection, self._blaming_damage():

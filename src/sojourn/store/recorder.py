@@ -13,7 +13,7 @@ from sojourn.core.kpis import Kpis
 from sojourn.core.nested import Array
 from sojourn.core.text import format_runtime
 from sojourn.core.transitions import Transitions
-from sojourn.store.chunks import ChunkCodec
+from sojourn.store.candidate_chunks import chunk_codec
 from sojourn.store.header import Header
 from sojourn.store.retention import Retention
 
@@ -32,7 +32,7 @@ class Recorder:
 
     def __init__(self, connection: sqlite3.Connection, header: Header, keep: float) -> None:
         self._connection = connection
-        self._codec = ChunkCodec(*header.spaces)
+        self._codec = chunk_codec(*header.spaces)
         self._totals, self._kpis = EpisodeTotals(header.gamma), EpisodeKpis()
         # A user may have deleted rows. Their numbers must not come to mean something else.
         connection.execute(
@@ -178,7 +178,7 @@ class Recorder:
             [(chunk_id, *places[i], sizes[i]) for chunk_id, i in by_age],
         )
         self._connection.executemany(
-            "INSERT INTO chunk_data VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO chunk_data VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [(chunk_id, *payloads[i]) for chunk_id, i in by_age],
         )
         self.retention.admit(sum(sizes))

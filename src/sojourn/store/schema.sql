@@ -42,7 +42,8 @@ CREATE TABLE chunk_data (
     discounted_rewards BLOB,           -- float64; NULL when equal to rewards
     actions            BLOB NOT NULL,
     masks              BLOB,           -- length + 1 rows of 0 or 1; NULL when all is allowed
-    observations       BLOB NOT NULL   -- length + 1 rows
+    observations       BLOB NOT NULL,  -- length + 1 rows
+    offsets_json       TEXT            -- of each observation and of their end, if sizes vary
 );
 
 -- The mean of each KPI in a finished episode. NULL where that is not a number.
@@ -104,10 +105,10 @@ FROM (
     SELECT e.first_frame + c.first_index + r.key AS id,
            c.episode AS game_id,
            c.first_index + r.key AS frame_index,
-           substr(d.observations, r.key * {obs_bytes} + 1, {obs_bytes}) AS state,
+           {state} AS state,
            substr(d.actions, r.key * {action_bytes} + 1, {action_bytes}) AS action,
            r.value AS reward,
-           substr(d.observations, (r.key + 1) * {obs_bytes} + 1, {obs_bytes}) AS next_state,
+           {next_state} AS next_state,
            e.id > 0 AND c.first_index + r.key + 1 = e.decisions AS done,
            coalesce(json_extract(d.durations_json, r.fullkey), 1.0) AS duration,
            e.terminated AS terminated,

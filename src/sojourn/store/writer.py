@@ -15,6 +15,7 @@ from sojourn.core.errors import RunFileError
 from sojourn.core.kpis import Kpis
 from sojourn.core.nested import Array, leaves
 from sojourn.core.publish import publish
+from sojourn.core.ragged import stated_flags
 from sojourn.core.transitions import Transitions
 from sojourn.store import database, locks, wal
 from sojourn.store.header import Header, read_header, to_json, write_header
@@ -202,7 +203,7 @@ class RunWriter:
             seconds = np.repeat(pending.seconds, [len(batch) for batch in pending.batches])
             batch = Transitions.concatenate(pending.batches)
             self._recorder.append(batch, seconds, pending.losses)
-            if batch.mask is not None and not batch.mask.all():
+            if batch.mask is not None and not stated_flags(batch.mask).all():
                 pending.header["masked"] = True
             pending.header["seconds"] = max(pending.header.get("seconds", 0), pending.seconds[-1])
         else:

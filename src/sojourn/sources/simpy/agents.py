@@ -12,6 +12,7 @@ from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Window
 from sojourn.sources.simpy.accounts import KpiAccount, RewardAccount
 from sojourn.sources.streams import StreamPool
+from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.masks import offered_in
 
 _MOST_EVENTS = 2048  # of one action; more are merged, so that an idle agent cannot fill the memory
@@ -94,6 +95,28 @@ class Agent:
         run.asking.append(self)
         run.paused = True
         return self._question
+
+    def choose(self, rows: Any, context: Any = None, mask: Any = None) -> simpy.Event:
+        """Ask which candidate to take: `index = yield agent.choose(rows)`.
+
+        It needs a `Candidates` space. `rows` has the features of each candidate, and `mask` is
+        true for those that are allowed.
+        """
+        space = self._run.log.observation_space
+        if not isinstance(space, Candidates):
+            fault = f"choose() needs a Candidates space, not {space}; for that, use decide()"
+        elif context is None and space.context:
+            fault = f"the space has a context of {len(space.context)}, and choose() was given none"
+        elif context is not None and not space.context:
+            fault = "choose() was given a context; declare it, as Candidates(features, context)"
+        else:
+            obs = (
+                {"candidates": rows}
+                if context is None
+                else {"candidates": rows, "context": context}
+            )
+            return self.decide(obs, mask)
+        raise ContractError(f"agent {self.name!r} at time {self._sim.now:g}: {fault}")
 
     def reward(self, amount: float) -> None:
         """Pay `amount` now. A cost is negative."""

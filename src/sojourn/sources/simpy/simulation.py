@@ -17,6 +17,7 @@ from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals, Window
 from sojourn.sources.simpy.replication import Build, Replication
 from sojourn.sources.streams import StreamPool, actions_by_stream
+from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.names import read_names
 from sojourn.spaces.structure import Space, parts_of
 
@@ -68,6 +69,7 @@ class Simulation:
             if not isinstance(space, gymnasium.Space):
                 raise InputError(f"{name} must be a Gymnasium space, not {space!r}")
             parts_of(space)
+        is_choice(observation_space, action_space)
         self.build, self.horizon = build, positive_number("horizon", horizon)
         self.observation_space, self.action_space = observation_space, action_space
         self.metadata: dict[str, Any] = (
