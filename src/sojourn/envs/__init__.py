@@ -8,11 +8,13 @@ _WITH_VECTOR_FORM = {
     "CrissCross": "queues.envs",
     "ReentrantLine": "queues.envs",
     "LostSales": "inventory.envs",
+    "JobShop": "shops.envs",
 }
 
 
 def register_envs() -> None:
     gymnasium.register("sojourn/Workshop-v0", "sojourn.envs.workshop:Workshop")
+    gymnasium.register("sojourn/DynamicShop-v0", "sojourn.envs.shops.dynamic:DynamicShop")
     for name, module in _WITH_VECTOR_FORM.items():
         gymnasium.register(
             f"sojourn/{name}-v0",

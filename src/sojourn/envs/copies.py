@@ -116,37 +116,42 @@ class VectorForm(VectorEnv[Array, Array, Array]):
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         """Copy i starts from `seed + i`, or from `seed[i]`. Equal seeds give equal scenarios."""
-        copies, count, seeds = self._copies, self.num_envs, None
-        if isinstance(seed, Sequence | np.ndarray):
-            seeds = [whole_number("seed", each, minimum=0) for each in seed]
-            if len(seeds) != count:
-                raise InputError(f"seed has {len(seeds)} entries, for {count} copies")
-        elif seed is not None:
-            seeds = [whole_number("seed", seed, minimum=0) + row for row in range(count)]
+        copies, count = self._copies, self.num_envs
+        seeds = seed_for_each(seed, count)
         super().reset(seed=seeds[0] if seeds else None)
         copies.start(slice(None), seeds)
         first = {key: np.tile(row, (count, 1)) for key, row in copies.first_info().items()}
-        return copies.observe(), _flagged(first, np.ones(count, bool))
+        return copies.observe(), flagged(first, np.ones(count, bool))
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         copies = self._copies
         rewards, columns = copies.play(np.asarray(actions))
         truncated = copies.clocks >= copies.length
-        info = _flagged(columns, ~truncated)
+        info = flagged(columns, ~truncated)
         if np.count_nonzero(truncated):
             self._start_again(truncated, columns, info)
         return copies.observe(), rewards, np.zeros(self.num_envs, bool), truncated, info
 
     def _start_again(self, ended: Array, columns: dict[str, Array], info: dict[str, Any]) -> None:
         copies = self._copies
-        last = _flagged(columns | {"kpis": _flagged(copies.kpis(), ended)}, ended)
-        info |= _flagged({"final_obs": copies.observe(), "final_info": last}, ended)
+        last = flagged(columns | {"kpis": flagged(copies.kpis(), ended)}, ended)
+        info |= flagged({"final_obs": copies.observe(), "final_info": last}, ended)
         copies.start(ended)
         for key, row in copies.first_info().items():
             info[key] = np.where(ended[:, None], row, columns[key])
             info[f"_{key}"] = np.ones(self.num_envs, bool)
 
 
-def _flagged(columns: dict[str, Any], rows: Array) -> dict[str, Any]:
+def seed_for_each(seed: int | Sequence[int] | None, count: int) -> list[int] | None:
+    if seed is None:
+        return None
+    if not isinstance(seed, Sequence | np.ndarray):
+        return [whole_number("seed", seed, minimum=0) + row for row in range(count)]
+    if len(seed) != count:
+        raise InputError(f"seed has {len(seed)} entries, for {count} copies")
+    return [whole_number("seed", each, minimum=0) for each in seed]
+
+
+def flagged(columns: dict[str, Any], rows: Array) -> dict[str, Any]:
     """Gymnasium's form for a vector's info: beside each key, the rows that hold it."""
     return columns | {f"_{key}": rows for key in columns}
