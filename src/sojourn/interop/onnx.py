@@ -16,8 +16,10 @@ from sojourn.core.errors import InputError, SojournError, needs_extra, warn
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.core.publish import publish
 from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.nets.scoring import ScoringNetwork
 from sojourn.learn.policy import Policy
 from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.structure import Space, branches_of, parts_of
 
 OPSET = 15  # Unity's inference engine documents 7 to 15
@@ -28,7 +30,7 @@ _NOT_IN_UNITY = re.compile(
     "|StringNormalizer|TfIdfVectorizer|.*(Integer|[Qq]uantize|QLinear|Loss|Optional|Sequence).*"
     "|LpPool|GlobalLpPool|LpNormalization|MaxRoiPool"
 )
-_TRIAL_ROWS = 32
+_TRIAL_ROWS, _TRIAL_SET = 32, 7
 _LOWEST_SCORE = -1e38
 _FORBIDDEN_SCORE = 2 * _LOWEST_SCORE
 
@@ -56,7 +58,7 @@ def export_onnx(policy: Policy, path: Path) -> None:
     except Exception as error:  # the libraries share no base class, and an encoder may do anything
         reason = str(error).strip().partition("\n")[0]
         raise SojournError(f"this network cannot be exported to ONNX: {reason}") from error
-    if not _agree(actions, network.greedy(obs, mask), network.action_space):
+    if not _agree(actions, policy.batch(obs, mask), network.action_space):
         raise SojournError(
             "the ONNX model acts otherwise than the policy, so it was not written; "
             "an encoder must not branch on its input's values or draw random numbers"
@@ -84,12 +86,12 @@ class _GreedyPolicy(nn.Module):
         outputs = network.forward(
             map_leaves(lambda _: next(given), parts_of(network.observation_space))
         )
+        if isinstance(network, ScoringNetwork):
+            return (_masked(outputs, next(given)).argmax(dim=1),)
         width = int(codec.branches.sum())
         scores, controls = outputs[:, :width], outputs[:, width:]
         if width:
-            # An allowed choice must beat a forbidden one, even with a score of NaN or -inf.
-            scores = scores.where(scores > _LOWEST_SCORE, _LOWEST_SCORE)
-            scores = scores.where(next(given), _FORBIDDEN_SCORE)
+            scores = _masked(scores, next(given))
         actions, control, choice = [], slice(0), slice(0)
         for part in leaves(parts_of(network.action_space)):
             if isinstance(part, spaces.Box):
@@ -101,6 +103,11 @@ class _GreedyPolicy(nn.Module):
             dtype = torch.from_numpy(np.zeros(0, part.dtype)).dtype
             actions.append(values.to(dtype).reshape(-1, *part.shape))
         return tuple(actions)
+
+
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    """An allowed choice must beat a forbidden one, even with a score of NaN or -inf."""
+    return scores.where(scores > _LOWEST_SCORE, _LOWEST_SCORE).where(mask, _FORBIDDEN_SCORE)
 
 
 def _following(columns: slice, count: int) -> slice:
@@ -137,16 +144,20 @@ def _choose(scores: Tensor, part: Space) -> Tensor:
 
 def _trace(network: PolicyNetwork, inputs: dict[str, Array], opset: int) -> bytes:
     outputs = list(_names("action", network.action_space))
+    axes = {name: {0: "batch"} for name in [*inputs, *outputs]}
+    # Fewer rows than the trial has, so that a size fixed by mistake shows there.
+    examples = {name: values[:2] for name, values in inputs.items()}
+    for name in ("obs.candidates", "mask") if isinstance(network, ScoringNetwork) else ():
+        axes[name][1], examples[name] = "candidates", examples[name][:, :3]
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # the trial decides what the tracer only fears
         torch.onnx.export(
             _GreedyPolicy(network).eval(),
-            # Fewer rows than the trial has, so that a batch size fixed by mistake shows there.
-            tuple(torch.from_numpy(values[:2]) for values in inputs.values()),
+            tuple(map(torch.from_numpy, examples.values())),
             buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in [*inputs, *outputs]},
+            dynamic_axes=axes,
             opset_version=opset,
             dynamo=False,  # the newer exporter writes opset 18 and up
         )
@@ -165,6 +176,10 @@ def _names(name: str, space: Space) -> Iterator[str]:
 
 def _trial_batch(network: PolicyNetwork) -> tuple[Nested, Array | None]:
     rng, codec = np.random.default_rng(0), network.codec
+    if isinstance(space := network.observation_space, Candidates):
+        shapes = {"candidates": (_TRIAL_SET, len(space.features)), "context": (len(space.context),)}
+        sets = {key: rng.standard_normal((_TRIAL_ROWS, *shapes[key]), np.float32) for key in space}
+        return sets, rng.permuted(np.tile(np.arange(_TRIAL_SET) > 1, (_TRIAL_ROWS, 1)), axis=1)
     obs = ActionCodec(network.observation_space).random(_TRIAL_ROWS, None, rng)
     if not len(codec.branches):
         return obs, None

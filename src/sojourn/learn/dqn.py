@@ -14,17 +14,21 @@ from torch import Tensor
 from sojourn.core.errors import InputError
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array, Nested, concatenate, leaves, take
+from sojourn.core.ragged import split
 from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Problem
 from sojourn.learn.nets.backpropagation import backpropagation_for
 from sojourn.learn.nets.mlp import MLP
 from sojourn.learn.nets.networks import Encoder, PolicyNetwork, duel
 from sojourn.learn.nets.optimizer import FlatAdam
+from sojourn.learn.nets.scoring import ScoringNetwork, Sets
 from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
 from sojourn.learn.settings import Count, Fraction, Positive
 from sojourn.replay.buffer import Replay
-from sojourn.spaces.structure import Space, choices_of, layout_of
+from sojourn.spaces.candidates import is_choice
+from sojourn.spaces.choices import RowCodec
+from sojourn.spaces.structure import Space, layout_of
 
 _DEFAULT_REPLAY_BYTES = 2_000_000_000
 _LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of
@@ -82,9 +86,17 @@ class QNetwork(PolicyNetwork):
         return _duel(self.run(self.head, obs))
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        outputs = self.outputs(obs)
-        best = np.take_along_axis(outputs, self.codec.best(outputs, mask), axis=1)
-        return self.value_scale.values(best[:, 0])
+        return self.value_scale.values(self.outputs_for(obs, self.best_choices(obs, mask)))
+
+    def best_choices(self, obs: Nested, mask: Array | None) -> Array:
+        return self.codec.best(self.outputs(obs), mask)[:, 0]
+
+    def outputs_for(self, obs: Nested, choices: Array) -> Array:
+        outputs: Array = self.outputs(obs)[np.arange(len(choices)), choices]
+        return outputs
+
+    def loss(self, outputs: Any, *goals: Array) -> tuple[float, Array, Array]:
+        return squared_loss(outputs, *goals)
 
     def explore(
         self, obs: Nested, mask: Array | None, rng: np.random.Generator
@@ -113,6 +125,49 @@ class QNetwork(PolicyNetwork):
         super().load_weights({name: weights[name] for name in weights if name != "epsilon"})
 
 
+class ScoringQNetwork(ScoringNetwork, QNetwork):
+    """The head gives each row a value and an advantage. A set's value is the mean of its rows'."""
+
+    @property
+    def scorer(self) -> MLP:
+        return self.head
+
+    best_choices = ScoringNetwork.greedy
+
+    def outputs_for(self, obs: Nested, choices: Array) -> Array:
+        return _chosen_q(self.run_on_sets(self.head, obs), choices)
+
+    def loss(self, outputs: Sets, *goals: Array) -> tuple[float, Array, Array]:
+        """As `squared_loss`, with a gradient for each row."""
+        choices, targets, weights = goals
+        errors, sizes = _chosen_q(outputs, choices) - targets, np.diff(outputs.offsets)
+        slopes = 2 * weights * errors / len(errors)
+        gradient = np.outer((slopes / sizes).repeat(sizes), (1, -1)).astype(np.float32)
+        gradient[outputs.offsets[:-1] + choices, 1] += slopes
+        return float(slopes @ errors / 2), errors, gradient
+
+    def explore(
+        self, obs: Nested, mask: Array | None, rng: np.random.Generator
+    ) -> tuple[Nested, None]:
+        actions = self.greedy(obs, mask)
+        (some,) = (rng.random(len(actions)) < self.epsilon).nonzero()
+        if len(some):
+            actions[some] = RowCodec().random(len(some), take(mask, some), rng, take(obs, some))
+        return actions, None
+
+    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
+        scores = self.run_on_sets(self.head, obs)
+        chances = self.epsilon * scores.even_chances(mask)
+        chances[scores.offsets[:-1] + scores.best(mask)] += 1 - self.epsilon
+        return split(chances, scores.offsets)
+
+
+def _chosen_q(outputs: Sets, choices: Array) -> Array:
+    value, mean_advantage = outputs.means().T
+    q: Array = value + outputs.rows[outputs.offsets[:-1] + choices, 1] - mean_advantage
+    return q
+
+
 class DQN(NetworkLearner):
     Settings = DQNSettings
     fixed_settings = (*NetworkLearner.fixed_settings, "capacity")
@@ -129,7 +184,7 @@ class DQN(NetworkLearner):
         self.replay = Replay(capacity, gamma=self.objective.gamma, alpha=settings.alpha, seed=rng)
         self._backpropagation = backpropagation_for(self.actor, [self.actor.head], self.optimizer)
         self._unscaled: list[Nested] = []
-        self._first_action = choices_of(problem.action_space)[1]
+        self._first_action = int(getattr(problem.action_space, "start", 0))
         self._exploring_since = (0, 0.0)  # decisions and progress
         self._updates_due = 0.0
         self._progress = 0.0
@@ -138,7 +193,8 @@ class DQN(NetworkLearner):
     @classmethod
     def build_actor(cls, problem: Problem, settings: DQNSettings) -> QNetwork:
         spaces = problem.observation_space, problem.action_space
-        network = QNetwork(*spaces, settings.hidden, problem.encoder)
+        kind = ScoringQNetwork if is_choice(*spaces) else QNetwork
+        network = kind(*spaces, settings.hidden, problem.encoder)
         network.epsilon = settings.epsilon_floor
         return network.place_on(problem.device)
 
@@ -204,7 +260,7 @@ class DQN(NetworkLearner):
         for start in range(0, len(targets), size):
             rows = slice(start, start + size)
             (outputs,) = network.forward(take(inputs, rows))
-            loss, errors, gradient = squared_loss(
+            loss, errors, gradient = self.actor.loss(
                 outputs, choices[rows], targets[rows], weights[rows]
             )
             network.descend([gradient], rate)
@@ -232,7 +288,7 @@ class DQN(NetworkLearner):
         """
         rows = self.replay.successors(starts, self.settings.n)
         steps, ids = self.replay.windows(rows.clip(min=0).ravel(), np.ones(rows.size, np.int64))
-        best = self.actor.codec.best(self.actor.outputs(steps.next_obs), steps.next_mask)
+        best = self.actor.best_choices(steps.next_obs, steps.next_mask)
         best, taken = best.reshape(rows.shape), self._choices(steps).reshape(rows.shape)
         extra = ((rows[1:] >= 0) & (taken[1:] == best[:-1])).cumprod(axis=0).sum(axis=0)
         windows = self.replay.windows(starts, 1 + extra)[0] if extra.any() else steps[: len(starts)]
@@ -241,7 +297,7 @@ class DQN(NetworkLearner):
     def _targets(self, windows: Transitions, best: Array, judge: QNetwork) -> Array:
         """Double Q-learning: the network has picked the `best` choices, and `judge` values them."""
         sums, factors = self.objective.terms(windows)
-        outputs = judge.outputs(windows.next_obs)[np.arange(len(best)), best]
+        outputs = judge.outputs_for(windows.next_obs, best)
         targets: Array = sums + factors * judge.value_scale.values(outputs)
         return targets
 
@@ -254,11 +310,11 @@ class DQN(NetworkLearner):
         """Bring the scaling and the level of the values up to date, then copy the network."""
         network, scale = self.actor, self.actor.value_scale
         if self._unscaled:
-            network.scaling.observe(network.tensors(concatenate(self._unscaled)))
+            network.observe(concatenate(self._unscaled))
             self._unscaled = []
         starts, weights = self.replay.draw(4 * self.settings.batch_size, beta=1)
         windows, _, best = self._windows(starts)
-        chosen = network.outputs(windows.obs)[np.arange(len(best)), self._choices(windows)]
+        chosen = network.outputs_for(windows.obs, self._choices(windows))
         targets, factors = self._targets(windows, best, network), self.objective.terms(windows)[1]
         errors, weights = targets - scale.values(chosen), weights / weights.mean()
         errors -= windows.duration * self.objective.correct_rate(

@@ -1,12 +1,16 @@
 """Fitting a network to the actions of another policy."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from sojourn.core.nested import Array, Nested, leaves, take
+from sojourn.learn.nets.backpropagation import backpropagation_for
 from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.nets.optimizer import FlatAdam
+from sojourn.learn.nets.scoring import ScoringNetwork, Sets, contested_in
 
 _BATCH = 256
 _LEARNING_RATE = 0.01
@@ -22,6 +26,9 @@ def imitate(
     rng: np.random.Generator,
 ) -> None:
     """Cross-entropy for the choices, and squared error for the controls."""
+    if isinstance(network, ScoringNetwork):
+        _imitate_choices(network, obs, mask, actions, steps, rng)
+        return
     optimizer, rows = FlatAdam(network, max_gradient_norm=1.0), len(next(leaves(obs)))
     choices, controls = network.codec.encode(actions)
     branches = network.codec.branches.tolist()
@@ -36,6 +43,28 @@ def imitate(
         for parts in zip(logits, flags.split(branches, dim=1), chosen.T, strict=False):
             loss = loss + _cross_entropy(*parts)
         optimizer.descend(loss, _LEARNING_RATE * (1 - step / steps))
+
+
+def _imitate_choices(
+    network: ScoringNetwork,
+    obs: Nested,
+    mask: Array | None,
+    actions: Array,
+    steps: int,
+    rng: np.random.Generator,
+) -> None:
+    """Among candidates. The cross-entropy's gradient is the chances less those that are wanted."""
+    optimizer, contested = FlatAdam(network, max_gradient_norm=1.0), contested_in(obs)
+    learning = backpropagation_for(network, [network.scorer], optimizer)
+    inputs = learning.inputs(obs)
+    for step in range(steps if len(contested) else 0):
+        index = rng.choice(contested, _BATCH)
+        (scores,) = cast(list[Sets], learning.forward(inputs[index]))
+        wanted = _DOUBT * scores.even_chances(take(mask, index))
+        wanted[scores.offsets[:-1] + actions[index]] += 1 - _DOUBT
+        gradient = np.zeros_like(scores.rows)
+        gradient[:, -1] = (scores.softmax(take(mask, index)) - wanted) / _BATCH
+        learning.descend([gradient], _LEARNING_RATE * (1 - step / steps))
 
 
 def _cross_entropy(logits: Tensor, allowed: Tensor, chosen: Tensor) -> Tensor:

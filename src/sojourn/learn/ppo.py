@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +18,13 @@ from sojourn.learn.nets.mlp import MLP
 from sojourn.learn.nets.networks import Encoder, PolicyNetwork
 from sojourn.learn.nets.optimizer import FlatAdam
 from sojourn.learn.nets.scaling import ArrayViews
+from sojourn.learn.nets.scoring import ScoringNetwork
 from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
-from sojourn.learn.ppo_loss import FIGURES, Experience, clipped_loss
+from sojourn.learn.ppo_loss import FIGURES, Experience, clipped_loss, loss_over_sets
 from sojourn.learn.settings import Count, Fraction, Positive, Weight
 from sojourn.spaces.actions import ALL_ALLOWED
+from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.structure import Space
 
 LAM_PER_AVERAGE_ACTION = 0.95
@@ -82,6 +85,20 @@ class ActorCritic(PolicyNetwork):
         return self.value_scale.values(self.run(self.critic, obs)[:, 0])
 
 
+class ScoringActorCritic(ScoringNetwork, ActorCritic):
+    """A set's value is the mean of what the critic says of its rows."""
+
+    @property
+    def scorer(self) -> MLP:
+        return self.actor
+
+    explore = ScoringNetwork.sample
+    probabilities = ScoringNetwork.softmax
+
+    def values(self, obs: Nested, mask: Array | None = None) -> Array:
+        return self.value_scale.values(self.run_on_sets(self.critic, obs).means()[:, 0])
+
+
 class PPO(NetworkLearner):
     Settings = PPOSettings
     most_copies = 256
@@ -94,13 +111,15 @@ class PPO(NetworkLearner):
         self.modules["optimizer"] = self.optimizer
         heads = self.actor.actor, self.actor.critic, self.actor.log_std
         self._backpropagation = backpropagation_for(self.actor, heads, self.optimizer)
+        self._loss: Any = loss_over_sets if isinstance(self.actor, ScoringNetwork) else clipped_loss
         self._first_entropy = self._entropy_boost = 0.0
         self._rewards_tell_nothing = True  # until some decision turns out better than another
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: PPOSettings) -> ActorCritic:
         spaces = problem.observation_space, problem.action_space
-        return ActorCritic(*spaces, settings.hidden, problem.encoder).place_on(problem.device)
+        kind = ScoringActorCritic if is_choice(*spaces) else ActorCritic
+        return kind(*spaces, settings.hidden, problem.encoder).place_on(problem.device)
 
     @property
     def rollout_size(self) -> int:
@@ -116,7 +135,7 @@ class PPO(NetworkLearner):
         rollout = batch[by_stream(batch.stream)]
         # An early policy may let a queue explode, which must not set the scale for good.
         kept = _EARLY_FADING if self.objective.is_average and progress < _EARLY else 1.0
-        self.actor.scaling.observe(self.actor.tensors(rollout.obs), kept)
+        self.actor.observe(rollout.obs, kept)
         advantages, returns = self._advantages(rollout)
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
         self.actor.value_scale.refit(returns, self.actor.critic.last, rate=0.3)
@@ -153,10 +172,7 @@ class PPO(NetworkLearner):
 
     def _gains_in_novelty(self, rollout: Transitions) -> Array:
         """What to follow while the advantages are only rounding noise, as before a far goal."""
-        before, after = (
-            self.actor.scaling.novelty(self.actor.tensors(obs))
-            for obs in (rollout.obs, rollout.next_obs)
-        )
+        before, after = map(self.actor.novelty, (rollout.obs, rollout.next_obs))
         links = LAM_PER_AVERAGE_ACTION * ~_cuts(rollout)
         return discounted_sums(after * ~rollout.terminated - before, links, 1)
 
@@ -188,7 +204,7 @@ class PPO(NetworkLearner):
             order = self.rng.permutation(rows)
             for index in (order[start : start + size] for start in starts):
                 outputs, values, log_std = network.forward(take(inputs, index))
-                gradients = clipped_loss(outputs, values, log_std, index, *experience, *terms, sums)
+                gradients = self._loss(outputs, values, log_std, index, *experience, *terms, sums)
                 network.descend(gradients, rate)
         means = (sums / (epochs * len(starts))).tolist()
         if self.objective.is_average and settings.entropy:

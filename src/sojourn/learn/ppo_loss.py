@@ -1,17 +1,20 @@
 """PPO's loss on a minibatch, with its gradient for the network's outputs."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array
+from sojourn.core.ragged import flat_mask
 from sojourn.learn.nets.distribution import normal_log_density, softmax
+from sojourn.learn.nets.scoring import Sets
 
 FIGURES = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
 
 _MAX_LOG_RATIO = 10  # so that a very stale decision cannot overflow the loss
+_FORBIDDEN = -1e30  # a logit whose probability is 0, and 0 times which is still 0
 
 
 class Experience(NamedTuple):
@@ -92,3 +95,47 @@ def clipped_loss(
         figures[3] += share * (ratio - 1 - log_ratio)  # an estimate that is never negative
         figures[4] += share * (abs(ratio - 1) > clip)
     return d_outputs, d_values, d_log_std
+
+
+def loss_over_sets(
+    scores: Sets, values: Sets, log_std: Array, index: Array, mask: Array, *others: Any
+) -> tuple[Array, Array, Array]:
+    """`clipped_loss` where each decision has a set of rows. The gradients are for each row."""
+    allowed = flat_mask(mask[index] if len(mask) else None, scores.offsets)
+    return _loss_set_by_set(*scores, values.means(), log_std, index, allowed, *others)
+
+
+@kernel
+def _loss_set_by_set(
+    scores: Array,
+    offsets: Array,
+    values: Array,
+    log_std: Array,
+    index: Array,
+    allowed: Array,
+    choices: Array,
+    drawn: Array,
+    advantages: Array,
+    value_targets: Array,
+    branches: Array,
+    clip: float,
+    value_weight: float,
+    entropy_weight: float,
+    figures: Array,
+) -> tuple[Array, Array, Array]:
+    logits = np.where(allowed, scores.ravel(), np.float32(_FORBIDDEN))
+    d_scores, d_values = np.empty_like(scores), np.empty_like(scores)
+    sums, size, no_mask = np.zeros_like(figures), branches.copy(), np.zeros((0, 0), np.bool_)
+    for i in range(len(index)):
+        start, stop = offsets[i], offsets[i + 1]
+        size[0] = stop - start
+        d_logits, d_value, _ = clipped_loss(
+            logits[start:stop].reshape(1, -1), values[i : i + 1], log_std, index[i : i + 1],
+            no_mask, choices, drawn, advantages, value_targets,
+            size, clip, value_weight, entropy_weight, sums,
+        )  # fmt: skip
+        for row in range(start, stop):
+            d_scores[row, 0] = d_logits[0, row - start] / len(index)
+            d_values[row, 0] = d_value[0, 0] / (len(index) * size[0])
+    figures += sums / len(index)
+    return d_scores, d_values, np.zeros_like(log_std)

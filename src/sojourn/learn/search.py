@@ -6,9 +6,10 @@ difference between two of them is due to their weights, and not to luck.
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from msgspec import Meta
 from torch import Tensor
 
@@ -20,26 +21,58 @@ from sojourn.learn.amounts import is_amount
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.mlp import MLP
 from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.nets.scoring import ScoringNetwork, choose, row_inputs
 from sojourn.learn.settings import Count, Positive, Settings
+from sojourn.spaces.candidates import Candidates, is_choice
 from sojourn.spaces.structure import Space
 
-_MOMENTUM = 0.5
-_LAST_STEP, _LAST_NOISE = 0.15, 0.45  # of the first
+USUAL_PAIRS = 12
+
+_LAST_STEP = 0.15  # of the first
 _AMOUNT_NOISE = 0.25  # of that on other weights, in half ranges
 _MOST_STRETCH = 2.0
 _MOST_TIES, _SHRINKAGE = 0.5, 0.75
-_GENERATIONS = 120  # in a million decisions, with the shortest trials
-_FIRST_TRIAL, _LAST_TRIAL = 0.3, 2.3  # in proportion
 _LEAST_TRIAL = 100
 _MEMORIES_A_TRIAL, _MOST_LENGTHENING = 30, 2.4
+_MOST_TO_WHITEN, _RIDGE = 256, 0.1
+
+
+class _Defaults(NamedTuple):
+    hidden: tuple[int, ...] = (16,)
+    pairs: int = USUAL_PAIRS
+    learning_rate: float = 0.9
+    momentum: float = 0.5
+    last_noise: float = 0.45  # of the first
+    generations: int = 120  # in a million decisions, with the shortest trials
+    trials: tuple[float, float] = 0.3, 2.3  # the first and the last, in proportion
+    decay: float = 0  # of the first layer in a generation, against the drift of useless weights
+    heeds_gaps: bool = True  # whether gaps and ties within the pairs change the step
+
+
+# Priority rules differ only once queues have grown, so a few members get long trials.
+_FOR_CANDIDATES = _Defaults(
+    hidden=(8,),
+    pairs=4,
+    learning_rate=1.2,
+    momentum=0,
+    last_noise=1,
+    generations=65,
+    trials=(0.3, 1.5),
+    decay=0.04,
+    heeds_gaps=False,
+)
+
+
+def _defaults_for(problem: Problem) -> _Defaults:
+    return _FOR_CANDIDATES if isinstance(problem.observation_space, Candidates) else _Defaults()
 
 
 class SearchSettings(Settings):
-    hidden: tuple[Count, ...] = (16,)
-    learning_rate: Positive = 0.9
+    hidden: tuple[Count, ...] | None = None
+    learning_rate: Positive | None = None
     anneal: bool = True
     noise: Positive = 0.15
-    pairs: Annotated[int, Meta(ge=2, le=10_000)] = 12
+    pairs: Annotated[int, Meta(ge=2, le=10_000)] | None = None
     trial: Count | None = None
     amounts: bool | None = None
     measure: str | None = None
@@ -77,11 +110,57 @@ class SearchNetwork(PolicyNetwork):
             most = _MOST_STRETCH
             self.head.absorb(stretch.clamp(1 / most, most), shift.clamp(-most, most))
 
+    def noise(self, count: int, rng: np.random.Generator) -> Array:
+        return rng.standard_normal((count, len(self.vector)))
+
+    def first_layer_in(self, vectors: Array) -> Array:
+        before, after = self.head.sizes[:2]
+        return vectors[:, : before * after].reshape(len(vectors), after, before)
+
     def last_layer_in(self, vectors: Array) -> tuple[Array, Array]:
         """Views of its weights and its biases, in each of `vectors`."""
         before, after = self.head.sizes[-2:]
         weights = vectors[:, -(before + 1) * after : -after]
         return weights.reshape(len(vectors), after, before), vectors[:, -after:]
+
+
+class ScoringSearchNetwork(ScoringNetwork, SearchNetwork):
+    """Its noise is whitened: what counts is often a small difference between related features,
+    such as the slack between the work left and the time left, which plain noise would barely try.
+    """
+
+    whitening: Tensor
+
+    def __init__(self, observation_space: Space, action_space: Space, hidden: Sequence[int]):
+        super().__init__(observation_space, action_space, hidden)
+        self.register_buffer("whitening", torch.eye(min(self.feature_count, _MOST_TO_WHITEN)))
+        # From small weights under fixed signs, the first generations search linear rules.
+        self.first_layer_in(self.vector[None])[:] *= 0.07
+        if hidden:
+            self.last_layer_in(self.vector[None])[0][:] = 0.5 * (-1) ** np.arange(hidden[-1])
+
+    @property
+    def scorer(self) -> MLP:
+        return self.head
+
+    def greedy_each(self, vectors: Array, members: Array, requests: Requests) -> Nested:
+        def scores(rows: Array, decisions: Array) -> Array:
+            features = self.scaling.features_array(rows)
+            return self.head.compiled().forward_each(vectors, members[decisions], features)
+
+        return choose(scores, requests.obs, requests.mask)
+
+    def rescale(self, obs: Nested, *, keep_actions: bool) -> None:
+        super().rescale(rows := row_inputs(obs).rows, keep_actions=keep_actions)
+        own = self.scaling.features_array(rows)[:, : len(self.whitening)].astype(float)
+        variances, axes = np.linalg.eigh(own.T @ own / len(own))
+        self.whitening[:] = torch.from_numpy(axes / np.sqrt(variances + _RIDGE) @ axes.T)
+
+    def noise(self, count: int, rng: np.random.Generator) -> Array:
+        noise, whitening = super().noise(count, rng), self.whitening.numpy()
+        first = self.first_layer_in(noise)
+        first[..., : len(whitening)] = first[..., : len(whitening)] @ whitening
+        return noise
 
 
 class Population(Actor):
@@ -106,6 +185,8 @@ class Search(Learner):
 
     def __init__(self, problem: Problem, settings: SearchSettings, rng: np.random.Generator):
         super().__init__(problem, settings, rng)
+        self._defaults = _defaults_for(problem)
+        self.pairs = settings.pairs or self._defaults.pairs
         self.generations, self._velocity = 0, np.zeros(len(self.actor.vector))
         self._usual_gap = 0.0  # between the merits of a pair
         self._memory = 0.0  # for how many decisions the slowest feature stays much the same
@@ -113,7 +194,10 @@ class Search(Learner):
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: SearchSettings) -> SearchNetwork:
-        network = SearchNetwork(problem.observation_space, problem.action_space, settings.hidden)
+        spaces = problem.observation_space, problem.action_space
+        hidden = _defaults_for(problem).hidden if settings.hidden is None else settings.hidden
+        kind = ScoringSearchNetwork if is_choice(*spaces) else SearchNetwork
+        network = kind(*spaces, hidden)
         if problem.encoder is not None or not network.place_on("cpu").is_compiled:
             raise InputError(
                 "search is for a small network on plain numbers; "
@@ -125,6 +209,8 @@ class Search(Learner):
         """Single decisions only tell it about the problem. The very first should be random."""
         network, is_random = self.actor, not (self.generations or self.has_head_start)
         network.rescale(batch.obs, keep_actions=not is_random)
+        if isinstance(network, ScoringNetwork):  # rows are no amounts, and follow no other rows
+            return
         before, after = map(network.scaling.features_array, (batch.obs, batch.next_obs))
         if is_random:
             effects = np.column_stack([after, after - before, batch.reward, batch.duration])
@@ -138,21 +224,22 @@ class Search(Learner):
 
         A problem that is slow to forget, as a busy queue is, needs them longer throughout.
         """
-        generations = _GENERATIONS * (budget / 1e6) ** 0.35
-        first, last = _FIRST_TRIAL, _LAST_TRIAL
+        generations = self._defaults.generations * (budget / 1e6) ** 0.35
+        first, last = self._defaults.trials
         share = (first + (last - first) * progress) * math.log(last / first) / (last - first)
-        least = max(share * budget / generations / (2 * self.settings.pairs), _LEAST_TRIAL)
+        least = max(share * budget / generations / (2 * self.pairs), _LEAST_TRIAL)
         trial: float = min(max(_MEMORIES_A_TRIAL * self._memory, least), _MOST_LENGTHENING * least)
         return self.settings.trial or trial
 
     def generation(self, progress: float) -> Array:
         """The weights of each member: the current ones plus noise, then minus the same noise."""
         settings, centre = self.settings, self.actor.vector
-        self._noise = self.rng.standard_normal((settings.pairs, len(centre)))
+        self._noise = self.actor.noise(self.pairs, self.rng)
         for weights, biases, sizes in self._amounts_in(self._noise):
             weights[:] = _AMOUNT_NOISE * sizes[:, None] * weights[:, :1]
             biases[:] = _AMOUNT_NOISE * sizes * biases[:, :1]
-        self._spread = settings.noise * (_LAST_NOISE**progress if settings.anneal else 1)
+        fading = self._defaults.last_noise**progress if settings.anneal else 1
+        self._spread = settings.noise * fading
         vectors: Array = centre + self._spread * np.concatenate([self._noise, -self._noise])
         return vectors.astype(np.float32)
 
@@ -161,12 +248,17 @@ class Search(Learner):
         settings, merits = self.settings, np.nan_to_num(merits, nan=-np.inf, neginf=-np.inf)
         ranks = (merits[:, None] > merits).mean(axis=1) - (merits[:, None] < merits).mean(axis=1)
         plus, minus = ranks.reshape(2, -1)
-        direction = self._weight_of(merits) * (plus - minus) @ self._noise / settings.pairs
-        self._velocity += (1 - _MOMENTUM) * (direction - self._velocity)
+        weight = self._weight_of(merits) if self._defaults.heeds_gaps else 1
+        direction = weight * (plus - minus) @ self._noise / self.pairs
+        self._velocity += (1 - self._defaults.momentum) * (direction - self._velocity)
         fading = 1 - (1 - _LAST_STEP) * progress if settings.anneal else 1
-        self.actor.vector[:] += settings.learning_rate * fading * self._spread * self._velocity
+        rate = settings.learning_rate or self._defaults.learning_rate
+        self.actor.vector[:] += rate * fading * self._spread * self._velocity
+        if not self.has_head_start:
+            first_layer = self.actor.first_layer_in(self.actor.vector[None])
+            first_layer *= 1 - fading * self._defaults.decay
         self.generations += 1
-        if (ties := float(np.mean(plus == minus))) > _MOST_TIES:
+        if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self._defaults.heeds_gaps:
             self._loosen()
         return {"noise": self._spread, "ties": ties}
 

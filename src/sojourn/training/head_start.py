@@ -64,7 +64,7 @@ class HeadStart:
                 break
             examples = Transitions.concatenate(self._examples)
             if not number:
-                student.scaling.observe(student.tensors(examples.obs))
+                student.observe(examples.obs)
             steps = int(np.clip(len(examples) // 10, *_STEPS_A_ROUND)) * _ROUNDS // rounds
             imitate(student, examples.obs, examples.mask, examples.action, steps, learner.rng)
         return student

@@ -50,7 +50,7 @@ def _warn_if_never_updated(training: Training) -> None:
     if isinstance(learner, Search):
         warn(
             "search finished no generation, so the policy is as it was: each of its "
-            f"{2 * learner.settings.pairs} members must play a scenario, and the budget ran out "
+            f"{2 * learner.pairs} members must play a scenario, and the budget ran out "
             f"after {training.decisions:,} decisions; raise --decisions, or set a horizon"
         )
     elif type(learner) in ALGORITHMS.values():  # a user's own need not tell of its updates

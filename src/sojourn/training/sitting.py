@@ -15,7 +15,7 @@ from sojourn.evaluation.players import Players
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.runtime import seeded_torch
-from sojourn.learn.search import SearchSettings
+from sojourn.learn.search import USUAL_PAIRS
 from sojourn.learn.settings import Settings
 from sojourn.sources.base import Source
 from sojourn.training.callbacks import Callback
@@ -46,7 +46,7 @@ class Sitting:
     def players(self) -> Players:
         """For scenarios: as many copies as a search has members."""
         plan = self.plan
-        members = 2 * getattr(plan.settings, "pairs", SearchSettings().pairs)
+        members = 2 * (getattr(plan.settings, "pairs", None) or USUAL_PAIRS)
         players = Players(
             plan.factory,
             self.header.gamma,

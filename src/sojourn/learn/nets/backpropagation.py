@@ -5,14 +5,16 @@ A learner works on arrays, and does not know which of the two it has.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested, leaves
+from sojourn.core.ragged import flatten, split
 from sojourn.learn.nets.mlp import MLP
 from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.nets.optimizer import FlatAdam
+from sojourn.learn.nets.scoring import ScoringNetwork, Sets, row_inputs
 
 # A network on the features, or numbers that are learned as they are.
 Head: TypeAlias = MLP | nn.Parameter
@@ -88,7 +90,33 @@ class _Numbers:
         gradient[:] = output_gradient
 
 
+class OverSets(Backpropagation):
+    """For a `ScoringNetwork`. A head's outputs are `Sets`, and its gradient has a row for each."""
+
+    def __init__(self, network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> None:
+        super().__init__(network, heads, optimizer)
+        self._by_row = _by_row(network, heads, optimizer)
+
+    def inputs(self, obs: Nested) -> Nested:
+        rows, offsets = row_inputs(obs)
+        return split(self._by_row.inputs(rows), offsets)
+
+    def forward(self, inputs: Nested) -> list[Any]:
+        rows, offsets = flatten(inputs.tolist())
+        return [
+            Sets(outputs, offsets) if isinstance(head, MLP) else outputs
+            for head, outputs in zip(self._heads, self._by_row.forward(rows), strict=True)
+        ]
+
+    def backward(self, gradients: Sequence[Array]) -> None:
+        self._by_row.backward(gradients)
+
+
 def backpropagation_for(
     network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam
 ) -> Backpropagation:
+    return (OverSets if isinstance(network, ScoringNetwork) else _by_row)(network, heads, optimizer)
+
+
+def _by_row(network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> Backpropagation:
     return (Compiled if network.is_compiled else ByAutograd)(network, heads, optimizer)

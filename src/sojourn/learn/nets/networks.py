@@ -138,6 +138,13 @@ class PolicyNetwork(nn.Module, Actor):
         """A batch of arrays, on this network's device."""
         return map_leaves(lambda leaf: torch.from_numpy(leaf).to(self.device), batch)
 
+    def observe(self, obs: Nested, kept: float = 1.0) -> None:
+        """Bring the scaling up to date with a batch."""
+        self.scaling.observe(self.tensors(obs), kept)
+
+    def novelty(self, obs: Nested) -> Array:
+        return self.scaling.novelty(self.tensors(obs))
+
     def features(self, obs: Nested) -> Tensor:
         features: Tensor = self.encoder(self.scaling.forward(obs))
         return features

@@ -1,0 +1,66 @@
+"""Compiled work on sets of rows that lie end to end. Set i is `offsets[i]` to `offsets[i + 1]`."""
+
+import math
+
+import numpy as np
+
+from sojourn.core.jit import kernel
+from sojourn.core.nested import Array
+from sojourn.learn.nets.distribution import softmax
+
+LINEAR_SHARE = 0.2  # of a set's mean size: below it, the relative value is about linear
+TINY = 1e-30
+
+
+@kernel
+def with_summary(rows: Array, offsets: Array, context: Array) -> Array:
+    """Sums are in float64, so that the order of the rows does not show in the result."""
+    width = rows.shape[1]
+    inputs = np.empty((len(rows), 2 * width + 1 + context.shape[1]), np.float32)
+    totals = np.empty(width)
+    for i in range(len(offsets) - 1):
+        start, stop = offsets[i], offsets[i + 1]
+        totals[:], log_size = 0, math.log(stop - start)
+        for row in range(start, stop):
+            for k in range(width):
+                totals[k] += abs(rows[row, k])
+        for row in range(start, stop):
+            for k in range(width):
+                inputs[row, k] = rows[row, k]
+                units = rows[row, k] / (LINEAR_SHARE * totals[k] / (stop - start) + TINY)
+                inputs[row, width + k] = math.copysign(math.log1p(abs(units)), units)
+            inputs[row, 2 * width] = log_size
+            for k in range(context.shape[1]):
+                inputs[row, 2 * width + 1 + k] = context[i, k]
+    return inputs
+
+
+@kernel
+def best(outputs: Array, offsets: Array, allowed: Array) -> Array:
+    """By the last column. Even where that is NaN, the choice is allowed."""
+    choices = np.zeros(len(offsets) - 1, np.int64)
+    for i in range(len(choices)):
+        found = -1
+        for row in range(offsets[i], offsets[i + 1]):
+            if allowed[row] and (found < 0 or outputs[row, -1] > outputs[found, -1]):
+                found = row
+        choices[i] = max(found - offsets[i], 0)
+    return choices
+
+
+@kernel
+def sample(scores: Array, offsets: Array, allowed: Array, draws: Array) -> tuple[Array, Array]:
+    """For each set a row, drawn by the softmax of a column of scores, and its log-probability."""
+    choices, log_probs = np.empty(len(draws), np.int64), np.empty(len(draws), np.float32)
+    logits, mask = scores.reshape(1, -1), allowed.reshape(1, -1)
+    chances = np.empty(len(scores), np.float32)
+    for i in range(len(draws)):
+        start, stop = offsets[i], offsets[i + 1]
+        log_norm = softmax(chances, logits, 0, mask, 0, start, stop)
+        remaining, chosen = draws[i], start + allowed[start:stop].argmax()
+        for row in range(start, stop):
+            if chances[row] > 0 and remaining >= 0:
+                chosen = row
+                remaining -= chances[row]
+        choices[i], log_probs[i] = chosen - start, logits[0, chosen] - log_norm
+    return choices, log_probs

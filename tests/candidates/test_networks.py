@@ -1,0 +1,166 @@
+"""The scoring networks: against torch's autograd and ONNX, and under shuffling."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from sojourn import Candidates, Policy, SojournError
+from sojourn.core.ragged import ragged
+from sojourn.interop.onnx import export_onnx
+from sojourn.learn.dqn import ScoringQNetwork
+from sojourn.learn.nets.backpropagation import backpropagation_for
+from sojourn.learn.nets.mlp import CompiledMLP
+from sojourn.learn.nets.optimizer import FlatAdam
+from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.ppo import ScoringActorCritic
+from sojourn.learn.ppo_loss import FIGURES, Experience, loss_over_sets
+from tests.interop.test_onnx import assert_suits_unity
+
+SPACE = Candidates(3, 2)
+SIZES = [1, 4, 2, 37, 1, 9]
+KINDS = [ScoringActorCritic, ScoringQNetwork]
+
+
+def sets(sizes=SIZES, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = [rng.normal([0, 500, 0], [1, 30, 1e-3], (n, 3)).astype(np.float32) for n in sizes]
+    masks = [(rng.random(n) < 0.6) | (np.arange(n) == n // 2) for n in sizes]
+    context = rng.standard_normal((len(sizes), 2), np.float32)
+    return {"candidates": ragged(rows), "context": context}, ragged(masks)
+
+
+def one(obs, i):
+    return {key: column[i] for key, column in obs.items()}
+
+
+def network_of(kind, encoder=None):
+    with seeded_torch(0), torch.no_grad():
+        network = kind(SPACE, SPACE.action_space, (16, 16), encoder).place_on("cpu")
+        torch.nn.init.normal_(network.scorer.last.weight, std=0.3)
+    network.observe(sets()[0])
+    network.value_scale.state[1], network.epsilon = 1, 0.25
+    return network
+
+
+def policy_of(kind):
+    return Policy(network_of(kind), SPACE, SPACE.action_space)
+
+
+def by_torch(network, head, obs, i):
+    """The head's outputs for one set, written out plainly."""
+    rows, context = (torch.from_numpy(part) for part in one(obs, i).values())
+    shared = torch.cat([torch.tensor([len(rows)]).log(), context]).expand(len(rows), -1)
+    relative = rows.sign() * (rows.abs() / (0.2 * rows.abs().mean(0))).log1p()
+    return head(network.features(torch.cat([rows, relative, shared], dim=1)))
+
+
+def assert_same_gradient(optimizer, loss):
+    ours = optimizer.gradient.clone()
+    optimizer.differentiate([loss])
+    assert ours.abs().max() > 0.01
+    np.testing.assert_allclose(ours, optimizer.gradient, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("encoder", [None, torch.nn.Linear(9, 5)])
+def test_ppos_gradient_is_autograds(encoder):
+    network, (obs, masks), rng = (
+        network_of(ScoringActorCritic, encoder),
+        sets(),
+        np.random.default_rng(0),
+    )
+    optimizer, index = FlatAdam(network, 1), np.array([3, 0, 5, 1, 2])
+    actions, drawn = network.explore(obs, masks, rng)
+    drawn += rng.normal(0, 0.3, drawn.shape)
+    advantages, targets = rng.standard_normal((2, len(SIZES)))
+    experience = Experience(masks, actions[:, None], drawn, advantages, targets)
+    steps = backpropagation_for(
+        network, (network.actor, network.critic, network.log_std), optimizer
+    )
+    outputs = steps.forward(steps.inputs(obs)[index])
+    terms = network.codec.branches, 0.2, 0.5, 0.1, np.zeros(len(FIGURES))
+    steps.backward(loss_over_sets(*outputs, index, *experience, *terms))
+
+    loss = 0
+    for i in index:
+        scores = by_torch(network, network.actor, obs, i)[:, 0]
+        choice = torch.distributions.Categorical(logits=scores.where(torch.tensor(masks[i]), -1e9))
+        ratio = (choice.log_prob(torch.tensor(actions[i])) - drawn[i, 0]).exp()
+        loss -= torch.minimum(ratio * advantages[i], ratio.clamp(0.8, 1.2) * advantages[i])
+        loss += 0.5 * (by_torch(network, network.critic, obs, i).mean() - targets[i]) ** 2
+        loss -= 0.1 * choice.entropy()
+    assert_same_gradient(optimizer, loss / len(index))
+
+
+def test_dqns_gradient_is_autograds():
+    network, (obs, _), rng = network_of(ScoringQNetwork), sets(), np.random.default_rng(0)
+    optimizer = FlatAdam(network, 1)
+    choices, (targets, weights) = rng.integers(SIZES), rng.random((2, len(SIZES)))
+    steps = backpropagation_for(network, [network.head], optimizer)
+    ours, _, gradient = network.loss(*steps.forward(steps.inputs(obs)), choices, targets, weights)
+    steps.backward([gradient])
+
+    loss = 0
+    for i, choice in enumerate(choices):
+        values, advantages = by_torch(network, network.head, obs, i).T
+        q = values.mean() + advantages[choice] - advantages.mean()
+        loss += weights[i] * (q - targets[i]) ** 2 / len(SIZES)
+    assert ours == pytest.approx(loss.item(), rel=1e-5)
+    assert_same_gradient(optimizer, loss)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_shuffling_the_rows_shuffles_the_choice_and_changes_nothing_else(kind):
+    policy, rng = policy_of(kind), np.random.default_rng(1)
+    batch, masks = sets([2, 3, 12, 17, 100, 5000])
+    for i, mask in enumerate(masks):
+        obs, order = one(batch, i), rng.permutation(len(mask))
+        shuffled = obs | {"candidates": obs["candidates"][order]}, mask[order]
+        assert order[policy(*shuffled)] == policy(obs, mask) == policy.batch(batch, masks)[i]
+        assert policy.value(*shuffled) == policy.value(obs, mask)
+        chances = policy.probabilities(obs, mask)
+        np.testing.assert_allclose(policy.probabilities(*shuffled), chances[order], rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_samples_follow_the_probabilities(kind):
+    policy, (batch, _) = policy_of(kind), sets([5])
+    obs, mask = one(batch, 0), np.array([True, True, False, True, True])
+    policy.seed(0)
+    actions = policy.batch([obs] * 4000, [mask] * 4000, sample=True)
+    chances = policy.probabilities(obs, mask)
+    assert chances[2] == 0 == np.count_nonzero(actions == 2)
+    assert np.ptp(chances[mask]) > 0.1
+    np.testing.assert_allclose(np.bincount(actions) / 4000, chances, atol=0.025)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("sample", [False, True])
+def test_the_network_sees_each_row_once_and_no_choice_of_one(kind, sample, monkeypatch):
+    policy, seen, forward = policy_of(kind), [], CompiledMLP.forward
+    monkeypatch.setattr(CompiledMLP, "forward", lambda _, x: seen.append(len(x)) or forward(_, x))
+    assert policy.batch(sets([1, 1])[0], sample=sample).tolist() == [0, 0]
+    assert not seen
+    policy.batch(sets([1, 5000, 2, 1])[0], sample=sample)
+    assert seen == [5002]
+
+
+def test_a_policy_refuses_what_it_cannot_choose_from():
+    for rows, message in [([], "no candidates"), ([[1, 2]], "2 features"), ([[np.nan] * 3], "NaN")]:
+        with pytest.raises(SojournError, match=message):
+            policy_of(ScoringActorCritic)({"candidates": rows, "context": [0, 0]})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_onnx_takes_any_number_of_rows(kind):
+    export_onnx(policy := policy_of(kind), path := Path("policy.onnx"))
+    assert_suits_unity(path)
+    session = onnxruntime.InferenceSession(path)
+    assert session.get_inputs()[0].shape == ["batch", "candidates", 3]
+    for size in (1, 12, 5000):
+        obs, masks = sets([size] * 5)
+        inputs = {"obs.candidates": np.stack(obs["candidates"]), "obs.context": obs["context"]}
+        (actions,) = session.run(None, inputs | {"mask": np.stack(masks)})
+        assert actions.tolist() == policy.batch(obs, masks).tolist()
