@@ -25,6 +25,7 @@ from sojourn.evaluation.explaining.examples import Examples, StateSample
 from sojourn.evaluation.explaining.features import ActionParts, features_of
 from sojourn.evaluation.explaining.fitting import TreeFitter
 from sojourn.evaluation.explaining.maps import ActionMap
+from sojourn.evaluation.explaining.priorities import PriorityExplainer
 from sojourn.evaluation.explaining.search import (
     MAX_LEAVES,
     Fit,
@@ -44,6 +45,7 @@ from sojourn.evaluation.scenarios import COPIES, Play, scenario_seeds
 from sojourn.progress import progress_bar
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import RandomActor, RuleActor
+from sojourn.spaces.candidates import Candidates
 
 _EXAMPLES_A_SCENARIO = 150  # so that `scenarios` sets the effort of fitting too
 _MOST_EXAMPLES = 30_000
@@ -72,6 +74,7 @@ def explain(
     """Find the smallest decision tree that does about as well as `policy` in the simulator.
 
     Trees are fitted on one set of scenarios and chosen on a second. The loss comes from a third.
+    A choice among `Candidates` gets a priority formula in place of a tree.
 
     Args:
         policy: a rule `(obs, mask) -> action`, a `Policy`, a `Run` or a run's path.
@@ -110,7 +113,9 @@ def explain(
             play = against(play, opponent, seat, players.local)
         goal = Goal.of(default_measure(players.local, runs) if measure is None else measure)
         with progress_bar(progress) as show:
-            result = _Explainer(players, play, goal, seed, show).run(max_leaves, tolerance)
+            is_choice = isinstance(players.local.observation_space, Candidates)
+            kind = PriorityExplainer if is_choice else _Explainer
+            result = kind(players, play, goal, seed, show).run(max_leaves, tolerance)
     if opponent is None:
         return result
     return replace(result, comparison=replace(result.comparison, opponent=name_of(opponent)))

@@ -6,7 +6,7 @@ import os
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sojourn.core.errors import InputError
 from sojourn.core.estimate import Estimate
@@ -55,13 +55,21 @@ class Explanation:
     losses_by_size: dict[int, Estimate]  # on the scenarios that chose the size
     allowed_loss: float
     examples: int
-    action_map: ActionMap
+    action_map: ActionMap | None
     notes: list[str]
+
+    kind: ClassVar[str] = "tree"
+    size_in_words = staticmethod(leaves_in_words)
+
+    @classmethod
+    def stand_in(cls) -> str:
+        """Its name in `comparison`."""
+        return f"the {cls.kind}"
 
     @property
     def loss(self) -> Estimate:
         """How much worse the tree does than the policy, with its 95% interval."""
-        better, worse = (POLICY, TREE)[:: self.comparison.goal.sign]
+        better, worse = (POLICY, self.stand_in())[:: self.comparison.goal.sign]
         return self.comparison.difference(better, worse)
 
     @property
@@ -77,16 +85,16 @@ class Explanation:
             result = "does about as well as"
         else:
             result = "falls short of" if loss.low > allowed else "may fall short of"
-        return f"A tree of {leaves_in_words(self.leaves)} {result} the policy"
+        return f"A {self.kind} of {self.size_in_words(self.leaves)} {result} the policy"
 
     @property
     def verdict(self) -> str:
         """What the tree loses, in words."""
-        comparison, loss = self.comparison, self.loss
+        comparison, loss, name = self.comparison, self.loss, self.stand_in()
         count = comparison.scenarios
         where = f"On {count:,} fresh scenario{'s' * (count > 1)} its {self.measure} is"
-        own, original = comparison.mean(TREE), comparison.mean(POLICY)
-        if not comparison.wins(POLICY, TREE) + comparison.wins(TREE, POLICY) and loss.mean == 0:
+        own, original = comparison.mean(name), comparison.mean(POLICY)
+        if not comparison.wins(POLICY, name) + comparison.wins(name, POLICY) and loss.mean == 0:
             return f"{where} the same as the policy's in every one, and {own} on average."
         gap = loss if loss.mean >= 0 else Estimate(-loss.mean, -loss.high, -loss.low)
         share = f", or {gap.mean / abs(original.mean):.1%}" if gap.mean < abs(original.mean) else ""
@@ -100,6 +108,8 @@ class Explanation:
 
     def plot(self) -> Figure:
         """The policy's action over the two features that matter most, as a Matplotlib figure."""
+        if self.action_map is None:
+            raise InputError("a choice among candidates has no map; save a .py or an .html file")
         return self.action_map.draw(range(self.action_map.panels))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -147,6 +157,16 @@ class Explanation:
             verdict += f" It makes the policy's choice {self.agreement:.0%} of the time."
         parts = tree, importance, self.comparison.means_as_text(), notes, printable(verdict)
         return "\n\n".join(filter(None, parts))
+
+
+class FormulaExplanation(Explanation):
+    """For a choice among candidates: a priority formula, whose terms `leaves` counts."""
+
+    kind = "formula"
+
+    @staticmethod
+    def size_in_words(count: int) -> str:
+        return f"{count} term{'s' * (count != 1)}"
 
 
 def explanation_path(path: str | os.PathLike[str]) -> Path:

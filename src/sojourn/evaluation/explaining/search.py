@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,7 +28,7 @@ Fit: TypeAlias = Callable[[Examples, int], Tree]
 
 
 class Trial(NamedTuple):
-    tree: Tree
+    tree: Any  # or a formula
     merits: Array  # in each scenario, higher being better; all NaN if the tree is of no use
 
     @property
@@ -116,7 +116,9 @@ def try_trees(
             visited.append(visit(best.tree))
 
 
-def choose(trials: Iterator[Trial], judge: Judge) -> tuple[Trial, list[Trial]]:
+def choose(
+    trials: Iterator[Trial], judge: Judge, size_of: Callable[[Any], int] = count_leaves
+) -> tuple[Trial, list[Trial]]:
     """The first that is about as good as the policy; or else the smallest that is about as good as
     the best. Also all that were played."""
     played = []
@@ -132,4 +134,4 @@ def choose(trials: Iterator[Trial], judge: Judge) -> tuple[Trial, list[Trial]]:
         )
     best = min(usable, key=lambda trial: judge.loss(trial).mean)
     close = (trial for trial in usable if judge.is_about_as_good(trial.merits, best.merits))
-    return min(close, key=lambda trial: (count_leaves(trial.tree), judge.loss(trial).mean)), played
+    return min(close, key=lambda trial: (size_of(trial.tree), judge.loss(trial).mean)), played

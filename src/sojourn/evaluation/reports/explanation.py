@@ -2,7 +2,6 @@
 
 import os
 
-from sojourn.evaluation.explaining.tree import leaves_in_words
 from sojourn.evaluation.explanation import Explanation
 from sojourn.evaluation.reports.comparison import values_of
 from sojourn.pictures import as_data_url
@@ -15,9 +14,10 @@ def save_explanation(explanation: Explanation, path: str | os.PathLike[str]) -> 
         "explanation": explanation,
         "notes": [f"{note}." for note in explanation.notes],
         # A picture for each panel, so that they stack on a phone.
-        "maps": [as_data_url(action_map.draw([panel])) for panel in range(action_map.panels)],
+        "maps": action_map
+        and [as_data_url(action_map.draw([i])) for i in range(action_map.panels)],
         "losses": {
-            leaves_in_words(size) + " (chosen)" * (size == explanation.leaves): loss
+            explanation.size_in_words(size) + " (chosen)" * (size == explanation.leaves): loss
             for size, loss in explanation.losses_by_size.items()
         },
     }
