@@ -3,14 +3,15 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 BENCH_PIP := .venv-bench/bin/python -m pip install --quiet
 # A fresh name each time, because a run file is never overwritten.
-DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S).db
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: demo test test-slow lint docs bench
 
 demo: .venv/installed
-	$(BIN)/sojourn train sojourn/Workshop-v0 --out $(DEMO)
-	$(BIN)/sojourn evaluate $(DEMO)
-	@echo "The best policy is worth 45.02. Discounting once a decision learns one worth 19.08."
+	$(BIN)/sojourn train examples/shop.py:shop --algo search --decisions 200000 --horizon 2000 \
+		--keep none --out $(DEMO).db
+	$(BIN)/sojourn compare examples/shop.py:shop earliest_due_date=examples/shop.py:earliest_due_date \
+		learned=$(DEMO).db --scenarios 32 --measure tardiness --out $(DEMO).html
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup

@@ -27,8 +27,15 @@ MANUAL = "\n".join(page.read_text() for page in PAGES if page != REFERENCE)
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 
 
+# The tutorial's budgets take minutes.
+SMALLER = {
+    "--decisions 1500000": "--decisions 3000 --horizon 400",
+    "--horizon 50000": "--horizon 400",
+}
+
+
 def examples(page):
-    blocks = BLOCK.findall(page.read_text())
+    blocks = BLOCK.findall(re.sub("|".join(SMALLER), lambda m: SMALLER[m[0]], page.read_text()))
     return [(kind, code) for skip, kind, code in blocks if not skip and kind in ("python", "sh")]
 
 
