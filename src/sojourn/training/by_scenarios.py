@@ -3,7 +3,8 @@
 from sojourn.core.actor import Actor
 from sojourn.core.transitions import Transitions
 from sojourn.evaluation.contest import Round
-from sojourn.learn.search import Population, Search
+from sojourn.learn.nets.searched import Population
+from sojourn.learn.search import Search
 from sojourn.spaces.actors import RandomActor
 from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
