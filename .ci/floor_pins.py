@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-TOOL_EXTRAS = ("dev", "docs")
+TOOL_EXTRAS = ("dev", "docs", "test")
 
 
 def name_of(requirement: str) -> str:

@@ -164,3 +164,11 @@ def test_novelty_steers_only_if_its_setting_is_on_and_rewards_tell_nothing():
 
     assert chances("MountainCar-v0", [-0.5, 0], True) != chances("MountainCar-v0", [-0.5, 0], False)
     assert chances("CartPole-v1", np.zeros(4), True) == chances("CartPole-v1", np.zeros(4), False)
+
+
+@slow
+@pytest.mark.parametrize("seed", [2006, 2028])
+def test_lam_falls_once_the_critic_is_right_so_that_short_actions_are_not_lost_in_noise(seed):
+    problem = random_problem(seed)
+    chosen = sojourn.train(problem.env, decisions=60_000).policy()
+    assert problem.share_of_optimum(chosen) > 0.99

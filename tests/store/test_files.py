@@ -179,3 +179,12 @@ def test_an_older_format_is_read_through_a_copy_and_upgraded_by_its_writer(monke
     assert sql("run.db", "SELECT score, user_version FROM games, pragma_user_version") == [
         (4, len(released) + 3)
     ]
+
+
+@pytest.mark.parametrize("name", ["2-search", "2-auto", "2-candidates"])
+def test_frozen_runs_that_state_no_network_size_give_the_same_actions(name):
+    """They go by the defaults, which therefore may change only with a migration."""
+    then = json.loads((FROZEN / "defaults/actions.json").read_text())[name]
+    policy = open_run(shutil.copy(FROZEN / f"defaults/{name}.db", "run.db")).policy()
+    assert [int(policy(obs)) for obs in then["observations"]] == then["actions"]
+    assert len(set(then["actions"])) > 1

@@ -28,6 +28,7 @@ from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.structure import Space
 
 LAM_PER_AVERAGE_ACTION = 0.95
+_LEAST_LAM = 0.6
 _MOST_EPOCHS = 6
 _EARLY, _EARLY_FADING = 0.3, 0.8
 _CRITIC_FIRST = 0.1  # of the budget, after a head start
@@ -112,6 +113,7 @@ class PPO(NetworkLearner):
         heads = self.actor.actor, self.actor.critic, self.actor.log_std
         self._backpropagation = backpropagation_for(self.actor, heads, self.optimizer)
         self._loss: Any = loss_over_sets if isinstance(self.actor, ScoringNetwork) else clipped_loss
+        self._evidence = 25.0  # that the critic has faults
         self._first_entropy = self._entropy_boost = 0.0
         self._rewards_tell_nothing = True  # until some decision turns out better than another
 
@@ -164,11 +166,28 @@ class PPO(NetworkLearner):
         level = scale.level_error(td_errors, 1 - factors)
         scale.shift(level)
         if lam is None:
-            decay = self.objective.trace_decay(LAM_PER_AVERAGE_ACTION, rollout.duration)
+            own = self._lam_for(td_errors, factors, ~cut, rollout.duration)
+            decay = self.objective.trace_decay(own, rollout.duration)
         else:
             decay = lam**rollout.duration
         advantages = discounted_sums(td_errors - level * (1 - factors), factors * decay * ~cut, 1)
         return advantages, advantages + values + level
+
+    def _lam_for(self, td_errors: Array, factors: Array, goes_on: Array, durations: Array) -> float:
+        """Later TD errors make up for the critic's faults. If it has none, they only add noise.
+
+        The errors of a faultless critic are uncorrelated, so `evidence`, the square of a
+        t statistic of their correlation, is then about 1. Without a discount, faults can be too
+        gradual to show in a rollout, and still matter.
+        """
+        if self.objective.is_average:
+            return LAM_PER_AVERAGE_ACTION
+        errors = td_errors - td_errors.mean()
+        links = factors * goes_on * self.objective.trace_decay(LAM_PER_AVERAGE_ACTION, durations)
+        products = errors * (discounted_sums(errors, links, 1) - errors)
+        evidence = products.sum() ** 2 / (np.square(products).sum() or 1)
+        self._evidence += 0.2 * (min(evidence, 25) - self._evidence)
+        return float(np.interp(self._evidence, (2.5, 5), (_LEAST_LAM, LAM_PER_AVERAGE_ACTION)))
 
     def _gains_in_novelty(self, rollout: Transitions) -> Array:
         """What to follow while the advantages are only rounding noise, as before a far goal."""
