@@ -85,7 +85,7 @@ def test_a_loss_is_said_plainly_with_what_to_try():
     against = {"expert": optimal, "idler": always_repair}
     with pytest.warns(SojournWarning, match=r'Training lost to expert\. .* Try algo="auto", init='):
         run = sojourn.train(WORKSHOP_ID, against=against, decisions=3000, entropy=1e3, seed=1)
-    assert "the learned policy is ahead of idler" in sojourn.open_run(run.path).verdict
+    assert ". The learned policy is ahead of idler" in sojourn.open_run(run.path).verdict
     leads = run.metrics()["lead_over_idler"].dropna()
     assert leads.index.tolist() == [1024, 2048, 3008]
     ((age,),) = sql(run.path, "SELECT decisions FROM checkpoints WHERE name = 'best'")
@@ -164,6 +164,6 @@ def test_the_command_takes_rules_from_files_and_prints_the_verdict(cli, tmp_path
     (tmp_path / "mine.py").write_text(f"def rule(obs, mask): return {OPTIMUM}[obs.argmax()]")
     flags = "--init mine.py:rule --against today=mine.py:rule --against random --no-serve"
     result = cli("train", WORKSHOP_ID, "--decisions", 3000, *flags.split())
-    assert "the learned policy is ahead of random" in " ".join(result.out.split())
+    assert "learned policy is ahead of random" in " ".join(result.out.split())
     assert "today" in result.out
     assert "--best" in result.out

@@ -1,3 +1,5 @@
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
@@ -56,6 +58,8 @@ def test_every_decision_is_counted_and_recorded_within_the_budget():
     assert 20_000 <= len(recorded) == episodes["decisions"].sum() < 20_000 + 24
     assert recorded.mask[np.arange(len(recorded)), recorded.action].all()
     assert not episodes["interrupted"].any()
+    with warnings.catch_warnings(action="error"):  # whole episodes score less than cut ones
+        sojourn.evaluate(run, episodes=3, baseline=False)
 
 
 def test_a_seed_repeats_its_search_and_a_resumed_one_goes_on():

@@ -188,6 +188,7 @@ def _warn_if_below_training(outcomes: list[Outcome], run: Run, factory: EnvFacto
     if (
         len(trained) < 10
         or header.fit
+        or "search" in (run.algo, run.winner)  # which is greedy, and may cut its episodes
         or to_json(header.env_options) != to_json(factory.stored_options)
     ):
         return

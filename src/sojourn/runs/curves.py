@@ -36,7 +36,9 @@ def draw_curves(runs: Sequence[RunReader], x: str, y: str) -> Figure:
         names = [os.path.relpath(run.path, shared) for run in runs]
 
     curves = {name: _curve(run, x, y) for name, run in zip(names, runs, strict=True)}
-    return _draw(curves, runs, x, f"{Y_LABELS.get(y, printable(y))}: moving mean and middle half")
+    has_band = any((low != high).any() for _, _, low, high in curves.values())
+    label = Y_LABELS.get(y, printable(y)) + ": moving mean and middle half" * has_band
+    return _draw(curves, runs, x, label)
 
 
 def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:

@@ -118,7 +118,7 @@ class Reports:
         training, self._evaluated_at = self._training, self._training.decisions
         plan, actor = training.plan, training.policy().actor
         gamma = training.learner.objective.gamma
-        with training.paused(), Players(plan.factory, gamma) as players:
+        with training.off_the_clock(), Players(plan.factory, gamma) as players:
             seeds = scenario_seeds(plan.seed, range(EVALUATION_EPISODES), "evaluation")
             result = summarise(players.play(Play(actor, seeds)), gamma)
         for name, figure in (

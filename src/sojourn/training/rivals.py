@@ -43,7 +43,7 @@ class Rivals:
         """Record the lead over each, and keep the policy as the best checkpoint if it is."""
         training, sign = self._sitting.training, self._sitting.goal.sign
         actor = training.policy().actor
-        with training.paused():
+        with training.off_the_clock():
             merits = self._merits_of(actor, "the policy")
         for name, theirs in self._merits.items():
             training.log(f"lead_over_{name}", estimate_known(merits - theirs).mean)
@@ -60,14 +60,15 @@ class Rivals:
         seeds = self._scenarios(
             _SHARE_TO_JUDGE, 2 * _LEAST_SCENARIOS, f"verdict {training.decisions}"
         )
-        with training.paused():
+        with training.off_the_clock():
             actors, play = {ours: self._best} | self._actors, Play(self._best, seeds)
             result = compare_actors(self._players, actors, play, sitting.goal, sitting.plan.seed)
         sentences = [
             replace(result, figures={name: result.figures[name] for name in (ours, other)}).verdict
             for other in self._actors
         ]
-        verdict = f"On {len(seeds):,} fresh scenarios: {' '.join(sentences)}"
+        story = " ".join(sentences).replace(f". {ours}", f". {ours.capitalize()}")
+        verdict = f"On {len(seeds):,} fresh scenarios: {story}"
         if ahead := [name for name in self._actors if result.is_ahead(name, ours)]:
             verdict = f"Training lost to {' and '.join(ahead)}. {verdict} {self._advice()}"
             warn(verdict)

@@ -118,15 +118,22 @@ class Training:
         self.seconds = time.monotonic() - self._clock_zero
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def off_the_clock(self) -> Iterator[None]:
         """Time inside the block is not training time."""
         since = time.monotonic()
         try:
-            self._set_paused(True)
             yield
         finally:
             self._clock_zero += time.monotonic() - since
-            self._set_paused(False)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self.off_the_clock():
+            try:
+                self._set_paused(True)
+                yield
+            finally:
+                self._set_paused(False)
 
     def _set_paused(self, is_paused: bool) -> None:
         self.is_paused = is_paused
