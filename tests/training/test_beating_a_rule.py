@@ -6,6 +6,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError, SojournWarning
+from sojourn.training.race import choose_winner
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql
 from tests.training.test_search import Aim
@@ -142,8 +143,18 @@ def test_a_race_can_be_stopped_and_resumed_in_every_stage(cli):
     run = sojourn.train(WORKSHOP_ID, out="run.db", resume=True)
     (race,) = events(run, "race")
     assert list(race["figures"]) == ["ppo", "dqn", "search"]
-    assert run.winner in ("search", max(race["figures"], key=race["figures"].get))
+    assert race["figures"][run.winner] == max(race["figures"].values())
     assert f"{run.winner} won after {race['decisions']:,} decisions" in cli("show", "run.db").out
+
+
+def test_search_wins_a_long_race_if_it_is_behind_by_less_than_luck():
+    luck = np.random.default_rng(0).normal(size=12)
+
+    def winner(lead, budget):
+        by_scenario = np.array([luck + lead, luck])
+        return choose_winner(["dqn", "search"], by_scenario.mean(axis=1), by_scenario, budget)
+
+    assert [winner(0.1, 1e6), winner(2, 1e6), winner(0.1, 1e5)] == ["search", "dqn", "dqn"]
 
 
 def test_a_seed_repeats_its_race():

@@ -18,6 +18,7 @@ from sojourn.training.stage import Stage
 
 SHARE_TO_LEARN, SHARE_TO_JUDGE = 0.09, 0.02  # of the budget, for each contender
 _LEAST_SCENARIOS = 12
+_ENOUGH_TO_SEARCH = 300_000  # decisions
 
 
 class Race:
@@ -100,7 +101,7 @@ class Race:
         merits = np.array([[contest.merit_of([each]) for each in own] for own in outcomes])
         figures = [goal.sign * contest.merit_of(own) for own in outcomes]
         result = Result(
-            winner=_winner(names, goal.sign * np.array(figures), merits),
+            winner=choose_winner(names, goal.sign * np.array(figures), merits, stage.decisions),
             measure=contest.goal.column,
             figures={
                 n: f if math.isfinite(f) else None for n, f in zip(names, figures, strict=True)
@@ -116,11 +117,14 @@ class Race:
         return result
 
 
-def _winner(names: list[str], merits: Array, by_scenario: Array) -> str:
-    """The best; but if its lead over search could be luck, there is noise, which suits search."""
+def choose_winner(names: list[str], merits: Array, by_scenario: Array, budget: float) -> str:
+    """The best; but a lead over search that is smaller than the scenarios' luck will not last.
+
+    Only search is rid of that luck as it learns, so the others are then near their limit.
+    """
     best = int(np.nan_to_num(merits, nan=-np.inf).argmax())
-    if "search" in names:
-        lead = estimate_known(by_scenario[best] - by_scenario[names.index("search")])
-        if lead.low < 0 < lead.high:
+    if "search" in names and budget >= _ENOUGH_TO_SEARCH:
+        luck = estimate_known(by_scenario[best])
+        if merits[best] - merits[names.index("search")] < luck.high - luck.mean:
             return "search"
     return names[best]
