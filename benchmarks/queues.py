@@ -21,7 +21,7 @@ MARGIN = 300
 
 
 def crossing(regime, env="sojourn/CrissCross-v0", decisions=None):
-    decisions = decisions or {"L": 500_000, "M": 1_500_000, "H": 5_000_000}[regime[1]]
+    decisions = decisions or (5_000_000 if regime[1] == "H" else 1_500_000)
     cost = partial(criss_cross.policy_cost, regime=regime)
     return regime, env, {"regime": regime}, decisions, cost, criss_cross.OPTIMA[regime]
 

@@ -130,7 +130,7 @@ def test_three_programs_survive_a_frozen_and_then_killed_router(bench):
 @pytest.mark.parametrize("algo", ["search", "auto"])
 def test_a_search_and_a_race_are_watched_paused_and_stopped(bench, capsys, algo):
     training = bench.train(algo=algo, objective="average", decisions=1e9, progress=True)
-    client = bench.live_client("run.db")
+    client = bench.live_client(Path("run.db"))
     until(lambda: client.status.reward_rate and client.history.scores.y, client)
     assert client.status.algo == algo
     assert 0 < client.status.reward_rate < 1

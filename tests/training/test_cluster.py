@@ -114,7 +114,7 @@ class Faulty(Workshop):
     def step(self, action):
         return 1 / 0
 """)
-    with pytest.raises(WorkerTraceback, match=r"line 5, in step\nZeroDivisionError"):
+    with pytest.raises(WorkerTraceback, match=r"line 5, in step\n(    .*\n)*ZeroDivisionError"):
         sojourn.train("faulty.py:Faulty", cluster=staffed)
 
 

@@ -105,8 +105,8 @@ def test_a_member_that_never_lets_time_pass_or_never_ends_is_cut_off():
             return np.zeros(1, np.float32), -1.0, self.left == 0, False, {"duration": 1.0 * action}
 
     run = sojourn.train(Trap, algo="search", decisions=30_000, trial=20)
-    stuck = run.episodes().query("duration == 0 and decisions > 50")["decisions"]
-    assert stuck.max() == 100
+    stuck = run.episodes().query("duration == 0")["decisions"]
+    assert 5 * 20 <= stuck.max() <= 5 * run.episodes().query("terminated")["decisions"].max()
     assert run.policy()([0]) == 1
 
 

@@ -83,6 +83,7 @@ class Contest:
             wait = shortest if is_rate else np.clip(decisions * members / 2, shortest, longest)
             most_in_all -= self._sound_out(actor_for, min(wait, most_in_all / 2), round_)
         count, until, usual = self._scenarios_for(decisions, round_.least_scenarios)
+        count = int(max(min(count, most_in_all / members), 1))
         share = most_in_all / members / count
         most = max(math.ceil(min(_PATIENCE * max(usual, decisions), share)), 1)
         seeds = scenario_seeds(self._seed, range(count), round_.name)
@@ -148,6 +149,6 @@ class Contest:
             self._decisions_per_time = float(np.median(paces)) or self._decisions_per_time
         ended = [each for each in outcomes if each.by_agents["episodes"]]
         if len(ended) > len(outcomes) / 2 and all(each.duration < 0.999 * until for each in ended):
-            self._whole_decisions = float(np.mean([each.decisions for each in outcomes]))
+            self._whole_decisions = float(np.mean([each.decisions for each in ended]))
         if self._goal.column != "reward_rate" and any(each.has_terminated for each in outcomes):
             self._is_endless = False

@@ -10,6 +10,7 @@ from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
 
 _RESCALING_PERIOD = 16  # generations; and before that, after 1, 2, 4 and 8
+_SETTLED = 0.6  # of the budget; later steps are too small to mend what a rescaling disturbs
 _RANDOM_DECISIONS, _MOST_TO_SCALE_BY = 500, 3000
 _SLACK = 0.85  # the last generation aims short of the budget, so that it is not cut off
 
@@ -17,7 +18,8 @@ _SLACK = 0.85  # the last generation aims short of the budget, so that it is not
 def train_by_scenarios(sitting: Sitting, stage: Stage, search: Search) -> None:
     while not stage.is_over:
         trial = search.trial_decisions(stage.decisions, stage.progress)
-        if search.generations.bit_count() <= 1 or not search.generations % _RESCALING_PERIOD:
+        is_due = search.generations.bit_count() <= 1 or not search.generations % _RESCALING_PERIOD
+        if is_due and (stage.progress < _SETTLED or not search.generations):
             _rescale(sitting, stage, search, min(trial, _MOST_TO_SCALE_BY))
         if not stage.is_over:
             _play_generation(sitting, stage, search, trial)
