@@ -84,7 +84,7 @@ class Contest:
             most_in_all -= self._sound_out(actor_for, min(wait, most_in_all / 2), round_)
         count, until, usual = self._scenarios_for(decisions, round_.least_scenarios)
         count = int(max(min(count, most_in_all / members), 1))
-        share = most_in_all / members / count
+        share = np.floor(most_in_all / members / count)
         most = max(math.ceil(min(_PATIENCE * max(usual, decisions), share)), 1)
         seeds = scenario_seeds(self._seed, range(count), round_.name)
         groups = np.array_split(np.arange(members), min(round_.parts, members))
