@@ -27,6 +27,7 @@ _LAST_STEP = 0.15  # of the first
 _AMOUNT_NOISE = 0.25  # of that on other weights, in half ranges
 _MOST_TIES, _SHRINKAGE = 0.5, 0.75
 _LEAST_TRIAL = 100
+_UNSETTLED_GENERATIONS, _LATE_RESCALING = 16, 0.3
 _MEMORIES_A_TRIAL, _MOST_LENGTHENING = 30, 2.4
 
 
@@ -105,7 +106,9 @@ class Search(Learner):
     def learn(self, batch: Transitions, progress: float) -> None:
         """Single decisions only tell it about the problem. The very first should be random."""
         network, is_random = self.actor, not (self.generations or self.has_head_start)
-        network.rescale(batch.obs, keep_actions=not is_random)
+        # Once the policy has settled, a short stretch of a busy queue differs mostly by luck.
+        share = 1 if self.generations <= _UNSETTLED_GENERATIONS else _LATE_RESCALING
+        network.rescale(batch.obs, keep_actions=not is_random, share=share)
         if isinstance(network, ScoringNetwork):  # rows are no amounts, and follow no other rows
             return
         before, after = map(network.scaling.features_array, (batch.obs, batch.next_obs))

@@ -95,14 +95,20 @@ class Standardize(nn.Module):
         self.gain.copy_(torch.where(spread > rounding * mean.abs() + 1e-30, 1 / spread, 1))
         self.tail.fill_(1)
 
-    def start_again(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """Go by `batch` alone. Before, the result was `stretch * result + shift`, flat."""
+    def start_again(self, batch: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
+        """Go by `batch` alone, or a `share` of the way there.
+
+        Before, the result was `stretch * result + shift`, flat.
+        """
         gain, centre = self.gain.clone(), self.origin.double() + self.mean
         self.moments.zero_()
         self.observe(batch)
         self.gain.copy_(self.gain.where(self.moments[2] > 0, gain))
         is_count = (batch % 1 == 0).all(dim=0)  # a step of one is then never a great change
         self.gain.copy_(self.gain.clamp(max=1).where(is_count, self.gain))
+        if share < 1:
+            self.gain.copy_(gain * (self.gain / gain) ** share)
+            self.mean.sub_((1 - share) * (self.origin.double() + self.mean - centre))
         shift = (self.origin.double() + self.mean - centre) * gain
         return (gain / self.gain).flatten(), shift.float().flatten()
 
@@ -225,10 +231,10 @@ class ObservationScaling(nn.Module):
                 part.fade(kept)
                 part.observe(batch)
 
-    def start_again(self, obs: Nested) -> tuple[Tensor, Tensor]:
+    def start_again(self, obs: Nested, share: float = 1.0) -> tuple[Tensor, Tensor]:
         """As for `Standardize`, with all parts side by side."""
         changes = [
-            part.start_again(batch)
+            part.start_again(batch, share)
             if isinstance(part, Standardize)
             else (torch.ones(cast(OneHot, part).width), torch.zeros(cast(OneHot, part).width))
             for part, batch in zip(self.parts, leaves(obs), strict=True)

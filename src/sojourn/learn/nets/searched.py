@@ -41,9 +41,9 @@ class SearchNetwork(PolicyNetwork):
         outputs = self.head.compiled().forward_each(vectors, members, features)
         return self.best_actions(outputs, requests.mask)
 
-    def rescale(self, obs: Nested, *, keep_actions: bool) -> None:
-        """Scale by these observations alone, so that noise weighs alike on every feature."""
-        stretch, shift = self.scaling.start_again(self.tensors(obs))
+    def rescale(self, obs: Nested, *, keep_actions: bool, share: float = 1.0) -> None:
+        """Scale by these observations, so that noise weighs alike on every feature."""
+        stretch, shift = self.scaling.start_again(self.tensors(obs), share)
         if keep_actions:
             # Within limits: a policy that lets a queue explode must not leave giant weights.
             most = _MOST_STRETCH
@@ -89,8 +89,8 @@ class ScoringSearchNetwork(ScoringNetwork, SearchNetwork):
 
         return choose(scores, requests.obs, requests.mask)
 
-    def rescale(self, obs: Nested, *, keep_actions: bool) -> None:
-        super().rescale(rows := row_inputs(obs).rows, keep_actions=keep_actions)
+    def rescale(self, obs: Nested, *, keep_actions: bool, share: float = 1.0) -> None:
+        super().rescale(rows := row_inputs(obs).rows, keep_actions=keep_actions, share=share)
         own = self.scaling.features_array(rows)[:, : len(self.whitening)].astype(float)
         variances, axes = np.linalg.eigh(own.T @ own / len(own))
         self.whitening[:] = torch.from_numpy(axes / np.sqrt(variances + _RIDGE) @ axes.T)
