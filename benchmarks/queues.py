@@ -20,8 +20,7 @@ from tests.support import criss_cross, long_run, lost_sales
 MARGIN = 300
 
 
-def crossing(regime, env="sojourn/CrissCross-v0", decisions=None):
-    decisions = decisions or (5_000_000 if regime[1] == "H" else 1_500_000)
+def crossing(regime, env="sojourn/CrissCross-v0", decisions=5_000_000):
     cost = partial(criss_cross.policy_cost, regime=regime)
     return regime, env, {"regime": regime}, decisions, cost, criss_cross.OPTIMA[regime]
 

@@ -27,6 +27,7 @@ CROWD = [
     {"period": 3, "offset": 1, "max_step": 10, "falls": 0.1},
     {"period": 5, "offset": 4, "falls": 0.15, "behavior": "Walker?team=1"},
 ]
+LATE_CAT = [{"max_step": 5}, {"behavior": "Cat?team=0", "period": 4, "offset": 3, "max_step": 8}]
 
 
 def build(agents=CROWD, **scene):
@@ -119,6 +120,24 @@ def test_one_behavior_of_several_with_a_camera_and_a_named_clock():
     assert [part.shape for part in seen.obs] == [(3, 3, 8, 8), (3, 2)]
 
 
+def test_behaviors_are_roles():
+    game, both = build(LATE_CAT), {"behavior": "Walker,Cat"}
+    seen = collect(EnvFactory(game, env_args=both), 12)
+    for index, (role, longest) in enumerate([("Cat", 4), ("Walker", 1)]):
+        own = seen[seen.obs["role"] == index]
+        own.obs = own.obs["obs"][role]
+        assert column(logged(own), "action") == own.action[role][:, None].tolist()
+        assert column(logged(own), "ticks") == own.duration.tolist()
+        assert own.duration.max() == longest
+
+    held = collect(EnvFactory(game, env_args=both, fixed={"Walker": lambda obs, mask: 0}), 3)
+    log = list(map(json.loads, Path("scene.log").read_text().splitlines()))
+    assert {tuple(entry["action"]) for entry in log if entry["id"] == 7 and "action" in entry} == {
+        (0,)
+    }
+    assert set(column(logged(held), "id")) == {8}
+
+
 def test_each_worker_runs_a_build_with_its_own_seed():
     seen = collect(build(), 4, copies=2, workers=2, seed=40)
     assert set(seen.obs[:, 1]) == {40, 41}
@@ -176,7 +195,7 @@ def test_losing_unity_ends_in_one_line_with_the_run_saved(cli, fault, message):
         ({}, {"clock": "VectorSensor_size2"}, "must hold one number"),
         ({"clock_wraps": 3}, {}, "went from 2 to 0 within an episode"),
         ({}, {"behavior": "Waker"}, "did you mean 'Walker'"),
-        ({"agents": [{}, {"behavior": "Cat"}]}, {}, r"several behaviors \(Cat, Walker\)"),
+        ({"agents": LATE_CAT}, {}, "Cat joined the Unity scene late.*behavior=Cat,Walker"),
         ({"fault": "crash", "fault_at": 0}, {}, "the Unity process died"),
     ],
 )

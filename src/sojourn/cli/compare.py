@@ -47,8 +47,9 @@ def compare(
 ) -> None:
     """Play policies on the same scenarios, and say which is ahead."""
     from sojourn.evaluation.compare import compare
-    from sojourn.evaluation.policies import as_run, by_name
+    from sojourn.evaluation.policies import by_name
     from sojourn.reports.page import report_path
+    from sojourn.runs.run import as_run
 
     if out:
         report_path(out)

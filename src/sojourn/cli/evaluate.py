@@ -49,7 +49,7 @@ def evaluate(
 
     run, gamma = open_run(run_path), given_gamma(gamma, half_life)
     factory, gamma = factory_of(run, env, options), run.gamma if gamma is None else gamma
-    policy = run.policy("best" if best else "latest", encoder=encoder, algo=algo)
+    policy = run.whole_policy("best" if best else "latest", encoder, algo)
     result = evaluate_on(factory, policy, episodes, gamma, seed, sample, not no_baseline, run)
     if json:
         print_json(_as_data(result))

@@ -22,11 +22,14 @@ def export(
         option("WHERE", "A new file. For minari: an id such as me/shop-v0, or a folder."),
     ] = None,
     encoder: EncoderName = None,
+    role: Annotated[str | None, option("NAME", "For onnx: whose policy to write.")] = None,
 ) -> None:
     """Write a run in another format."""
     from sojourn.runs.run import open_run
 
     run = open_run(run_path)
+    if role and to != "onnx":
+        raise InputError("--role chooses a policy for onnx; recorded decisions are written whole")
     if to in ("parquet", "csv"):
         from sojourn.logs.source import export_table
 
@@ -39,8 +42,10 @@ def export(
     elif to == "onnx":
         from sojourn.interop.onnx import export_onnx
 
-        path = Path(out) if out else run.path.with_suffix(".onnx")
-        export_onnx(run.policy(encoder=encoder), path)
+        policy, suffix = run.policy(encoder=encoder, role=role), f"-{role}" if role else ""
+        name = run.path.stem + re.sub(r"[^\w-]", "_", suffix)
+        path = Path(out) if out else run.path.with_name(f"{name}.onnx")
+        export_onnx(policy, path)
         print(f"Wrote {printable(path)}")
     else:
         raise unknown_name("format", to, ["parquet", "csv", "minari", "onnx"])

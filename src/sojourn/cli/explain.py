@@ -51,7 +51,7 @@ def explain(
     """Say what a policy does, as a small decision tree that does about as well."""
     from sojourn.evaluation.explain import explain
     from sojourn.evaluation.explanation import explanation_path
-    from sojourn.evaluation.policies import as_run
+    from sojourn.runs.run import as_run
 
     paths = [explanation_path(path) for path in out or []]
     run = as_run(policy)

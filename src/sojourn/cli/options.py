@@ -67,14 +67,17 @@ ENV_FLAGS = {
     "wrappers": _flag(
         list[str], "NAME", "One of Gymnasium's wrappers, or FILE.py:NAME; repeatable.", "--wrapper"
     ),
+    "roles": _flag(list[str], "ROLE=A,B*", "The PettingZoo agents of a role; repeatable."),
+    "fixed": _flag(list[str], "ROLE=POLICY", "Hold a role to a RUN, FILE.py:RULE or random."),
 }
 TRAINING_FLAGS = {
     "algo": _flag(
-        str, "NAME", "ppo (the default), dqn, search, auto, or your own as FILE.py:CLASS."
+        str, "NAME", "ppo (the default), dqn, sac, search, auto, or your own as FILE.py:CLASS."
     ),
     "objective": _flag(str, "NAME", "discounted, or average: reward per unit of time."),
     "init": _flag(str, "POLICY", "Start from this RUN or FILE.py:RULE."),
     "against": _flag(list[str], "POLICY", "A RUN or FILE.py:RULE to beat; repeatable."),
+    "memory": Annotated[bool | None, Option("--memory", help="Let PPO remember its episode.")],
     "gamma": Gamma,
     "half_life": HalfLife,
     "decisions": _flag(float, "N", "Stop after N decisions. Default: 100000."),
@@ -114,6 +117,10 @@ def with_flags(shared: dict[str, Any]) -> Callable[[Callable[..., None]], Callab
             given = {k: v for k, v in arguments.items() if k not in shared or v not in (None, [])}
             if "env_args" in given:
                 given["env_args"] = parse_pairs(given["env_args"])
+            if "fixed" in given:
+                given["fixed"] = dict(map(_split_pair, given["fixed"]))
+            if "roles" in given:
+                given["roles"] = {k: v.split(",") for k, v in map(_split_pair, given["roles"])}
             command(**given)
 
         *own, _ = inspect.signature(command).parameters.values()
@@ -157,13 +164,14 @@ def merge_arguments(
 
 
 def split_pairs(pairs: list[str] | None) -> dict[str, str]:
-    split = {}
-    for pair in pairs or []:
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        if not key or not equals:
-            raise InputError(f"{pair!r} must read KEY=VALUE")
-        split[key.replace("-", "_")] = value
-    return split
+    return {key.replace("-", "_"): value for key, value in map(_split_pair, pairs or [])}
+
+
+def _split_pair(pair: str) -> tuple[str, str]:
+    key, equals, value = (part.strip() for part in pair.partition("="))
+    if not key or not equals:
+        raise InputError(f"{pair!r} must read KEY=VALUE")
+    return key, value
 
 
 def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:

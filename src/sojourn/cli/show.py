@@ -55,6 +55,8 @@ def summarise(run: "Run") -> dict[str, Any]:
         "env": header.env,
         "env_options": header.env_options,
         "algo": header.algo,
+        "memory": header.memory,
+        "roles": header.roles,
         "objective": header.objective,
         "gamma": header.gamma,
         "init": header.init,
@@ -97,7 +99,9 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     if facts["fit"]:
         fields |= {"fitted": f"{facts['algo']}, to {amount}"} | run.report().fields()
     elif facts["algo"]:
-        fields["trained"] = f"{facts['algo']}, {amount} in {format_runtime(facts['seconds'])}"
+        algo = facts["algo"] + " with memory" * facts["memory"]
+        fields["roles"] = ", ".join(facts["roles"])
+        fields["trained"] = f"{algo}, {amount} in {format_runtime(facts['seconds'])}"
     else:
         fields["data"] = amount
     fields |= {"began as": facts["init"], "race": facts["race"] and _race(facts["race"])}

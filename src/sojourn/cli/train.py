@@ -60,5 +60,7 @@ def train(
         for name in ("algo", "encoder"):
             if ":" in (code := str(arguments.get(name))):
                 again += f" --{name} {shlex.quote(code)}"
+        for role, rule in loop.training.plan.factory.fixed.items():
+            again += f" --fixed {shlex.quote(f'{role}={rule.text}')}"
         again += " --best" * bool(loop.training.plan.against)
         print(f"\nNext: sojourn evaluate {path}{printable(again)}")

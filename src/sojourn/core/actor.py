@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested
+from sojourn.core.nested import Array, Nested, take
 
 
 @dataclass(slots=True)
@@ -17,15 +17,21 @@ class Requests:
         mask: true for the allowed actions, or None if the environment has no masks.
         stream: which agent in which environment asks.
         first: true where this decision opens an episode.
+        duration: how long each stream's last action took, where `first` is false.
     """
 
     obs: Nested
     mask: Array | None
     stream: Array
     first: Array
+    duration: Array | None = None
 
     def __len__(self) -> int:
         return len(self.stream)
+
+    def select(self, rows: Array) -> "Requests":
+        columns = self.obs, self.mask, self.stream, self.first, self.duration
+        return Requests(*(take(column, rows) for column in columns))
 
 
 class Actor:
@@ -34,6 +40,8 @@ class Actor:
     The same class collects, is evaluated, runs on a cluster's workers, plays the lab's live game
     and stands behind a `Policy`. Each of those builds its own and gives it the learner's `weights`.
     """
+
+    has_memory = False  # whether an action depends on the stream's earlier requests
 
     def act(
         self, requests: Requests, rng: np.random.Generator | None

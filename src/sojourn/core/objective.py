@@ -137,6 +137,7 @@ class AverageObjective(Objective):
         put(batch.next_obs, ends, take(obs, picks))
         if batch.next_mask is not None:
             batch.next_mask[ends] = masks[picks] if masks.size else True
+        batch.restarted = batch.terminated.copy()
         batch.truncated[ends], batch.terminated[ends] = True, False
         return batch
 

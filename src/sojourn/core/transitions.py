@@ -10,6 +10,8 @@ from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Layout, Nested, concatenate, leaves, map_leaves, take
 from sojourn.core.ragged import is_ragged
 
+_BLANKS = {"mask": True, "next_mask": True, "kpis": None, "restarted": False}
+
 
 class Transitions:
     """Completed decisions, one a row. Rows of one stream are in order; streams may interleave.
@@ -34,6 +36,7 @@ class Transitions:
     __slots__ = (  # noqa: RUF023 (in the order that a reader expects)
         "obs", "action", "reward", "next_obs", "terminated", "truncated", "duration",
         "discounted_reward", "stream", "mask", "next_mask", "score", "memo", "kpis",
+        "restarted",
     )  # fmt: skip
 
     def __init__(
@@ -79,6 +82,7 @@ class Transitions:
         self.score = None if score is None else column("score", score, self.reward)
         self.memo: Array | None = None if memo is None else _batch("memo", memo, rows)
         self.kpis: Array | None = None  # for each row a dict of what it reported, or None
+        self.restarted: Array | None = None  # true where `next_obs` begins another episode
         self._check_values()
 
     def _check_values(self) -> None:
@@ -109,7 +113,7 @@ class Transitions:
                 continue
             for i, part in enumerate(parts):
                 if part is None:
-                    blank = True if name.endswith("mask") else None if name == "kpis" else np.nan
+                    blank = _BLANKS.get(name, np.nan)
                     parts[i] = np.full((len(batches[i]), *example.shape[1:]), blank, example.dtype)
             columns[name] = concatenate(parts)
         return unchecked_transitions(**columns)

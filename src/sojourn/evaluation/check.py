@@ -24,6 +24,7 @@ from sojourn.core.nested import Nested, concatenate, leaves, take
 from sojourn.core.ragged import stated_flags
 from sojourn.evaluation.findings import Findings
 from sojourn.evaluation.watchdog import watchdog
+from sojourn.runs.run import with_fixed_policies
 from sojourn.sources import replays
 from sojourn.sources.audit import KEEPS_STATISTICS
 from sojourn.sources.base import Arrivals, Source
@@ -64,7 +65,7 @@ def check(
         **options: the options of `train` that say how to build the env, such as `horizon`.
     """
     decisions, seed = whole_number("decisions", decisions), whole_number("seed", seed, minimum=0)
-    factory, given = EnvFactory(env, **options), given_gamma(gamma, half_life)
+    factory, given = EnvFactory(env, **with_fixed_policies(options)), given_gamma(gamma, half_life)
     timeout, findings = positive_number("timeout", timeout), Findings(factory.name)
     with warnings.catch_warnings(record=True) as caught, seeded_globals(seed):
         warnings.simplefilter("always", SojournWarning)

@@ -13,19 +13,17 @@ from gymnasium.spaces import Discrete
 from sojourn.core.actor import Actor
 from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, unknown_name, whole_number
-from sojourn.core.nested import take
 from sojourn.core.transitions import Transitions
 from sojourn.evaluation.comparison import Action, Comparison
 from sojourn.evaluation.outcomes import Goal, Outcome
 from sojourn.evaluation.players import Players
-from sojourn.evaluation.policies import AnyPolicy, actor_for, as_callable, as_run, problem_of
+from sojourn.evaluation.policies import AnyPolicy, actor_for, as_playable, problem_of
 from sojourn.evaluation.scenarios import COPIES, Play, ScenarioPlayer, scenario_seeds
 from sojourn.progress import progress_bar
-from sojourn.runs.run import Run
+from sojourn.runs.run import Run, as_run
 from sojourn.sources.options import EnvOptions
-from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.candidates import RowIndex
-from sojourn.spaces.names import describe_action
+from sojourn.spaces.roles import RoleSpaces, describe_decisions
 
 MAX_SCENARIOS = 1_000_000
 _STEPS_ON_A_TIMELINE = 200
@@ -55,7 +53,8 @@ def compare(
     Args:
         env: as for `train`; or a run, for its own env.
         policies: by name. Each is a rule `(obs, mask) -> action`, a `Policy`, a `Run`, a run's
-            path, or "random". A run lends its gamma and env options, as in `evaluate`.
+            path, or "random"; for agents with roles, also a dict of those by role.
+            A run lends its gamma and env options, as in `evaluate`.
         scenarios: how many to play with each.
         warmup: the time at the start of each scenario that does not count.
         seed: the same seed gives the same scenarios.
@@ -141,9 +140,7 @@ def read_warmup(warmup: object) -> float:
 
 
 def actor_of(policy: AnyPolicy, player: ScenarioPlayer) -> Actor:
-    if isinstance(policy, str) and policy == "random":
-        return RandomActor(player.action_space, 0)
-    return actor_for(as_callable(policy), player)
+    return actor_for(as_playable(policy), player)
 
 
 def default_measure(player: ScenarioPlayer, runs: list[Run]) -> str:
@@ -168,15 +165,16 @@ def name_of(policy: AnyPolicy) -> str:
 
 
 def _timeline(player: ScenarioPlayer, play: Play) -> list[Action]:
-    space, names = player.action_space, player.names.actions
+    space, spaces = player.action_space, RoleSpaces(player.observation_space, player.action_space)
     clocks: dict[int, float] = defaultdict(float)
     actions: list[Action] = []
 
     def note(batch: Transitions) -> None:
         columns = batch.stream.tolist(), batch.duration.tolist(), batch.reward.tolist()
+        labels = list(describe_decisions(batch, spaces, player.names))
         for row, (agent, duration, reward) in enumerate(zip(*columns, strict=True)):
-            label = describe_action(action := take(batch.action, row), space, names)
-            option = int(action - space.start) if isinstance(space, Discrete) else None
+            label = labels[row]
+            option = int(batch.action[row] - space.start) if isinstance(space, Discrete) else None
             if isinstance(space, RowIndex):  # a row's number would mean nothing to a reader
                 option = bisect_left(_SET_SIZES, len(batch.obs["candidates"][row]))
                 label = _SET_LABELS[option]

@@ -21,15 +21,21 @@ from sojourn.core.objective import Objective
 from sojourn.core.text import printable
 from sojourn.evaluation.outcomes import MEASURES, Outcome
 from sojourn.evaluation.players import Players
-from sojourn.evaluation.policies import AnyPolicy, actor_for, as_callable, as_run, problem_of
+from sojourn.evaluation.policies import (
+    AnyPolicy,
+    Playable,
+    actor_for,
+    as_callable,
+    problem_of,
+)
 from sojourn.evaluation.scenarios import COPIES, MAX_EPISODE_DECISIONS, Play, scenario_seeds
 from sojourn.learn.policy import Policy
-from sojourn.runs.run import Run
+from sojourn.runs.run import Run, as_run
 from sojourn.sources.base import Source
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.options import EnvOptions
-from sojourn.spaces.actors import RandomActor, Rule, RuleError
+from sojourn.spaces.actors import RandomActor, RuleError
 from sojourn.store.header import to_json
 
 GREEDY_FALLS_SHORT = (
@@ -123,7 +129,7 @@ def evaluate(
 
 def evaluate_on(
     factory: EnvFactory,
-    policy: Rule | Policy,
+    policy: Playable,
     episodes: int,
     gamma: float | None,
     seed: int,

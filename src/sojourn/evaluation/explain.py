@@ -40,9 +40,16 @@ from sojourn.evaluation.explaining.tree import Tree, count_leaves, in_words
 from sojourn.evaluation.explanation import POLICY, TREE, Explanation
 from sojourn.evaluation.outcomes import Goal
 from sojourn.evaluation.players import Players
-from sojourn.evaluation.policies import AnyPolicy, actor_for, as_callable, as_run, problem_of
+from sojourn.evaluation.policies import (
+    AnyPolicy,
+    actor_for,
+    as_callable,
+    problem_of,
+    refuse_several_roles,
+)
 from sojourn.evaluation.scenarios import COPIES, Play, scenario_seeds
 from sojourn.progress import progress_bar
+from sojourn.runs.run import as_run
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import RandomActor, RuleActor
 from sojourn.spaces.candidates import Candidates
@@ -108,7 +115,10 @@ def explain(
     )
     with Players(factory, gamma, workers=workers, cluster=cluster) as players:
         seeds = scenario_seeds(seed, range(scenarios), "choosing a tree")
+        refuse_several_roles("explain", players.local)
         play = Play(actor_for(chosen, players.local), seeds, warmup=warmup)
+        if play.actor.has_memory:
+            raise InputError("a policy with memory cannot be explained by one observation alone")
         if opponent is not None or seat is not None:
             play = against(play, opponent, seat, players.local)
         goal = Goal.of(default_measure(players.local, runs) if measure is None else measure)

@@ -19,7 +19,7 @@ from sojourn.core.generators import (
     seed_globals,
     set_global_state,
 )
-from sojourn.core.nested import Array, Nested, map_leaves, put, take
+from sojourn.core.nested import Array, Nested, map_leaves, put
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
 from sojourn.evaluation.outcomes import Outcome, OutcomeTotals
@@ -28,6 +28,7 @@ from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.actors import RandomActor, RuleActor, RuleError
 from sojourn.spaces.names import fitting_names
+from sojourn.spaces.roles import actors_within
 from sojourn.spaces.structure import layout_of
 
 MAX_EPISODE_DECISIONS = 100_000
@@ -200,7 +201,8 @@ class _Seated(Actor):
         self._play, self._offset, self._copies = play, offset, copies
         self._is_in_order = offset == 0 and copies == len(play.seeds)
         # A rule that draws from a global generator must not use up the scenario's numbers.
-        has_rule = any(isinstance(each, RuleActor) for each in (play.actor, play.opponent))
+        actors = actors_within(play.actor) + actors_within(play.opponent)
+        has_rule = any(isinstance(each, RuleActor) for each in actors)
         self._own_state = None
         if is_apart and has_rule:
             with globals_kept():
@@ -236,8 +238,7 @@ class _Seated(Actor):
             (play.opponent, "the opponent", ~is_ours),
         ]:
             if rows.any():
-                columns = requests.obs, requests.mask, requests.stream, requests.first
-                own = self._ask(actor, name, Requests(*(take(c, rows) for c in columns)), rng)
+                own = self._ask(actor, name, requests.select(rows), rng)
                 if actions is None:
                     actions = map_leaves(
                         lambda leaf: np.resize(leaf, (len(is_ours), *leaf.shape[1:])), own

@@ -20,7 +20,7 @@ from sojourn.evaluation.comparison import Comparison
 from sojourn.evaluation.contest import Contest, Round
 from sojourn.evaluation.outcomes import Goal, Outcome
 from sojourn.evaluation.players import Players
-from sojourn.evaluation.policies import problem_of
+from sojourn.evaluation.policies import problem_of, refuse_several_roles
 from sojourn.evaluation.scenarios import COPIES, Play, scenario_seeds
 from sojourn.progress import progress_bar
 from sojourn.sources.loading import load_object
@@ -101,6 +101,7 @@ def tune(
     seeds, warmup = scenario_seeds(seed, range(count_scenarios(scenarios))), read_warmup(warmup)
     factory, gamma = problem_of(env, [], given_gamma(gamma, half_life), options)
     with Players(factory, gamma, workers=workers, cluster=cluster, copies=COPIES) as players:
+        refuse_several_roles("tune", players.local)
         declared, space = players.local.metadata, players.local.action_space
         objective = choose_objective(objective, gamma is not None, declared.get("objective"))
         is_stated = gamma is not None or declared.get("gamma") is not None

@@ -4,8 +4,9 @@ import io
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from sojourn.core.errors import InputError, SojournError, needs_extra, warn
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.core.publish import publish
 from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.nets.recurrent import RecurrentActorCritic, as_input
 from sojourn.learn.nets.scoring import ScoringNetwork
 from sojourn.learn.policy import Policy
 from sojourn.spaces.actions import ActionCodec
@@ -49,6 +51,12 @@ def export_onnx(policy: Policy, path: Path) -> None:
     inputs = dict(zip(_names("obs", network.observation_space), leaves(obs), strict=True))
     if mask is not None:
         inputs["mask"] = mask
+    if isinstance(network, RecurrentActorCritic):
+        seen = _trial_memory(network, obs)
+        inputs |= {"memory": seen["memory"], "duration": seen["duration"][:, 0]}
+        expected = network.greedy(seen, mask)
+    else:
+        expected = policy.batch(obs, mask)
     try:
         try:
             model = _trace(network, inputs, OPSET)
@@ -58,7 +66,10 @@ def export_onnx(policy: Policy, path: Path) -> None:
     except Exception as error:  # the libraries share no base class, and an encoder may do anything
         reason = str(error).strip().partition("\n")[0]
         raise SojournError(f"this network cannot be exported to ONNX: {reason}") from error
-    if not _agree(actions, policy.batch(obs, mask), network.action_space):
+    remembers_alike = not isinstance(network, RecurrentActorCritic) or np.allclose(
+        actions.pop(), network.next_memory(seen, _nested(network.action_space, actions)), 1e-3, 1e-3
+    )
+    if not (remembers_alike and _agree(actions, expected, network.action_space)):
         raise SojournError(
             "the ONNX model acts otherwise than the policy, so it was not written; "
             "an encoder must not branch on its input's values or draw random numbers"
@@ -83,9 +94,10 @@ class _GreedyPolicy(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         network, codec, given = self.network, self.network.codec, iter(inputs)
-        outputs = network.forward(
-            map_leaves(lambda _: next(given), parts_of(network.observation_space))
-        )
+        seen = _nested(network.observation_space, given)
+        if network.has_memory:
+            seen = {"obs": seen, "memory": inputs[-2], "duration": inputs[-1][:, None]}
+        outputs = network.forward(seen)
         if isinstance(network, ScoringNetwork):
             return (_masked(outputs, next(given)).argmax(dim=1),)
         width = int(codec.branches.sum())
@@ -102,7 +114,38 @@ class _GreedyPolicy(nn.Module):
                 values = _choose(scores[:, choice], part)
             dtype = torch.from_numpy(np.zeros(0, part.dtype)).dtype
             actions.append(values.to(dtype).reshape(-1, *part.shape))
+        if isinstance(network, RecurrentActorCritic):
+            actions.append(_next_memory(network, seen, scores, controls))
         return tuple(actions)
+
+
+def _nested(space: Space, values: Iterable[Any]) -> Nested:
+    each = iter(values)
+    return map_leaves(lambda _: next(each), parts_of(space))
+
+
+def _next_memory(
+    network: RecurrentActorCritic, seen: Nested, scores: Tensor, controls: Tensor
+) -> Tensor:
+    codec = network.codec
+    parts = [torch.ones_like(seen["duration"])]
+    for branch in scores.split(codec.branches.tolist(), dim=1) if len(codec.branches) else ():
+        parts.append((branch.argmax(dim=1)[:, None] == torch.arange(branch.shape[1])).float())
+    if codec.controls:
+        low, high = ((bound - codec.centre) / codec.radius for bound in (codec.low, codec.high))
+        is_whole = [
+            part.dtype.kind != "f"
+            for part in leaves(parts_of(network.action_space))
+            if isinstance(part, spaces.Box)
+            for _ in range(part.low.size)
+        ]
+        centre, radius, low, high = (
+            torch.tensor(each).float() for each in (codec.centre, codec.radius, low, high)
+        )
+        taken = controls.maximum(low).minimum(high)
+        rounded = ((centre + radius * taken).round() - centre) / radius
+        parts.append(rounded.where(torch.tensor(is_whole), taken))
+    return torch.cat([*parts, network.next_units(seen)], dim=1)
 
 
 def _masked(scores: Tensor, mask: Tensor) -> Tensor:
@@ -143,7 +186,7 @@ def _choose(scores: Tensor, part: Space) -> Tensor:
 
 
 def _trace(network: PolicyNetwork, inputs: dict[str, Array], opset: int) -> bytes:
-    outputs = list(_names("action", network.action_space))
+    outputs = [*_names("action", network.action_space), *["next_memory"] * network.has_memory]
     axes = {name: {0: "batch"} for name in [*inputs, *outputs]}
     # Fewer rows than the trial has, so that a size fixed by mistake shows there.
     examples = {name: values[:2] for name, values in inputs.items()}
@@ -188,6 +231,13 @@ def _trial_batch(network: PolicyNetwork) -> tuple[Nested, Array | None]:
     starts = codec.branches.cumsum() - codec.branches
     np.put_along_axis(mask, codec.best(draws, None) + starts, True, axis=1)
     return obs, mask
+
+
+def _trial_memory(network: RecurrentActorCritic, obs: Nested) -> Nested:
+    """As after one decision."""
+    durations = np.random.default_rng(0).exponential(size=_TRIAL_ROWS)
+    first = as_input(obs, network.blank_memory(_TRIAL_ROWS), durations)
+    return as_input(obs, network.next_memory(first, network.greedy(first, None)), durations)
 
 
 def _agree(exported: list[Array], expected: Nested, space: Space) -> bool:

@@ -14,6 +14,7 @@ from sojourn.core.errors import InputError, SojournError
 from sojourn.core.text import printable
 from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command, State
 from sojourn.learn.algorithms import online_algorithm
+from sojourn.learn.checkpoint import new_actor
 from sojourn.learn.learner import Learner
 from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.learn.policy import Policy
@@ -143,7 +144,7 @@ class Controller:
                 torch_at_work(),
                 seeded_torch(0),
             ):  # building its actor is how an algorithm refuses a space
-                kind.build_actor(training.learner.problem, settings)
+                new_actor(kind, training.learner.problem, settings)
             self._go_on_with(_next_path(plan.path), kind, settings)
         else:
             if changes and self.state != "stopped":  # else the next start records them
@@ -172,7 +173,7 @@ class Controller:
         is_stale = self._policy_age != training.decisions and now >= self._policy_due_at
         if self.wants_policy and is_stale:
             began = time.thread_time()
-            self.policy = training.policy()
+            self.policy = training.whole_policy()
             self._policy_age = training.decisions
             self._policy_due_at = now + max(2, 500 * (time.thread_time() - began))
 

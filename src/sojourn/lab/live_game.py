@@ -27,6 +27,7 @@ class LiveGame:
         self._snake = env.unwrapped if isinstance(env.unwrapped, Snake) else None
         self._mask_method = mask_method(env)
         self._game = 0
+        self._memory: Any = None
         self._is_over = True
 
     def play(self, policy: Policy, move_delay: float, share: float) -> list[Frame]:
@@ -46,6 +47,7 @@ class LiveGame:
     def _play(self, policy: Policy, move_delay: float, share: float) -> Frame:
         if self._is_over:
             self._game, self._score, self._is_over = self._game + 1, 0.0, False
+            self._memory, self._duration = None, 0.0
             self._obs, self._info = self._env.reset(seed=self._game)
             return self._frame([], FRAME_SECONDS)
         began, cpu_began = time.monotonic(), time.thread_time()
@@ -73,12 +75,14 @@ class LiveGame:
         return frame
 
     def _step(self, policy: Policy) -> Step:
-        action = policy(self._obs, find_mask(self._obs, self._info, self._mask_method))
+        mask, duration = find_mask(self._obs, self._info, self._mask_method), self._duration
+        action, self._memory = policy.step(self._obs, mask, memory=self._memory, duration=duration)
         self._obs, reward, terminated, truncated, self._info = self._env.step(action)
         self._score += float(reward)
         self._is_over = bool(terminated or truncated)
         label = label_of(action, policy.action_space, policy.names.actions, self._snake is not None)
-        return Step(label, _finite(self._info.get("duration", 1)), _finite(reward))
+        self._duration = _finite(self._info.get("duration", 1))
+        return Step(label, self._duration, _finite(reward))
 
 
 def _own_env(factory: EnvFactory) -> gymnasium.Env[Any, Any]:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Nested, take
+from sojourn.core.nested import Nested
 from sojourn.core.transitions import Transitions
 from sojourn.envs.snake.board import Track
 from sojourn.lab import protocol
 from sojourn.lab.protocol import Cursor, Episode, Page, Status, Step
 from sojourn.spaces.names import describe_action
+from sojourn.spaces.roles import RoleSpaces, describe_decisions
 from sojourn.spaces.structure import Space
 from sojourn.store import history
 from sojourn.store.reader import RunReader
@@ -74,8 +75,11 @@ class RunView:
             raise InputError(f"the decisions of episode {number} were not kept; see --keep")
         shown = recorded[: protocol.MAX_REPLAY_STEPS]
         track = self._track(shown)
-        naming = self._header.spaces[1], self._header.names.actions, bool(track)
-        labels = [label_of(take(shown.action, i), *naming) for i in range(len(shown))]
+        if track:
+            labels = [_TURNS[action % 3] for action in shown.action]
+        else:
+            spaces, names = RoleSpaces(*self._header.spaces), self._header.names
+            labels = list(map(_shortened, describe_decisions(shown, spaces, names)))
         steps = list(map(Step, labels, shown.duration.tolist(), shown.reward.tolist()))
         return Episode(self.run, number, score, decisions, steps, track)
 
@@ -92,7 +96,11 @@ class RunView:
 def label_of(action: Nested, space: Space, names: list[str] | None, is_snake: bool) -> str:
     if is_snake:
         return _TURNS[action % 3]
-    return describe_action(action, space, names)[:_LABEL_LENGTH].encode(errors="replace").decode()
+    return _shortened(describe_action(action, space, names))
+
+
+def _shortened(label: str) -> str:
+    return label[:_LABEL_LENGTH].encode(errors="replace").decode()
 
 
 def file_name(path: Path) -> str:

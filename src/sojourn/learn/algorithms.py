@@ -10,14 +10,17 @@ from sojourn.learn.dqn import DQN
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.offline.learners import ConservativeQ, ImplicitQ, OfflineLearner, SafeImprovement
 from sojourn.learn.ppo import PPO
+from sojourn.learn.sac import SAC
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 from sojourn.sources.loading import load_object
 from sojourn.spaces.actors import CheckedActor
+from sojourn.spaces.roles import RolesActor
 
 ALGORITHMS: dict[str, type[Learner]] = {
     "ppo": PPO,
     "dqn": DQN,
+    "sac": SAC,
     "search": Search,
     "auto": Auto,
     "safe-improvement": SafeImprovement,
@@ -90,7 +93,7 @@ def checked_actor(kind: type[Learner], actor: object, problem: Problem) -> Actor
         raise ContractError(
             f"{kind.__name__}.build_actor() must return a sojourn.Actor, not {actor!r}"
         )
-    if kind in ALGORITHMS.values():
+    if kind in ALGORITHMS.values() or isinstance(actor, RolesActor):
         return actor
     _check_methods(type(actor), Actor, ("act", "weights", "load_weights"))
     return CheckedActor(actor, problem.action_space)

@@ -14,9 +14,11 @@ from sojourn.core.actor import Actor
 from sojourn.core.errors import ContractError, InputError, SojournError
 from sojourn.core.nested import Array
 from sojourn.learn.algorithms import checked_actor, name_of
-from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.learner import Learner, Problem, problems_by_role
 from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
+from sojourn.learn.team import kind_of
 from sojourn.spaces.actors import named_arrays
+from sojourn.spaces.roles import RolesActor, RoleSpaces
 
 _ACTOR, _OWN = "network.", "learner."
 _RESERVED = ("algo", "clock", "random.numpy", "random.torch")
@@ -27,10 +29,11 @@ class Diverged(SojournError):
 
 
 def save_learner(learner: Learner) -> bytes:
-    actor = checked_actor(type(learner), learner.actor, learner.problem)
-    state = named_arrays(learner.state(), f"{type(learner).__name__}.state()")
+    kind = kind_of(learner)
+    actor = checked_actor(kind, learner.actor, learner.problem)
+    state = named_arrays(learner.state(), f"{kind.__name__}.state()")
     if state and type(learner).load_state is Learner.load_state:
-        raise ContractError(f"{type(learner).__name__} has state(), so it needs load_state() too")
+        raise ContractError(f"{kind.__name__} has state(), so it needs load_state() too")
     arrays = {_ACTOR + name: value for name, value in actor.weights().items()}
     for name, value in state.items():
         clashes = name in _RESERVED or name.startswith((_ACTOR, _OWN))
@@ -39,7 +42,7 @@ def save_learner(learner: Learner) -> bytes:
         if not np.isfinite(value).all():
             raise Diverged(f"{name!r} is not finite")
     arrays["clock"] = learner.objective.state()
-    arrays["algo"] = np.frombuffer(name_of(type(learner)).encode(), np.uint8)
+    arrays["algo"] = np.frombuffer(name_of(kind).encode(), np.uint8)
     arrays["random.numpy"] = np.frombuffer(
         json.dumps(learner.rng.bit_generator.state).encode(), np.uint8
     )
@@ -76,6 +79,9 @@ def actor_weights(arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def new_actor(kind: type[Learner], problem: Problem, settings: Any) -> Actor:
+    if by_role := problems_by_role(problem):
+        actors = {role: new_actor(kind, own, settings) for role, own in by_role.items()}
+        return RolesActor(actors, RoleSpaces(problem.observation_space, problem.action_space))
     return checked_actor(kind, kind.build_actor(problem, settings), problem)
 
 

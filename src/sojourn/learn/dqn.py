@@ -1,7 +1,7 @@
 """Deep Q-learning: double, duelling, n-step and optionally prioritized, by the clock."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sojourn.core.errors import InputError
 from sojourn.core.jit import kernel
-from sojourn.core.nested import Array, Nested, concatenate, leaves, take
+from sojourn.core.nested import Array, Nested, leaves, take
 from sojourn.core.ragged import split
 from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Problem
@@ -23,32 +23,20 @@ from sojourn.learn.nets.networks import Encoder, PolicyNetwork, duel
 from sojourn.learn.nets.optimizer import FlatAdam
 from sojourn.learn.nets.scoring import ScoringNetwork, Sets
 from sojourn.learn.nets.value_scale import ValueScale
-from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
-from sojourn.learn.settings import Count, Fraction, Positive
-from sojourn.replay.buffer import Replay
+from sojourn.learn.replay_learner import MOST_ROWS_AT_ONCE, ReplayLearner, ReplaySettings
+from sojourn.learn.settings import Count, Fraction
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.choices import RowCodec
-from sojourn.spaces.structure import Space, layout_of
+from sojourn.spaces.structure import Space
 
-_DEFAULT_REPLAY_BYTES = 2_000_000_000
 _LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of
 _EPSILON_AFTER_HEAD_START = 0.2
-_LEVEL_RATE = 0.5
-# At small sizes a call costs more than its arithmetic, so work is saved up.
-_LEAST_NEW_DECISIONS = 16
-_MOST_ROWS_AT_ONCE = 1024
 
 
-class DQNSettings(NetworkSettings):
-    max_gradient_norm: Positive = 10.0
-    capacity: Count | None = None
-    n: Annotated[int, Meta(ge=1, le=10_000)] = 3
+class DQNSettings(ReplaySettings):
     replay: Literal["uniform", "prioritized", "episode"] = "uniform"
     priority_alpha: Fraction = 0.6
     priority_beta: Fraction = 0.4
-    batch_size: Annotated[int, Meta(ge=1, le=1_000_000)] = 256
-    learning_starts: Count = 1000
-    decisions_per_update: Positive = 16.0
     target_period: Count = 25
     epsilon_start: Fraction = 1.0
     epsilon_decay: Annotated[float, Meta(gt=0, le=1)] | None = None
@@ -168,9 +156,8 @@ def _chosen_q(outputs: Sets, choices: Array) -> Array:
     return q
 
 
-class DQN(NetworkLearner):
+class DQN(ReplayLearner):
     Settings = DQNSettings
-    fixed_settings = (*NetworkLearner.fixed_settings, "capacity")
     actor: QNetwork
     settings: DQNSettings
 
@@ -179,14 +166,10 @@ class DQN(NetworkLearner):
         self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm)
         self.target = copy.deepcopy(self.actor)
         self.modules.update({"optimizer": self.optimizer, "target": self.target})
-        fitting = _DEFAULT_REPLAY_BYTES // layout_of(problem.observation_space).nbytes
-        capacity = settings.capacity or min(fitting, 1_000_000)
-        self.replay = Replay(capacity, gamma=self.objective.gamma, alpha=settings.alpha, seed=rng)
+        self.replay.prioritize(settings.alpha)
         self._backpropagation = backpropagation_for(self.actor, [self.actor.head], self.optimizer)
-        self._unscaled: list[Nested] = []
         self._first_action = int(getattr(problem.action_space, "start", 0))
         self._exploring_since = (0, 0.0)  # decisions and progress
-        self._updates_due = 0.0
         self._progress = 0.0
         self.actor.epsilon = self._epsilon()
 
@@ -208,33 +191,19 @@ class DQN(NetworkLearner):
             self._exploring_since = (self.objective.decisions, self._progress)
         self.actor.epsilon = self._epsilon()
 
-    @property
-    def least_batch(self) -> int:
-        return max(_LEAST_NEW_DECISIONS, min(int(self.settings.decisions_per_update), 1024))
-
     def status(self) -> dict[str, float]:
         return {"epsilon": self.actor.epsilon}
-
-    def recall(self, newest: Callable[[int], Iterable[Transitions]]) -> None:
-        for batch in newest(self.replay.capacity):
-            self.replay.add(self.objective.for_learner(batch))
 
     def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
         self._progress = progress
         self.actor.epsilon = self._epsilon()
-        self.replay.add(batch)
-        self._unscaled.append(batch.obs)
-        settings = self.settings
-        if len(self.replay) < min(settings.learning_starts, self.replay.capacity):
-            return None
-        self._updates_due += len(batch) / settings.decisions_per_update
-        due, self._updates_due = divmod(self._updates_due, 1)
+        settings, due = self.settings, self.store(batch)
         losses: list[float] = []
         while len(losses) < due:
             target_age = int(self.optimizer.steps) % settings.target_period
             if target_age == 0:
                 self._refresh_target()
-            losses += self._update(min(int(due) - len(losses), settings.target_period - target_age))
+            losses += self._update(min(due - len(losses), settings.target_period - target_age))
         return {"loss": sum(losses) / due, "epsilon": self.actor.epsilon} if due else None
 
     def _epsilon(self) -> float:
@@ -276,22 +245,15 @@ class DQN(NetworkLearner):
                 rows, weights = self.replay.draw_episode()
                 return rows, weights, len(rows)
         size, beta = self.settings.batch_size, self.settings.priority_beta
-        batches = max(min(most_batches, _MOST_ROWS_AT_ONCE // size), 1)
+        batches = max(min(most_batches, MOST_ROWS_AT_ONCE // size), 1)
         return *self.replay.draw(batches * size, beta + (1 - beta) * self._progress), size
 
     def _windows(self, starts: Array) -> tuple[Transitions, Array, Array]:
-        """Up to n decisions from each start as one, their ids, and the best choice after each.
-
-        A window ends early at an action that the network would not take now (Watkins, 1989).
-        Without that, the cost of old exploration is charged to whichever action came before it,
-        and more so to short actions, which discount it less.
-        """
-        rows = self.replay.successors(starts, self.settings.n)
-        steps, ids = self.replay.windows(rows.clip(min=0).ravel(), np.ones(rows.size, np.int64))
+        """Up to n decisions from each start as one, their ids, and the best choice after each."""
+        steps, ids, exist = self.steps_from(starts)
         best = self.actor.best_choices(steps.next_obs, steps.next_mask)
-        best, taken = best.reshape(rows.shape), self._choices(steps).reshape(rows.shape)
-        extra = ((rows[1:] >= 0) & (taken[1:] == best[:-1])).cumprod(axis=0).sum(axis=0)
-        windows = self.replay.windows(starts, 1 + extra)[0] if extra.any() else steps[: len(starts)]
+        best, taken = best.reshape(exist.shape), self._choices(steps).reshape(exist.shape)
+        windows, extra = self.windows_of(starts, steps, exist[1:] & (taken[1:] == best[:-1]))
         return windows, ids, best[extra, np.arange(len(starts))]
 
     def _targets(self, windows: Transitions, best: Array, judge: QNetwork) -> Array:
@@ -309,23 +271,13 @@ class DQN(NetworkLearner):
     def _refresh_target(self) -> None:
         """Bring the scaling and the level of the values up to date, then copy the network."""
         network, scale = self.actor, self.actor.value_scale
-        if self._unscaled:
-            network.observe(concatenate(self._unscaled))
-            self._unscaled = []
+        self.update_scaling(network)
         starts, weights = self.replay.draw(4 * self.settings.batch_size, beta=1)
         windows, _, best = self._windows(starts)
         chosen = network.outputs_for(windows.obs, self._choices(windows))
-        targets, factors = self._targets(windows, best, network), self.objective.terms(windows)[1]
-        errors, weights = targets - scale.values(chosen), weights / weights.mean()
-        errors -= windows.duration * self.objective.correct_rate(
-            weights * errors, weights * windows.duration
-        )
-        level = scale.level_error(weights * errors, weights * (1 - factors))
-        level *= _LEVEL_RATE if scale.spread else 1  # at first there is no level worth keeping
-        scale.shift(level)
-        scale.refit(targets + factors * level, network.head.last, rate=0.3)
-        if self.objective.is_average:
-            scale.centre()
+        targets = self._targets(windows, best, network)
+        errors = targets - scale.values(chosen)
+        self.refit_values(scale, [network.head.last], windows, targets, errors, weights)
         self.target.load_state_dict(network.state_dict())
 
 

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from sojourn.core.nested import Array
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
 from sojourn.learn import settings
+from sojourn.spaces.roles import roles_in
 from sojourn.spaces.structure import Space
 
 
@@ -27,6 +29,7 @@ class Problem:
         copies: how many environments are stepped together.
         device: "cpu", or a CUDA device.
         encoder: the user's own encoder, or None.
+        memory: whether the policy is to remember its episode so far.
     """
 
     observation_space: Space
@@ -35,6 +38,7 @@ class Problem:
     copies: int = 1
     device: str = "cpu"
     encoder: Any = None
+    memory: bool = False
 
 
 class Learner(ABC):
@@ -56,6 +60,7 @@ class Learner(ABC):
     fixed_settings: ClassVar[tuple[str, ...]] = ()  # these cannot change while training runs
     structural_settings: ClassVar[tuple[str, ...]] = ()  # nor these on resuming
     most_copies: ClassVar[int] = 32  # of a native vector env, by default and in a long run
+    offers_memory: ClassVar[bool] = False  # whether it heeds `problem.memory`
 
     def __init__(self, problem: Problem, settings: Any, rng: np.random.Generator) -> None:
         self.problem, self.objective = problem, problem.objective
@@ -106,3 +111,11 @@ class Learner(ABC):
             if getattr(changed, name) != getattr(self.settings, name):
                 raise InputError(f"setting {name} cannot change while training runs")
         self.settings = changed
+
+
+def problems_by_role(problem: Problem) -> dict[str, Problem]:
+    """Empty unless several roles learn. Each has an objective of its own, for its own clock."""
+    return {
+        role.name: replace(problem, **role.spaces._asdict(), objective=deepcopy(problem.objective))
+        for role in roles_in(problem.observation_space, problem.action_space)
+    }

@@ -1,7 +1,7 @@
 """A trained actor, as a user calls it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.choices import check_choices
 from sojourn.spaces.masks import mask_reader, offered_in
 from sojourn.spaces.names import Names
+from sojourn.spaces.roles import RolesActor
 from sojourn.spaces.structure import Space, layout_of
 from sojourn.spaces.values import read_obs, stack_obs
 
@@ -60,15 +61,44 @@ class Policy:
         masks = self._masks.read_batch(offered if mask is None else mask, len(next(leaves(batch))))
         return self._act(*self._checked(batch, masks), sample)
 
+    def step(
+        self,
+        obs: Any,
+        mask: Any = None,
+        *,
+        memory: Any = None,
+        duration: float | None = None,
+        sample: bool = False,
+    ) -> tuple[Any, Array | None]:
+        """The action, and the memory to pass in at the same agent's next decision.
+
+        Args:
+            obs: as for a call.
+            mask: as for a call.
+            memory: what the last `step` gave, or None at the start of an episode. A policy that
+                was trained without memory gives None.
+            duration: how long the last action took. It may be left out if all last 1.
+            sample: as for a call.
+        """
+        if not self.actor.has_memory:
+            return self(obs, mask, sample=sample), None
+        network: Any = self.actor
+        batch, masks = self._batch_of_one(obs, mask)
+        seen = network.read_memory(batch, memory, duration)
+        actions = network.decide(seen, masks, self._rng if sample else None)[0]
+        return take(actions, 0), network.next_memory(seen, actions)[0]
+
     def probabilities(self, obs: Any, mask: Any = None) -> Array:
         """The chance that `sample=True` takes each discrete choice, in the order of a mask."""
         if not self._masks.has_choices:
             raise InputError(f"actions from {self.action_space} have no probabilities to list")
+        self._refuse_memory()
         chances: Array = self.actor.probabilities(*self._batch_of_one(obs, mask))[0]
         return chances
 
     def value(self, obs: Any, mask: Any = None) -> float:
         """The discounted return that the learner expects from `obs` on."""
+        self._refuse_memory()
         return float(self.actor.values(*self._batch_of_one(obs, mask))[0])
 
     def seed(self, seed: int) -> None:
@@ -79,9 +109,17 @@ class Policy:
         return f"<Policy from {self.observation_space} to {self.action_space}>"
 
     def _act(self, obs: Nested, mask: Array | None, sample: bool) -> Nested:
+        self._refuse_memory()
         rows = len(next(leaves(obs)))
         requests = Requests(obs, mask, np.arange(rows), np.ones(rows, bool))
         return self.actor.act(requests, self._rng if sample else None)[0]
+
+    def _refuse_memory(self) -> None:
+        if self.actor.has_memory:
+            raise InputError(
+                "this policy has memory, so one observation is not enough: use "
+                "action, memory = policy.step(obs, mask, memory=memory, duration=duration)"
+            )
 
     def _batch_of_one(self, obs: Any, mask: Any) -> tuple[Nested, Array | None]:
         batch = stack_obs(self._structure, [read_obs(self._structure, obs)])
@@ -112,3 +150,28 @@ def _count_rows(obs: Any) -> int:
         return len(obs)
     except TypeError:
         raise InputError(f"a batch has its observations on axis 0; {obs!r} has none") from None
+
+
+def policy_of_role(policy: Policy, role: str | None, roles: Sequence[str], owner: object) -> Policy:
+    """A part of `owner`'s whole `policy`, which is for `roles`."""
+    if role is None and len(roles) < 2:
+        return policy
+    if role is None:
+        raise InputError(
+            f"{owner} has a policy for each of the roles {', '.join(roles)}; "
+            "name one, with role= or --role"
+        )
+    if role not in roles:
+        known = f"only for {', '.join(roles)}" if roles else "as its agents have no roles"
+        raise InputError(f"{owner} has no policy for the role {role!r}, {known}")
+    return policies_by_role(policy).get(role, policy)
+
+
+def policies_by_role(policy: Policy) -> dict[str, Policy]:
+    """Empty unless it is for several roles."""
+    if not isinstance(actor := policy.actor, RolesActor):
+        return {}
+    return {
+        role.name: Policy(actor.actors[role.name], *role.spaces, role.own_names(policy.names))
+        for role in actor.roles
+    }

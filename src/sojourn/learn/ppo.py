@@ -1,31 +1,24 @@
 """Proximal policy optimisation (Schulman et al., 2017), with advantages that follow the clock."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from sojourn.core.kernels import discounted_sums
-from sojourn.core.nested import Array, Nested, take
+from sojourn.core.nested import Array, take
 from sojourn.core.transitions import Transitions, by_stream
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets import distribution
+from sojourn.learn.nets.actor_critic import ActorCritic, ScoringActorCritic
 from sojourn.learn.nets.backpropagation import backpropagation_for
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import Encoder, PolicyNetwork
 from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scaling import ArrayViews
+from sojourn.learn.nets.recurrent import RecurrentActorCritic
 from sojourn.learn.nets.scoring import ScoringNetwork
-from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
 from sojourn.learn.ppo_loss import FIGURES, Experience, clipped_loss, loss_over_sets
 from sojourn.learn.settings import Count, Fraction, Positive, Weight
 from sojourn.spaces.actions import ALL_ALLOWED
 from sojourn.spaces.candidates import is_choice
-from sojourn.spaces.structure import Space
 
 LAM_PER_AVERAGE_ACTION = 0.95
 _LEAST_LAM = 0.6
@@ -46,63 +39,10 @@ class PPOSettings(NetworkSettings):
     seek_novelty: bool = True
 
 
-class ActorCritic(PolicyNetwork):
-    def __init__(
-        self,
-        observation_space: Space,
-        action_space: Space,
-        hidden: Sequence[int],
-        encoder: Encoder | None = None,
-    ) -> None:
-        super().__init__(observation_space, action_space, encoder)
-        outputs = int(self.codec.branches.sum()) + self.codec.controls
-        self.actor = MLP([self.feature_count, *hidden, outputs], last_gain=0.01)
-        self.critic = MLP([self.feature_count, *hidden, 1], last_gain=0.1)
-        self.log_std = nn.Parameter(torch.full((self.codec.controls,), -0.5))
-        self.value_scale, self._views = ValueScale(), ArrayViews()
-        self.make_quick("actor", "log_std")
-
-    def forward(self, obs: Nested) -> Tensor:
-        return self.actor.forward(self.features(obs))
-
-    def outputs(self, obs: Nested) -> Array:
-        return self.run(self.actor, obs)
-
-    def explore(
-        self, obs: Nested, mask: Array | None, rng: np.random.Generator
-    ) -> tuple[Nested, Array]:
-        """The memo holds the log-probability, then the controls as they were before clipping."""
-        own = self.log_std
-        (log_std,) = self._views.of(own, lambda: [own]) if own.is_cpu else [own.numpy(force=True)]
-        codec = self.codec
-        choices, memo = distribution.sample(self.outputs(obs), log_std, mask, codec.branches, rng)
-        return codec.decode(choices, memo[:, 1:]), memo
-
-    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
-        branches = self.codec.branches
-        return distribution.probabilities(self.outputs(obs)[:, : branches.sum()], mask, branches)
-
-    def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        return self.value_scale.values(self.run(self.critic, obs)[:, 0])
-
-
-class ScoringActorCritic(ScoringNetwork, ActorCritic):
-    """A set's value is the mean of what the critic says of its rows."""
-
-    @property
-    def scorer(self) -> MLP:
-        return self.actor
-
-    explore = ScoringNetwork.sample
-    probabilities = ScoringNetwork.softmax
-
-    def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        return self.value_scale.values(self.run_on_sets(self.critic, obs).means()[:, 0])
-
-
 class PPO(NetworkLearner):
     Settings = PPOSettings
     most_copies = 256
+    offers_memory = True
     actor: ActorCritic
     settings: PPOSettings
 
@@ -121,6 +61,7 @@ class PPO(NetworkLearner):
     def build_actor(cls, problem: Problem, settings: PPOSettings) -> ActorCritic:
         spaces = problem.observation_space, problem.action_space
         kind = ScoringActorCritic if is_choice(*spaces) else ActorCritic
+        kind = RecurrentActorCritic if problem.memory else kind
         return kind(*spaces, settings.hidden, problem.encoder).place_on(problem.device)
 
     @property
@@ -134,7 +75,7 @@ class PPO(NetworkLearner):
     def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
         if len(batch) < self.rollout_size / 2:  # the last of the budget
             return None
-        rollout = batch[by_stream(batch.stream)]
+        rollout = self.actor.as_seen(batch[by_stream(batch.stream)])
         # An early policy may let a queue explode, which must not set the scale for good.
         kept = _EARLY_FADING if self.objective.is_average and progress < _EARLY else 1.0
         self.actor.observe(rollout.obs, kept)
@@ -150,7 +91,7 @@ class PPO(NetworkLearner):
         if self.has_head_start and progress < _CRITIC_FIRST:
             advantages = np.zeros(len(rollout))  # by an untrained critic, they would undo it
         experience = self._experience(rollout, advantages, returns)
-        figures = self._update(rollout.obs, experience, progress)
+        figures = self._update(rollout, experience, progress)
         return figures | {"explained_variance": float(explained)}
 
     def _advantages(self, rollout: Transitions) -> tuple[Array, Array]:
@@ -205,22 +146,21 @@ class PPO(NetworkLearner):
             self.actor.value_scale.outputs(returns),
         )
 
-    def _update(self, obs: Nested, experience: Experience, progress: float) -> dict[str, float]:
-        settings, rows, network = self.settings, len(experience.advantages), self._backpropagation
+    def _update(
+        self, rollout: Transitions, experience: Experience, progress: float
+    ) -> dict[str, float]:
+        settings, rows, network = self.settings, len(rollout), self._backpropagation
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
         epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
         value_weight = float(settings.value_weight)
         entropy_weight = settings.entropy * self.annealing(progress) + self._entropy_boost
         entropy_weight *= not self.has_head_start or progress >= _CRITIC_FIRST
         terms = self.actor.codec.branches, float(settings.clip), value_weight, entropy_weight
-        inputs, size, rate = (
-            network.inputs(obs),
-            -(-rows // minibatches),
-            self.learning_rate(progress),
-        )
+        inputs, size = network.inputs(rollout.obs), -(-rows // minibatches)
+        rate = self.learning_rate(progress)
         sums, starts = np.zeros(len(FIGURES)), range(0, rows, size)
         for _ in range(epochs):
-            order = self.rng.permutation(rows)
+            order = self.actor.shuffled(rollout, self.rng)
             for index in (order[start : start + size] for start in starts):
                 outputs, values, log_std = network.forward(take(inputs, index))
                 gradients = self._loss(outputs, values, log_std, index, *experience, *terms, sums)

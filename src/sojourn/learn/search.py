@@ -5,21 +5,24 @@ difference between two of them is due to their weights, and not to luck.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Annotated, ClassVar, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Annotated, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 
+from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
 from sojourn.learn.amounts import is_amount
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.scoring import ScoringNetwork
-from sojourn.learn.nets.searched import ScoringSearchNetwork, SearchNetwork
+from sojourn.learn.nets.searched import Population, ScoringSearchNetwork, SearchNetwork
 from sojourn.learn.settings import Count, Positive, Settings
 from sojourn.spaces.candidates import Candidates, is_choice
+
+Generation: TypeAlias = Callable[[Array], Actor]  # one actor for the members of these numbers
 
 USUAL_PAIRS = 12
 
@@ -131,8 +134,8 @@ class Search(Learner):
         trial: float = min(max(_MEMORIES_A_TRIAL * self._memory, least), _MOST_LENGTHENING * least)
         return self.settings.trial or trial
 
-    def generation(self, progress: float) -> Array:
-        """The weights of each member: the current ones plus noise, then minus the same noise."""
+    def generation(self, progress: float) -> Generation:
+        """Its members have the current weights plus noise, and then minus the same noise."""
         settings, centre = self.settings, self.actor.vector
         self._noise = self.actor.noise(self.pairs, self.rng)
         for weights, biases, sizes in self._amounts_in(self._noise):
@@ -141,7 +144,7 @@ class Search(Learner):
         fading = self._defaults.last_noise**progress if settings.anneal else 1
         self._spread = settings.noise * fading
         vectors: Array = centre + self._spread * np.concatenate([self._noise, -self._noise])
-        return vectors.astype(np.float32)
+        return lambda members: Population(self.actor, vectors[members].astype(np.float32))
 
     def select(self, merits: Array, progress: float) -> dict[str, float]:
         """Step toward the better of each pair, by rank. A member without a merit is the worst."""

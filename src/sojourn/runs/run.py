@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
-from sojourn.learn.policy import Policy
+from sojourn.learn.policy import Policy, policy_of_role
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.loading import is_registered, load_object
 from sojourn.sources.options import env_options
 from sojourn.spaces.structure import Space
@@ -47,6 +48,7 @@ class Run:
         gamma: the discount per unit of time; 1 for the average objective.
         observation_space: as the environment declared it.
         action_space: as the environment declared it.
+        roles: the names of those that learned. Empty if the agents have no roles.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -56,7 +58,7 @@ class Run:
         self.checkpoint: Literal["latest", "best"] = "latest"  # where it stands in for a policy
         header = self.reader.header()
         self.env, self.algo, self.gamma = header.env, header.algo, header.gamma
-        self.objective = header.objective
+        self.objective, self.roles = header.objective, header.roles
         self.observation_space: Space = header.spaces[0]
         self.action_space: Space = header.spaces[1]
 
@@ -82,6 +84,7 @@ class Run:
         *,
         encoder: Encoder | str | None = None,
         algo: type[Learner] | str | None = None,
+        role: str | None = None,
     ) -> Policy:
         """The trained policy: `run.policy()(obs, mask)` is the greedy action.
 
@@ -92,7 +95,18 @@ class Run:
             checkpoint: "latest", or "best" for the one that scored highest in training.
             encoder: as for `train`.
             algo: as for `train`.
+            role: whose policy, in a run of several roles.
         """
+        whole = self.whole_policy(checkpoint, encoder, algo)
+        return policy_of_role(whole, role, self.roles, self.path)
+
+    def whole_policy(
+        self,
+        checkpoint: Literal["latest", "best"],
+        encoder: Encoder | str | None = None,
+        algo: type[Learner] | str | None = None,
+    ) -> Policy:
+        """For all its roles at once."""
         from sojourn.learn.algorithms import online_algorithm, stored_learner
         from sojourn.learn.checkpoint import actor_weights, actor_with, algo_in, read_checkpoint
         from sojourn.learn.learner import Problem
@@ -114,7 +128,9 @@ class Run:
         arrays, settings = read_checkpoint(saved.tensors), header.settings
         if header.algo == "auto":
             kind, settings = online_algorithm(algo_in(arrays)), {}
-        problem = Problem(*header.spaces, Objective(header.gamma), encoder=built)
+        problem = Problem(
+            *header.spaces, Objective(header.gamma), encoder=built, memory=header.memory
+        )
         actor = actor_with(actor_weights(arrays), kind, problem, kind.Settings().changed(settings))
         return Policy(actor, *header.spaces, header.names)
 
@@ -240,11 +256,30 @@ def open_run(path: str | os.PathLike[str]) -> Run:
     return Run(path)
 
 
+def as_run(value: object) -> Run | None:
+    """The run that `value` is, or is the path of. "file.py:rule" and env ids are neither."""
+    if isinstance(value, Run):
+        return value
+    is_path = isinstance(value, str) and (value.endswith(".db") or Path(value).is_file())
+    return Run(value) if is_path or isinstance(value, os.PathLike) else None  # type: ignore[arg-type]
+
+
+def with_fixed_policies(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Env options in which a role that is held to a run has that run's policy."""
+    fixed = dict(given) if isinstance(given := options.get("fixed"), dict) else {}
+    for role, rule in fixed.items():
+        if run := as_run(rule):
+            policy = run.policy(run.checkpoint, role=role if run.roles else None)
+            fixed[role] = FixedRule(str(run.path), policy)
+    return {**options, "fixed": fixed or given}
+
+
 def factory_of(run: Run, env: Any, given: Mapping[str, Any]) -> EnvFactory:
     """The run's environment as it was built for training, but for what is `given`.
 
     A name from a file is only ever looked up among the ids that are registered already.
     """
+    given = with_fixed_policies(given)
     if env is None and run.code.factory:
         return run.code.factory.changed(**given)
     if env is None and not is_registered(run.env):

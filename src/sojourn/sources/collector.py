@@ -60,14 +60,14 @@ class Collector:
     def advance(self, actor: Actor, rng: np.random.Generator | None = None) -> None:
         """Decide for the streams that are due, and run the source until others arrive."""
         arrivals = self.arrivals
-        asking = arrivals.obs, arrivals.mask, arrivals.stream, arrivals.first
+        asking = Requests(
+            arrivals.obs, arrivals.mask, arrivals.stream, arrivals.first, arrivals.duration
+        )
         if self._ends:
-            due = ~(arrivals.terminated | arrivals.truncated)
-            asking = tuple(take(column, due) for column in asking)
-        obs, mask, streams, _ = asking
-        if len(streams):
-            actions, memo = actor.act(Requests(*asking), rng)
-            self._made.append(_Decisions(streams, obs, actions, mask, memo))
+            asking = asking.select(~(arrivals.terminated | arrivals.truncated))
+        if len(streams := asking.stream):
+            actions, memo = actor.act(asking, rng)
+            self._made.append(_Decisions(streams, asking.obs, actions, asking.mask, memo))
             self._decisions += len(streams)
         else:
             actions = take(self._made[-1].action, streams) if self._made else None

@@ -28,7 +28,8 @@ from sojourn.sources.base import SeededSource, Source
 from sojourn.sources.gymnasium import EnvPool
 from sojourn.sources.loading import find_env
 from sojourn.sources.options import EnvOptions, env_options
-from sojourn.sources.unity.source import UnityScene, UnitySource
+from sojourn.sources.unity.scene import UnityScene
+from sojourn.sources.unity.source import UnitySource
 from sojourn.sources.vector import VectorSource, seeds_each_copy
 from sojourn.sources.workers import WorkerPool
 from sojourn.spaces.structure import parts_of
@@ -48,10 +49,9 @@ class EnvFactory:
     def __init__(self, env: Any, **options: Unpack[EnvOptions]) -> None:
         self.env, self.options = env, env_options(options)
         self.env_args = self.options["env_args"] or {}
-        self.horizon, self.decision_period = (
-            self.options["horizon"],
-            self.options["decision_period"],
-        )
+        self.fixed = self.options["fixed"] or {}
+        self.horizon = self.options["horizon"]
+        self.decision_period = self.options["decision_period"]
 
     def changed(self, env: Any = None, **options: Unpack[EnvOptions]) -> "EnvFactory":
         return EnvFactory(self.env if env is None else env, **env_options(options, self.options))
@@ -87,7 +87,8 @@ class EnvFactory:
         for name, value in self.env_args.items():
             with suppress(TypeError):
                 env_args[name] = msgspec.to_builtins(value)
-        adapters = {name: self.options.get(name) for name in ("duration_key", "obs_keys")}
+        adapters = {name: self.options.get(name) for name in ("duration_key", "obs_keys", "roles")}
+        adapters["fixed"] = {role: rule.text for role, rule in self.fixed.items()}
         adapters["wrappers"] = [wrapper.text for wrapper in self.options["wrappers"] or ()]
         return {
             "env_args": env_args,
@@ -185,19 +186,26 @@ class EnvFactory:
     def open_singly(self, copies: int) -> Source:
         """Never through a native vector env that was not asked for by name."""
         first = self.make()
+        if self.options["roles"] and not _is_pettingzoo(first):
+            raise InputError(
+                f"roles groups the agents of a PettingZoo env, and {self.name} is none"
+            )
+        if self.fixed and isinstance(first, gymnasium.Env | VectorEnv):
+            raise InputError(f"fixed applies to agents with roles, and {self.name} has none")
         if isinstance(first, VectorEnv):
             return VectorSource(first)
         if isinstance(first, UnityScene):
-            return UnitySource(first, self.decision_period)
+            return UnitySource(first, self.decision_period, self.fixed)
         if _is_simulation(first):
             from sojourn.sources.simpy.simulation import SimulationSource
 
-            return SimulationSource(first, copies)
+            return SimulationSource(first, copies, self.fixed)
         if _is_pettingzoo(first):
             from sojourn.sources.pettingzoo import PettingZooSource
 
             key = self.options["duration_key"] or "duration"
-            return PettingZooSource(self._copies_of(first, copies), key)
+            envs = self._copies_of(first, copies)
+            return PettingZooSource(envs, key, self.options["roles"], self.fixed)
         if not isinstance(first, gymnasium.Env):
             raise InputError(f"{self.name} gives a {type(first).__name__}, not an environment")
         for space in ("observation_space", "action_space"):

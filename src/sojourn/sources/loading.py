@@ -13,7 +13,7 @@ import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from sojourn.core.errors import InputError, exit_as_error, unknown_name
-from sojourn.sources.unity.source import UnityScene
+from sojourn.sources.unity.scene import UnityScene
 
 
 def load_object(reference: str) -> Any:

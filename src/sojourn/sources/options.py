@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, cast
 
 from sojourn.core.errors import InputError, unknown_name
+from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.named_wrappers import NamedWrapper
 
 
@@ -19,6 +20,8 @@ class EnvOptions(TypedDict, total=False):
         obs_keys: the parts of a Dict observation to keep.
         wrappers: functions or classes to wrap the env in, innermost first. A name will do, such
             as "FrameStackObservation(4)" or "file.py:Class".
+        roles: for PettingZoo, the agents of each role, as `{"hunter": ["wolf_*", "fox"]}`.
+        fixed: for some roles, the policy that they are held to, as `{"truck": rule}`.
     """
 
     horizon: float | None
@@ -27,14 +30,15 @@ class EnvOptions(TypedDict, total=False):
     duration_key: str | None
     obs_keys: Sequence[str] | None
     wrappers: Sequence[Any] | None
+    roles: Mapping[str, str | Sequence[str]] | None
+    fixed: Mapping[str, Any] | None
 
 
 def env_options(given: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> EnvOptions:
     """The options that a run has `stored`, but for those that are `given` anew."""
     for name in given.keys() - EnvOptions.__annotations__:
         raise unknown_name("option", name, EnvOptions.__annotations__)
-    if not isinstance(env_args := given.get("env_args") or {}, dict):
-        raise InputError(f"env_args must be a table of names and values, not {env_args!r}")
+    env_args = _table("env_args", given)
     stored = {name: (stored or {}).get(name) for name in EnvOptions.__annotations__}
     stored["wrappers"] = [
         NamedWrapper(each, is_from_file=True) if isinstance(each, str) else each
@@ -44,7 +48,23 @@ def env_options(given: Mapping[str, Any], stored: Mapping[str, Any] | None = Non
     keys = [key.strip() for keys in _as_list(merged["obs_keys"]) for key in str(keys).split(",")]
     merged["env_args"], merged["obs_keys"] = (stored["env_args"] or {}) | env_args, keys or None
     merged["wrappers"] = list(map(NamedWrapper.of, _as_list(merged["wrappers"])))
+    merged["roles"] = {
+        str(role): list(map(str, _as_list(agents)))
+        for role, agents in _table("roles", merged).items()
+    } or None
+    fixed = {
+        role: rule if isinstance(rule, FixedRule) else FixedRule(str(rule), is_from_file=True)
+        for role, rule in _table("fixed", stored).items()
+    }
+    fixed |= {role: FixedRule.of(rule) for role, rule in _table("fixed", given).items()}
+    merged["fixed"] = fixed or None
     return cast(EnvOptions, merged)
+
+
+def _table(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(table := options.get(name) or {}, dict):
+        raise InputError(f"{name} must be a table of names and values, not {table!r}")
+    return table
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -20,7 +20,8 @@ def portable(factory: EnvFactory) -> EnvFactory:
     if isinstance(target, EnvSpec) and isinstance(target.entry_point, str):
         creator: Any = load_env_creator(target.entry_point)
         target = replace(target, entry_point=creator)
-    return factory.changed(target)
+    fixed = {role: rule.loaded(role) for role, rule in factory.fixed.items()}
+    return factory.changed(target, fixed=fixed)
 
 
 def pack(value: object) -> bytes:

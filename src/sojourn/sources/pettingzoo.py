@@ -13,21 +13,29 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from sojourn.core.errors import ContractError, InputError, WarnOnce
 from sojourn.core.nested import Array, Nested
 from sojourn.envs.multi_step import MergedSteps
+from sojourn.sources.agent_roles import AgentRoles
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals, Window
 from sojourn.sources.contract import unclaimed_reward
+from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.gymnasium import reset_env
-from sojourn.sources.streams import StreamPool, actions_by_stream
+from sojourn.sources.roles import RoleLogs
+from sojourn.sources.streams import StreamPool
 from sojourn.spaces.masks import find_mask, offered_in
-from sojourn.spaces.structure import Space
 
 _MAX_ROUNDS_WITHOUT_DECISION = 100_000
 
 
 class PettingZooSource:
-    """Copies of an AEC or parallel env, whose agents all share one policy."""
+    """Copies of an AEC or parallel env, whose agents share one policy for each role."""
 
-    def __init__(self, envs: Sequence[Any], duration_key: str = "duration") -> None:
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        duration_key: str = "duration",
+        roles: Mapping[str, Sequence[str]] | None = None,
+        fixed: Mapping[str, FixedRule] | None = None,
+    ) -> None:
         self.duration_key, self.warn_once = duration_key, WarnOnce()
         first = envs[0]
         if not (agents := getattr(first, "possible_agents", None)):
@@ -35,18 +43,15 @@ class PettingZooSource:
             agents = first.agents
         if not agents:
             raise InputError(f"the PettingZoo env {first} has no agents")
-        self.observation_space: Space = first.observation_space(agents[0])
-        self.action_space: Space = first.action_space(agents[0])
-        self.metadata: Mapping[str, Any] = getattr(first, "metadata", {})
+        self.roles = AgentRoles(first, list(agents), roles or {})
+        self.logs = logs = RoleLogs(self.roles.spaces, fixed)
+        self.observation_space, self.action_space = logs.observation_space, logs.action_space
+        self.metadata = logs.metadata_from(getattr(first, "metadata", {}))
         self.copies = len(envs)
         self.seats = list(getattr(first, "possible_agents", None) or ())
         self.running, self.has_time_limit = 0, False
         self._envs = envs
-        self._model_agent = agents[0]
-        self._checked: set[Hashable] = set()
         self._games: list[_Game] = []
-        for agent in agents:
-            self.check_spaces(first, agent)
 
     def reset(self, seed: int) -> Arrivals:
         self.running = 0
@@ -60,7 +65,7 @@ class PettingZooSource:
         )
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
-        answers = actions_by_stream(streams, actions)
+        answers = self.logs.answers(streams, actions)
         for game in self._games[:]:
             if game.play(answers):
                 continue
@@ -70,29 +75,18 @@ class PettingZooSource:
                 self.running -= 1
             else:
                 game.restart(None)
-        return self.log.flush()
+        return self.logs.flush()
 
     def _begin(self, seeds: Sequence[int], streams: list[StreamPool]) -> Arrivals:
-        self.log = ArrivalLog(self.observation_space, self.action_space)
+        self.logs.clear()
         self._games = list(map(self._game_of, self._envs, streams))
         for game, seed in zip(self._games, seeds, strict=True):
             game.restart(seed)
-        return self.log.flush()
+        return self.logs.first_flush(self.step)
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-    def check_spaces(self, env: Any, agent: Hashable) -> None:
-        if agent in self._checked:
-            return
-        for name in ("observation_space", "action_space"):
-            if (space := getattr(env, name)(agent)) != getattr(self, name):
-                raise InputError(
-                    f"all agents share one policy, so they need the same {name}: agent "
-                    f"{self._model_agent!r} has {getattr(self, name)}, but {agent!r} has {space}"
-                )
-        self._checked.add(agent)
 
     def _game_of(self, env: Any, streams: StreamPool) -> "_Game":
         if not isinstance(env, AECEnv):
@@ -105,6 +99,7 @@ class PettingZooSource:
 
 @dataclass(slots=True)
 class _Player:
+    log: ArrivalLog  # of its role
     merged: MergedSteps  # all since its last decision
     stream: int | None = None  # None until its first
     uncredited: float = 0.0
@@ -149,8 +144,8 @@ class _Game(ABC):
 
     def _player(self, agent: Hashable) -> _Player:
         if agent not in self._players:
-            self._source.check_spaces(self._env, agent)
-            self._players[agent] = _Player(MergedSteps(self._source.metadata))
+            log = self._source.logs[self._source.roles.of(self._env, agent)]
+            self._players[agent] = _Player(log, MergedSteps(self._source.metadata))
         return self._players[agent]
 
     def _duration_in(self, infos: Iterable[Any]) -> Any:
@@ -178,12 +173,12 @@ class _Game(ABC):
         if player.stream is not None:
             score = info.get("score", player.score if player.uncredited else None)
             outcome = merged.reward, merged.duration, terminated, truncated, merged.events, score
-            source.log.arrive(player.stream, obs, mask, *outcome, info.get("kpis"))
+            player.log.arrive(player.stream, obs, mask, *outcome, info.get("kpis"))
             if ended:
                 self._streams.give_back(player.stream)
         elif not ended:
             player.stream, player.uncredited = self._streams.take(agent), merged.reward
-            source.log.start(player.stream, obs, mask)
+            player.log.start(player.stream, obs, mask)
         elif merged.reward:
             source.warn_once("unclaimed", unclaimed_reward(agent, merged.reward))
         if ended:

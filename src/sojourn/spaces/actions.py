@@ -21,6 +21,15 @@ def codec_of(space: Space) -> "ActionCodec | RowCodec":
     return RowCodec() if isinstance(space, RowIndex) else ActionCodec(space)
 
 
+def has_bounded_controls(space: Space) -> bool:
+    """Whether all of an action is continuous, and lies between two real bounds."""
+    return all(
+        isinstance(part, spaces.Box)
+        and bool((part.high.astype(float) - part.low < _NO_BOUND / 2).all())
+        for part in leaves(parts_of(space))
+    )
+
+
 class ActionCodec:
     """Turns choices, which count from 0, and controls, which span -1 to 1, into actions and back.
 

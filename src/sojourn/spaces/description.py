@@ -8,6 +8,7 @@ from gymnasium import spaces
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array
 from sojourn.spaces.candidates import Candidates, RowIndex
+from sojourn.spaces.roles import RoleObservations
 from sojourn.spaces.structure import Space, layout_of
 
 
@@ -17,6 +18,8 @@ def describe_space(space: Space) -> dict[str, Any]:
         return {"type": "Candidates", "features": space.features, "context": space.context}
     if isinstance(space, RowIndex):
         return {"type": "RowIndex"}
+    if isinstance(space, RoleObservations):
+        return describe_space(space["obs"]) | {"type": "Roles"}
     if isinstance(space, spaces.Dict):
         parts = [describe_space(part) for part in space.values()]
         return {"type": "Dict", "keys": list(space.keys()), "spaces": parts}
@@ -39,10 +42,12 @@ def build_space(data: dict[str, Any]) -> Space:
         return Candidates(data["features"], data["context"])
     if data["type"] == "RowIndex":
         return RowIndex()
-    if data["type"] in ("Dict", "Tuple"):
+    if data["type"] in ("Dict", "Tuple", "Roles"):
         parts = [build_space(part) for part in data["spaces"]]
         if data["type"] == "Tuple":
             return spaces.Tuple(parts)
+        if data["type"] == "Roles":
+            return RoleObservations(dict(zip(data["keys"], parts, strict=True)))
         return spaces.Dict(list(zip(data["keys"], parts, strict=True)))  # pairs keep their order
     dtype, shape = np.dtype(data["dtype"]).type, tuple(data["shape"])
     match data["type"]:

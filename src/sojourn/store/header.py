@@ -77,6 +77,8 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     settings: dict[str, Any] = {}
     env_options: dict[str, Any] = {}
     custom_encoder: bool = False
+    memory: bool = False
+    roles: list[str] = []  # those that learn; with several, the spaces are their joint ones
     objective: Literal["discounted", "average"] = "discounted"  # the latter with a gamma of 1
     names: Names = Names()
     masked: bool = False  # whether a mask has ever forbidden an action

@@ -3,8 +3,8 @@
 from sojourn.core.actor import Actor
 from sojourn.core.transitions import Transitions
 from sojourn.evaluation.contest import Round
-from sojourn.learn.nets.searched import Population
 from sojourn.learn.search import Search
+from sojourn.learn.team import SearchingTeam
 from sojourn.spaces.actors import RandomActor
 from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
@@ -15,7 +15,7 @@ _RANDOM_DECISIONS, _MOST_TO_SCALE_BY = 500, 3000
 _SLACK = 0.85  # the last generation aims short of the budget, so that it is not cut off
 
 
-def train_by_scenarios(sitting: Sitting, stage: Stage, search: Search) -> None:
+def train_by_scenarios(sitting: Sitting, stage: Stage, search: Search | SearchingTeam) -> None:
     while not stage.is_over:
         trial = search.trial_decisions(stage.decisions, stage.progress)
         is_due = search.generations.bit_count() <= 1 or not search.generations % _RESCALING_PERIOD
@@ -26,7 +26,9 @@ def train_by_scenarios(sitting: Sitting, stage: Stage, search: Search) -> None:
         sitting.reports.evaluate_if_due()
 
 
-def _rescale(sitting: Sitting, stage: Stage, search: Search, decisions: float) -> None:
+def _rescale(
+    sitting: Sitting, stage: Stage, search: Search | SearchingTeam, decisions: float
+) -> None:
     """By what the policy meets; before it has learned anything, by what chance does."""
     actor: Actor = search.actor
     if not (search.generations or search.has_head_start):
@@ -40,13 +42,13 @@ def _rescale(sitting: Sitting, stage: Stage, search: Search, decisions: float) -
         search.learn(Transitions.concatenate(seen), stage.progress)
 
 
-def _play_generation(sitting: Sitting, stage: Stage, search: Search, trial: float) -> None:
-    vectors, left = search.generation(stage.progress), stage.decisions_left
-    if left < 1.5 * len(vectors) * trial and not search.settings.trial:
-        trial = max(_SLACK * left / len(vectors), trial / 2)
+def _play_generation(
+    sitting: Sitting, stage: Stage, search: Search | SearchingTeam, trial: float
+) -> None:
+    members, left = 2 * search.pairs, stage.decisions_left
+    if left < 1.5 * members * trial and not search.settings.trial:
+        trial = max(_SLACK * left / members, trial / 2)
     round_ = Round(f"search {sitting.training.decisions}", trial, left, sitting.players.count)
-    merits = sitting.contest.merits(
-        lambda members: Population(search.actor, vectors[members]), len(vectors), round_
-    )
+    merits = sitting.contest.merits(search.generation(stage.progress), members, round_)
     if not sitting.contest.ran_short:
         sitting.reports.after_learning(search.select(merits, stage.progress))

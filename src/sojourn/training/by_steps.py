@@ -14,6 +14,7 @@ from sojourn.core.generators import refuse_shared_draws, reseed_globals
 from sojourn.core.transitions import Transitions
 from sojourn.core.wild import WildRewards
 from sojourn.learn.checkpoint import new_actor
+from sojourn.learn.team import kind_of
 from sojourn.sources.collector import Collector
 from sojourn.training.callbacks import Callback, read_callbacks
 from sojourn.training.sitting import Sitting
@@ -60,7 +61,7 @@ def _collecting(sitting: Sitting) -> Iterator[Collect]:
     with ExitStack() as stack:
         source = sitting.source
         if plan.is_auto:
-            source = stack.enter_context(closing(plan.open_source(type(learner))))
+            source = stack.enter_context(closing(plan.open_source(kind_of(learner))))
         here = _LocalCollecting(sitting, Collector(source, learner.objective, seed))
         training.writer.fetch_overdue = here.write_overdue
         stack.callback(setattr, training.writer, "fetch_overdue", None)
@@ -124,7 +125,7 @@ def _on_cluster(sitting: Sitting, seed: int) -> Iterator[Collect]:
         sitting.tally.record(batch) if batch else training.read_clock()
         return batch
 
-    kind, on_cpu = type(learner), replace(learner.problem, device="cpu")
+    kind, on_cpu = kind_of(learner), replace(learner.problem, device="cpu")
     build_actor, envs = partial(new_actor, kind, on_cpu, learner.settings), plan.envs_for(kind)
     cluster = ClusterCollector(
         sitting.client, plan.factory, envs, learner.objective, seed, build_actor, on_lost

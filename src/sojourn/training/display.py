@@ -10,6 +10,7 @@ from sojourn.core.errors import InputError, needs_extra
 from sojourn.core.publish import writing_to
 from sojourn.core.text import format_runtime
 from sojourn.learn.algorithms import name_of
+from sojourn.learn.team import kind_of
 from sojourn.progress import progress_bar
 from sojourn.training.callbacks import Callback, TimedCallback
 from sojourn.training.plan import Plan
@@ -31,7 +32,7 @@ def _status(training: Training) -> str:
     if training.learner.objective.is_average and training.recent_rate is not None:
         recent = f"reward rate {training.recent_rate:.4g}"
     if training.plan.is_auto:
-        recent += f" ({name_of(type(training.learner))})"
+        recent += f" ({name_of(kind_of(training.learner))})"
     return f"{'paused at ' * training.is_paused}{training.decisions:,} decisions, {recent}"
 
 

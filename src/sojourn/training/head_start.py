@@ -1,5 +1,7 @@
 """`init`: a learner's actor begins as a given policy, by its weights or by imitating it."""
 
+from typing import Any
+
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
@@ -11,6 +13,8 @@ from sojourn.learn.checkpoint import actor_with
 from sojourn.learn.imitation import imitate
 from sojourn.learn.learner import Learner
 from sojourn.learn.nets.networks import PolicyNetwork
+from sojourn.learn.team import kind_of
+from sojourn.spaces.roles import RolesActor, actors_within
 from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
 
@@ -29,7 +33,14 @@ class HeadStart:
         self._teacher = actor_for(policy, sitting.source)
         self._examples: list[Transitions] = []  # each with the teacher's action
         learner = sitting.training.learner
-        if not (self._fits(learner) or isinstance(learner.actor, PolicyNetwork)):
+        if self._fits(learner):
+            return
+        if learner.actor.has_memory or self._teacher.has_memory:
+            raise InputError(
+                "with memory, init must be a run of the same network, since only a policy "
+                "without memory can imitate or be imitated"
+            )
+        if not all(isinstance(each, PolicyNetwork) for each in actors_within(learner.actor)):
             raise InputError(
                 f"{sitting.plan.algo} has an actor of its own, which cannot imitate {self._name}; "
                 f"init must be a run of {sitting.plan.algo}"
@@ -52,9 +63,8 @@ class HeadStart:
     def _imitation(self, learner: Learner) -> Actor:
         """A network of its own, since the learner's optimiser holds the weights of its actor."""
         student = actor_with(
-            learner.actor.weights(), type(learner), learner.problem, learner.settings
+            learner.actor.weights(), kind_of(learner), learner.problem, learner.settings
         )
-        assert isinstance(student, PolicyNetwork)
         # The later contenders of a race have the earlier examples, and add one round of their own.
         rounds = 2 if self._examples else _ROUNDS
         for number in range(rounds):
@@ -62,11 +72,11 @@ class HeadStart:
                 self._gather(student if number else self._teacher)
             if not self._examples:
                 break
-            examples = Transitions.concatenate(self._examples)
-            if not number:
-                student.observe(examples.obs)
-            steps = int(np.clip(len(examples) // 10, *_STEPS_A_ROUND)) * _ROUNDS // rounds
-            imitate(student, examples.obs, examples.mask, examples.action, steps, learner.rng)
+            for network, examples in _by_network(student, Transitions.concatenate(self._examples)):
+                if not number:
+                    network.observe(examples.obs)
+                steps = int(np.clip(len(examples) // 10, *_STEPS_A_ROUND)) * _ROUNDS // rounds
+                imitate(network, examples.obs, examples.mask, examples.action, steps, learner.rng)
         return student
 
     def _gather(self, actor: Actor) -> None:
@@ -84,3 +94,10 @@ class HeadStart:
         count = int(np.clip(decisions / _SCENARIO_DECISIONS, 1, sitting.players.local.copies))
         round_ = Round(name, decisions, most, least_scenarios=count, player=self._name, watch=label)
         sitting.contest.play(lambda _: actor, 1, round_)
+
+
+def _by_network(student: Actor, examples: Transitions) -> list[tuple[Any, Transitions]]:
+    if not isinstance(student, RolesActor):
+        return [(student, examples)]
+    pairs = [(student.actors[role.name], role.own_decisions(examples)) for role in student.roles]
+    return [(network, own) for network, own in pairs if len(own)]

@@ -11,6 +11,7 @@ from sojourn.evaluation.evaluate import GREEDY_FALLS_SHORT, falls_far_short
 from sojourn.learn.algorithms import ALGORITHMS
 from sojourn.learn.nets.runtime import torch_at_work
 from sojourn.learn.search import Search
+from sojourn.learn.team import SearchingTeam, Team, kind_of
 from sojourn.sources.collector import Collector
 from sojourn.training.sitting import Sitting
 from sojourn.training.training import Training
@@ -26,6 +27,8 @@ def take_a_last_look(sitting: Sitting) -> None:
     _advise_average_if_endless(sitting)
     if not sitting.reports.updates:
         _warn_if_never_updated(training)
+    elif isinstance(team := training.learner, Team):
+        _warn_of_idle_roles(team)
     elif plan.factory.can_reopen and not (plan.plays_scenarios or plan.against):
         with torch_at_work(), seeded_globals(seed := sitting.seed_for("evaluation")):
             _warn_if_greedy_falls_short(training, seed)
@@ -36,7 +39,7 @@ def _advise_average_if_endless(sitting: Sitting) -> None:
     stated = header.options.gamma, header.options.objective, training.metadata.get("gamma")
     is_by_default = header.objective == "discounted" and stated == (None, None, None)
     has_seen_enough = training.episodes >= _EPISODES or training.decisions >= _LONG_EPISODE
-    is_discounting = not isinstance(training.learner, Search)
+    is_discounting = not issubclass(kind_of(training.learner), Search)
     if is_by_default and is_discounting and has_seen_enough and not training.has_terminated:
         warn(
             f"no episode terminated and no gamma was given, so the default of {header.gamma:g} "
@@ -47,17 +50,25 @@ def _advise_average_if_endless(sitting: Sitting) -> None:
 
 def _warn_if_never_updated(training: Training) -> None:
     learner = training.learner
-    if isinstance(learner, Search):
+    if isinstance(learner, Search | SearchingTeam):
         warn(
             "search finished no generation, so the policy is as it was: each of its "
             f"{2 * learner.pairs} members must play a scenario, and the budget ran out "
             f"after {training.decisions:,} decisions; raise --decisions, or set a horizon"
         )
-    elif type(learner) in ALGORITHMS.values():  # a user's own need not tell of its updates
+    elif kind_of(learner) in ALGORITHMS.values():  # a user's own need not tell of its updates
         warn(
             f"{training.plan.algo} made no update, so the policy is as it was: the budget ran out "
             f"after {training.decisions:,} decisions in {learner.problem.copies:,} envs, before it "
             "had enough to learn from; raise --decisions, or lower --envs"
+        )
+
+
+def _warn_of_idle_roles(team: Team) -> None:
+    for role in (role for role in team.members if role not in team.has_learned):
+        warn(
+            f"the role {role!r} decided too seldom for any update, so its policy is as it was; "
+            "raise --decisions, or hold it to a rule with --fixed"
         )
 
 

@@ -12,6 +12,7 @@ from sojourn.core.generators import seeded_globals
 from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.nets.runtime import torch_at_work
 from sojourn.learn.search import Search
+from sojourn.learn.team import SearchingTeam
 from sojourn.runs.run import Run, UsersCode
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
@@ -99,9 +100,8 @@ class TrainingLoop:
         best = reader.checkpoint("best")
         if best and rivals:
             plan = training.plan
-            rivals.take_up(
-                Run(plan.path).policy("best", encoder=plan.encoder, algo=plan.learner_type).actor
-            )
+            policy = Run(plan.path).whole_policy("best", plan.encoder, plan.learner_type)
+            rivals.take_up(policy.actor)
         elif before.against and not rivals:
             sitting.reports.keeps_best = False
             training.writer.update_header(against=before.against)
@@ -178,7 +178,7 @@ def _learn(
                 rivals.compare(is_head_start=True)
 
     def train(stage: Stage) -> None:
-        if isinstance(training.learner, Search):
+        if isinstance(training.learner, Search | SearchingTeam):
             train_by_scenarios(sitting, stage, training.learner)
         else:
             train_by_steps(sitting, stage)

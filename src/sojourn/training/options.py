@@ -15,13 +15,14 @@ class TrainingOptions(EnvOptions, total=False):
     """The keywords of `train`. None means the same as leaving one out.
 
     Attributes:
-        algo: "ppo" (the default), "dqn", "search", a subclass of `Learner` or "file.py:Class"; or
-            "auto", which races those that apply and goes on with the winner.
+        algo: "ppo" (the default), "dqn", "sac", "search", a subclass of `Learner` or
+            "file.py:Class"; or "auto", which races those that apply and goes on with the winner.
         objective: "discounted", or "average" for the reward per unit of time in the long run.
             Default: the env's `metadata["objective"]`, else "discounted".
         init: a policy to start from: a rule, a `Policy`, a `Run` or a run's path.
         against: a policy to beat, or a dict of them by name. The best checkpoint follows a
             comparison with them, and training ends with a verdict.
+        memory: let the policy remember its episode so far. It is for PPO.
         gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
         decisions: stop after this many in all, counting those before a resume. Default: 100,000,
@@ -52,6 +53,7 @@ class TrainingOptions(EnvOptions, total=False):
     objective: str | None
     init: Any
     against: Any
+    memory: bool
     gamma: float | None
     half_life: float | None
     decisions: float | None
@@ -78,6 +80,7 @@ OPTIONS = tuple(TrainingOptions.__annotations__)
 DEFAULTS: TrainingOptions = {
     "algo": "ppo",
     "seed": 0,
+    "memory": False,
     "resume": False,
     "device": "cpu",
     "workers": 0,
@@ -108,6 +111,7 @@ SB3_NAMES = {
     "progress_bar": ("progress",),
     "reward_threshold": ("stop_at",),
     "target_update_interval": ("target_period",),
+    "tau": ("target_rate",),
     "tensorboard_log": ("tensorboard",),
     "total_timesteps": ("decisions",),
     "train_freq": ("decisions_per_update",),

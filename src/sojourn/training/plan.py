@@ -22,11 +22,13 @@ from sojourn.learn.learner import Learner
 from sojourn.learn.nets.runtime import find_device
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
+from sojourn.runs.run import with_fixed_policies
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.loading import load_object
 from sojourn.sources.options import EnvOptions, env_options
 from sojourn.spaces.names import fitting_names
+from sojourn.spaces.roles import ROLES_KEY
 from sojourn.store.header import Header, StoredOptions, to_json
 from sojourn.store.paths import refuse_existing, unused_path
 from sojourn.store.reader import RunReader
@@ -70,6 +72,7 @@ class Plan:
         self.algo = name_of(self.learner_type)
         self.settings = self._settings(settings_among(arguments, self.learner_type))
         self.encoder = self._encoder()
+        self.memory = self._memory()
         self.device = find_device(options["device"])
         self.seed = whole_number("seed", options["seed"], minimum=0)
         self._gamma = given_gamma(options.get("gamma"), options.get("half_life"))
@@ -79,7 +82,7 @@ class Plan:
 
         for_env = {name: given[name] for name in given.keys() & EnvOptions.__annotations__}
         stored = self.resumed.env_options if self.resumed else None
-        self.factory = EnvFactory(env, **env_options(for_env, stored))
+        self.factory = EnvFactory(env, **env_options(with_fixed_policies(for_env), stored))
         self.env_name = self.factory.name
         self.workers = whole_number("workers", options["workers"], minimum=0)
         self.cluster = options.get("cluster")
@@ -149,7 +152,8 @@ class Plan:
         stored = EnvFactory(None, **env_options({}, header.env_options)).stored_options
         theirs = header.env, header.algo, stored, header.options.envs
         aims = (self._gamma, self._objective), (header.options.gamma, header.options.objective)
-        is_alike = to_json(ours) == to_json(theirs) and aims[0] == aims[1]
+        is_alike = to_json((ours, self.memory)) == to_json((theirs, header.memory))
+        is_alike &= aims[0] == aims[1]
         return is_alike and self.settings == self.settings.changed(header.settings)
 
     def header_for(self, source: Source) -> Header:
@@ -171,6 +175,8 @@ class Plan:
             algo=self.algo,
             settings=self.settings.as_data(),
             custom_encoder=self.encoder is not None,
+            memory=self.memory,
+            roles=metadata.get(ROLES_KEY, []),
             names=fitting_names(source.metadata, source.observation_space, source.action_space),
             seed=self.seed,
             options=StoredOptions(
@@ -185,8 +191,9 @@ class Plan:
             ),
         )
         if before := self.resumed:
-            if header.objective != before.objective:
-                self._refuse_change("objective", before.objective, header.objective)
+            for name in ("objective", "roles"):
+                if getattr(header, name) != getattr(before, name):
+                    self._refuse_change(name, getattr(before, name), getattr(header, name))
             if not math.isclose(log_of(header.gamma), log_of(before.gamma), rel_tol=1e-9):
                 self._refuse_change("gamma", before.gamma, header.gamma)
             for i, name in enumerate(["observation_space", "action_space"]):
@@ -252,6 +259,16 @@ class Plan:
             kinds = ["the default", "your own"]
             self._refuse_change("encoder", kinds[was_own], kinds[not was_own])
         return load_object(encoder) if isinstance(encoder, str) else encoder
+
+    def _memory(self) -> bool:
+        before = bool(self.resumed and self.resumed.memory)
+        if not isinstance(memory := self.given.get("memory", before), bool):
+            raise InputError(f"memory must be true or false, not {memory!r}")
+        if self.resumed and memory != before:
+            self._refuse_change("memory", before, memory)
+        if memory and not self.learner_type.offers_memory:
+            raise InputError(f"{self.algo} cannot learn a policy with memory; use ppo")
+        return memory
 
     def _budget(self) -> Budget:
         decisions, seconds = self.options.get("decisions"), self.options.get("seconds")

@@ -12,6 +12,7 @@ from sojourn.evaluation.players import Players
 from sojourn.evaluation.scenarios import Play, scenario_seeds
 from sojourn.learn.checkpoint import Diverged
 from sojourn.learn.search import Search
+from sojourn.learn.team import kind_of
 from sojourn.training.callbacks import Callback
 from sojourn.training.training import Training
 
@@ -107,7 +108,7 @@ class Reports:
             metrics |= {} if score is None else {"reward_rate": score}
         if score is not None and is_known and not training.plan.evaluate_every:
             # A search's members are not its policy, and their scenarios differ in length.
-            is_own = self.follows_training and not isinstance(training.learner, Search)
+            is_own = self.follows_training and not issubclass(kind_of(training.learner), Search)
             self._judge(score, is_own)
         training.writer.add_metrics(training.decisions, training.seconds, metrics)
         for callback in self._callbacks:
@@ -116,7 +117,7 @@ class Reports:
     def _evaluate(self) -> None:
         """Always on the same episodes, so that two results differ only by the policy."""
         training, self._evaluated_at = self._training, self._training.decisions
-        plan, actor = training.plan, training.policy().actor
+        plan, actor = training.plan, training.whole_policy().actor
         gamma = training.learner.objective.gamma
         with training.off_the_clock(), Players(plan.factory, gamma) as players:
             seeds = scenario_seeds(plan.seed, range(EVALUATION_EPISODES), "evaluation")

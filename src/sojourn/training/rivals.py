@@ -42,7 +42,7 @@ class Rivals:
     def compare(self, *, is_head_start: bool = False) -> None:
         """Record the lead over each, and keep the policy as the best checkpoint if it is."""
         training, sign = self._sitting.training, self._sitting.goal.sign
-        actor = training.policy().actor
+        actor = training.whole_policy().actor
         with training.off_the_clock():
             merits = self._merits_of(actor, "the policy")
         for name, theirs in self._merits.items():

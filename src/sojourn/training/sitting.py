@@ -17,6 +17,7 @@ from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.learn.search import USUAL_PAIRS
 from sojourn.learn.settings import Settings
+from sojourn.learn.team import kind_of, learner_for
 from sojourn.sources.base import Source
 from sojourn.training.callbacks import Callback
 from sojourn.training.reports import Reports
@@ -68,22 +69,27 @@ class Sitting:
         plan, source = self.plan, self.source
         objective = objective_for(self.header.objective, self.header.gamma)
         spaces = source.observation_space, source.action_space
-        return Problem(*spaces, objective, source.copies, plan.device, plan.encoder)
+        return Problem(*spaces, objective, source.copies, plan.device, plan.encoder, plan.memory)
 
     def new_learner(self, kind: type[Learner], settings: Settings) -> Learner:
         plan, problem = self.plan, self.problem
         if plan.is_auto and self.client is None:
             problem = replace(problem, copies=plan.envs_for(kind))
+        rng = np.random.default_rng(plan.seed)
+
+        def build(own: Problem) -> Learner:
+            learner = kind(own, settings, rng)
+            if not hasattr(learner, "actor"):
+                raise SojournError(f"{name_of(kind)}.__init__() must call super().__init__() first")
+            learner.has_head_start = self.header.init is not None
+            return learner
+
         with seeded_torch(self.seed_for("weights")):
-            learner = kind(problem, settings, np.random.default_rng(plan.seed))
-        if not hasattr(learner, "actor"):
-            raise SojournError(f"{name_of(kind)}.__init__() must call super().__init__() first")
-        learner.has_head_start = self.header.init is not None
-        return learner
+            return learner_for(problem, kind, build)
 
     def turn_to(self, learner: Learner) -> None:
         """Make it the one that collects, is saved and is watched."""
-        self.training.actor = checked_actor(type(learner), learner.actor, learner.problem)
+        self.training.actor = checked_actor(kind_of(learner), learner.actor, learner.problem)
         self.training.learner = learner
 
     def seed_for(self, purpose: str | int) -> int:

@@ -15,8 +15,9 @@ from sojourn.core.errors import InputError
 from sojourn.core.objective import RecentRate
 from sojourn.learn.checkpoint import actor_with, save_learner
 from sojourn.learn.learner import Learner
-from sojourn.learn.policy import Policy
+from sojourn.learn.policy import Policy, policy_of_role
 from sojourn.learn.settings import Settings
+from sojourn.learn.team import kind_of
 from sojourn.store.writer import RunWriter, add_metric_to_closed
 from sojourn.training.plan import Plan
 
@@ -90,16 +91,19 @@ class Training:
         for listener in self.log_listeners:
             listener(name, float(value))
 
-    def policy(self) -> Policy:
-        """A copy of the policy as it is now."""
+    def policy(self, role: str | None = None) -> Policy:
+        """A copy of the policy as it is now. Where several roles learn, name one."""
+        return policy_of_role(self.whole_policy(), role, self.writer.header.roles, "the training")
+
+    # The rest is for the loop and the lab.
+
+    def whole_policy(self) -> Policy:
         learner = self.learner
         problem = replace(learner.problem, device="cpu")
-        actor = actor_with(self.actor.weights(), type(learner), problem, learner.settings)
+        actor = actor_with(self.actor.weights(), kind_of(learner), problem, learner.settings)
         return Policy(
             actor, problem.observation_space, problem.action_space, self.writer.header.names
         )
-
-    # The rest is for the loop and the lab.
 
     @property
     def settings(self) -> Settings:

@@ -110,3 +110,9 @@ class CompiledMLP:
         """Fill `gradient`, flat as `weights` is, for the rows of the last `trace`."""
         traced = self.weights, self._sizes, self._units, self._stride
         mlp_kernels.backward(*traced, output_gradient, self._deltas, gradient, input_gradient)
+
+    def input_gradient(self, output_gradient: Array) -> Array:
+        """For the rows of the last `trace`."""
+        gradient = np.empty((len(output_gradient), self._sizes[0]), np.float32)
+        self.backward(output_gradient, self.weights[:0], gradient)
+        return gradient

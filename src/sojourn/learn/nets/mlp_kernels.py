@@ -71,7 +71,7 @@ def backward(
     gradient: Array,
     input_gradient: Array,
 ) -> None:
-    """Fill `gradient`, and `input_gradient` unless it is empty. `units` are as `forward` left them.
+    """Fill `gradient` and `input_gradient`, or the one that is not empty. `units` are `forward`'s.
 
     `deltas` is laid out as `units` is, and gets the gradient for each unit.
     """
@@ -98,7 +98,7 @@ def backward(
             _from_lanes(input_gradient, first, count, deltas, source)
 
     end, source, start = -(-rows // LANES) * stride, 0, 0
-    for layer in range(len(sizes) - 1):
+    for layer in range(len(sizes) - 1 if len(gradient) else 0):
         before, after = sizes[layer], sizes[layer + 1]
         _sum_over_rows(gradient, start, deltas, units, source, before, after, stride, end)
         source, start = source + before * LANES, start + (before + 1) * after

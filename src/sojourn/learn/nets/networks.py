@@ -172,15 +172,25 @@ class PolicyNetwork(nn.Module, Actor):
         with torch.inference_mode():
             return self.forward(self.tensors(obs)).numpy(force=True)
 
-    def run(self, head: MLP, obs: Nested) -> Array:
-        """`head(features(obs))`, from arrays to an array, by the quickest route."""
+    def features_array(self, obs: Nested) -> Array:
+        """`features`, for a network that is compiled."""
+        return self.scaling.features_array(obs)
+
+    def run(self, head: MLP, obs: Nested, controls: Array | None = None) -> Array:
+        """`head` on the features and any `controls`, from arrays to an array, the quickest way."""
         if self.is_compiled:
-            return head.compiled().forward(self.scaling.features_array(obs))
+            inputs = self.features_array(obs)
+            if controls is not None:
+                inputs = np.concatenate([inputs, controls], axis=1)
+            return head.compiled().forward(inputs)
+        parts = []
         with torch.inference_mode():
-            parts = [
-                head(self.features(self.tensors(take(obs, slice(start, start + _ROWS_AT_ONCE)))))
-                for start in range(0, len(next(leaves(obs))) or 1, _ROWS_AT_ONCE)
-            ]
+            for start in range(0, len(next(leaves(obs))) or 1, _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                features = self.features(self.tensors(take(obs, rows)))
+                if controls is not None:
+                    features = torch.cat([features, self.tensors(controls[rows])], dim=1)
+                parts.append(head(features))
             return torch.cat(parts).numpy(force=True)
 
     def greedy(self, obs: Nested, mask: Array | None) -> Nested:
@@ -200,7 +210,7 @@ class PolicyNetwork(nn.Module, Actor):
             parts_of(self.observation_space),
         )
         with torch.no_grad():
-            features = self.features(self.tensors(first_valid))
+            features = self.encoder(self.scaling.forward(self.tensors(first_valid)))
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
             found = tuple(features.shape) if isinstance(features, Tensor) else type(features)
             raise InputError(f"the encoder must return shape (batch, features); it gave {found}")

@@ -68,8 +68,8 @@ class ValueScale(nn.Module):
         return offset
 
     @torch.no_grad()
-    def refit(self, targets: Array, layer: nn.Linear, rate: float) -> None:
-        """Move toward the mean and spread of `targets`, and change `layer` to keep its values.
+    def refit(self, targets: Array, *layers: nn.Linear, rate: float) -> None:
+        """Move toward the mean and spread of `targets`, and change `layers` to keep their values.
 
         This is PopArt (van Hasselt et al., 2016).
         """
@@ -77,7 +77,7 @@ class ValueScale(nn.Module):
         offset = self.offset + rate * (float(targets.mean()) - self.offset)
         spread = math.sqrt((1 - rate) * self.spread**2 + rate * float(targets.var()))
         spread = max(spread, 1e-12 * abs(offset))
-        if self.spread:
+        for layer in layers if self.spread else ():
             layer.weight *= self.spread / spread
             layer.bias.mul_(self.spread / spread).add_((self.offset - offset) / spread)
         self.state[0], self.state[1] = offset, spread

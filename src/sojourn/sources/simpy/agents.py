@@ -8,8 +8,8 @@ import numpy as np
 import simpy
 
 from sojourn.core.errors import ContractError
-from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Window
+from sojourn.sources.roles import NO_ROLE, RoleLogs
 from sojourn.sources.simpy.accounts import KpiAccount, RewardAccount
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import Candidates
@@ -22,10 +22,10 @@ class RunState:
     """What the agents of one run share."""
 
     def __init__(
-        self, horizon: float, log: ArrivalLog, streams: StreamPool, window: Window | None
+        self, horizon: float, logs: RoleLogs, streams: StreamPool, window: Window | None
     ) -> None:
         self.sim = simpy.Environment()
-        self.horizon, self.log, self.streams = horizon, log, streams
+        self.horizon, self.logs, self.streams = horizon, logs, streams
         start, _, gamma = window or Window()
         self.kpis = KpiAccount(start, horizon)
         self.rewards = window and RewardAccount(start, horizon, gamma)  # training needs none
@@ -48,8 +48,8 @@ class _Decision(simpy.Event):
 class Agent:
     """One decision-maker in a simulation. Its action lasts until it next decides, or ends."""
 
-    def __init__(self, name: Hashable, run: RunState) -> None:
-        self.name, self._run, self._sim = name, run, run.sim
+    def __init__(self, name: Hashable, run: RunState, role: str = NO_ROLE) -> None:
+        self.name, self._run, self._sim, self._log = name, run, run.sim, run.logs[role]
         self.stream: int | None = None
         self.is_acting = False  # it has an action under way that will be recorded
         self._question: _Decision | None = None
@@ -102,7 +102,7 @@ class Agent:
         It needs a `Candidates` space. `rows` has the features of each candidate, and `mask` is
         true for those that are allowed.
         """
-        space = self._run.log.observation_space
+        space = self._log.observation_space
         if not isinstance(space, Candidates):
             fault = f"choose() needs a Candidates space, not {space}; for that, use decide()"
         elif context is None and space.context:
@@ -220,7 +220,7 @@ class Agent:
         run = self._run
         if self.stream is None:
             self.stream = run.streams.take()
-        run.log.start(self.stream, self._obs, mask)
+        self._log.start(self.stream, self._obs, mask)
         self.accrue()
         self._score = self._uncredited = self._earned
         self._earned, self._events = 0.0, []
@@ -232,7 +232,7 @@ class Agent:
         assert self.stream is not None
         self.accrue()
         self._score += self._earned
-        self._run.log.arrive(
+        self._log.arrive(
             self.stream,
             self._obs,
             mask,

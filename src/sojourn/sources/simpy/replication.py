@@ -8,11 +8,11 @@ import numpy as np
 import simpy
 from simpy.core import EmptySchedule
 
-from sojourn.core.errors import ContractError, WarnOnce
+from sojourn.core.errors import ContractError, WarnOnce, unknown_name
 from sojourn.core.kpis import Kpis
-from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Window
 from sojourn.sources.contract import unclaimed_reward
+from sojourn.sources.roles import NO_ROLE, RoleLogs
 from sojourn.sources.simpy.agents import Agent, RunState, finite
 from sojourn.sources.streams import StreamPool
 
@@ -29,12 +29,29 @@ class Agents(dict[Hashable, Agent]):
 
     def __init__(self, run: RunState) -> None:
         self._run, self._sim, self._rate_since = run, run.sim, 0.0
+        self._roles = {role: _Role(role, self, run) for role in run.logs.by_role.keys() - {NO_ROLE}}
 
     def __missing__(self, name: Hashable) -> Agent:
+        if self._roles:
+            raise ContractError(
+                f"the simulation has the roles {', '.join(self._run.logs.by_role)}, so say which "
+                f"is that of agent {name!r}: agents.role(...)[{name!r}]"
+            )
         return self.setdefault(name, Agent(name, self._run))
 
     def __repr__(self) -> str:
         return "the team"
+
+    def role(self, name: str) -> Mapping[Hashable, Agent]:
+        """`agents.role("crane")["north"]` is an agent of that role, made when it is first named."""
+        if not self._roles:
+            raise ContractError(
+                f"agents.role({name!r}) needs the Simulation's spaces as dicts by role, "
+                f"such as observation_space={{{name!r}: ...}}"
+            )
+        if name not in self._roles:
+            raise ContractError(str(unknown_name("role", name, self._run.logs.by_role)))
+        return self._roles[name]
 
     def reward(self, amount: float) -> None:
         """Pay the team now. Every agent learns from all of it, and totals count it once."""
@@ -62,6 +79,16 @@ class Agents(dict[Hashable, Agent]):
         self._run.kpis.set_level(name, value, self._sim.now)
 
 
+class _Role(dict[Hashable, Agent]):
+    def __init__(self, role: str, team: Agents, run: RunState) -> None:
+        self._role, self._team, self._run = role, team, run
+
+    def __missing__(self, name: Hashable) -> Agent:
+        agent = self[name] = Agent(f"{self._role} {name}", self._run, self._role)
+        self._team[self._role, name] = agent
+        return agent
+
+
 class Replication(RunState):
     """One run of a model, from time 0 until the last recorded action is over."""
 
@@ -70,12 +97,12 @@ class Replication(RunState):
         build: Build,
         horizon: float,
         rng: np.random.Generator,
-        log: ArrivalLog,
+        logs: RoleLogs,
         streams: StreamPool,
         warn_once: WarnOnce,
         window: Window | None,
     ) -> None:
-        super().__init__(horizon, log, streams, window)
+        super().__init__(horizon, logs, streams, window)
         self.agents, self._warn, self.over = Agents(self), warn_once, False
         self.is_building = True
         build(self.sim, self.agents, rng)

@@ -13,12 +13,14 @@ from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_nu
 from sojourn.core.kpis import Kpis
 from sojourn.core.nested import Array, Nested, take
 from sojourn.core.objective import choose_objective
-from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals, Window
+from sojourn.sources.fixed_rules import FixedRule
+from sojourn.sources.roles import NO_ROLE, RoleLogs, names_of
 from sojourn.sources.simpy.replication import Build, Replication
-from sojourn.sources.streams import StreamPool, actions_by_stream
+from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.names import read_names
+from sojourn.spaces.roles import RoleSpaces
 from sojourn.spaces.structure import Space, parts_of
 
 _MAX_RUNS_WITHOUT_DECISION = 100
@@ -29,31 +31,31 @@ class Simulation:
 
     Args:
         build: `build(sim, agents, rng)` starts the model's processes on a new `simpy.Environment`.
-            `agents[name]` is an `Agent`, made when it is first named; all share one policy. `rng`
-            is a NumPy generator, seeded anew for each run.
-        observation_space: that of one agent.
-        action_space: that of one agent.
+            `agents[name]` is an `Agent`, made when it is first named; all of a role share one
+            policy. `rng` is a NumPy generator, seeded anew for each run.
+        observation_space: that of one agent; or a dict of them by role, for `agents.role`.
+        action_space: likewise.
         horizon: each agent's episode is truncated at its first decision at or after this time.
             An action that is running then goes on to its end, and is recorded whole.
         gamma: the problem's own discount per unit of time.
         half_life: instead of gamma, the time after which a reward counts half.
         objective: "average" for the reward per unit of time in the long run, with no gamma.
         feature_names: a name for each number in an observation, for pictures and explanations.
-        action_names: a name for each action.
+        action_names: a name for each action. With roles, both can be dicts by role.
     """
 
     def __init__(
         self,
         build: Build,
-        observation_space: Space,
-        action_space: Space,
+        observation_space: Space | Mapping[str, Space],
+        action_space: Space | Mapping[str, Space],
         horizon: float,
         *,
         gamma: float | None = None,
         half_life: float | None = None,
         objective: str | None = None,
-        feature_names: Sequence[str] | None = None,
-        action_names: Sequence[str] | None = None,
+        feature_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+        action_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         if not callable(build):
             raise InputError(f"build must be a function of (sim, agents, rng), not {build!r}")
@@ -62,14 +64,7 @@ class Simulation:
                 "build must not yield: move that part to a function of its own, "
                 "and start it from build with sim.process(...)"
             )
-        for name, space in [
-            ("observation_space", observation_space),
-            ("action_space", action_space),
-        ]:
-            if not isinstance(space, gymnasium.Space):
-                raise InputError(f"{name} must be a Gymnasium space, not {space!r}")
-            parts_of(space)
-        is_choice(observation_space, action_space)
+        self.by_role = _spaces_by_role(observation_space, action_space)
         self.build, self.horizon = build, positive_number("horizon", horizon)
         self.observation_space, self.action_space = observation_space, action_space
         self.metadata: dict[str, Any] = (
@@ -79,10 +74,13 @@ class Simulation:
             self.metadata["objective"] = choose_objective(objective, bool(self.metadata))
         names = {"feature_names": feature_names, "action_names": action_names}
         self.metadata |= {key: value for key, value in names.items() if value is not None}
-        read_names(self.metadata, observation_space, action_space)
+        for role, own in self.by_role.items():
+            read_names(self.metadata if role == NO_ROLE else names_of(role, self.metadata), *own)
 
     def as_env(self) -> gymnasium.Env[Any, Any]:
         """The model as a plain Gymnasium env. It must have one agent."""
+        if NO_ROLE not in self.by_role:
+            raise InputError("a Gymnasium env has one agent, but this simulation has roles")
         return _SimulationEnv(self)
 
     def with_horizon(self, horizon: float) -> "Simulation":
@@ -91,16 +89,38 @@ class Simulation:
         return changed
 
 
-class _Replicator:
-    """Starts run after run of a model, all writing to one log."""
+def _spaces_by_role(observation_space: Any, action_space: Any) -> dict[str, RoleSpaces]:
+    """Where only one of the two is a dict, all roles share the other."""
+    given = {"observation_space": observation_space, "action_space": action_space}
+    dicts = [each for each in given.values() if isinstance(each, dict)]
+    if dicts and dicts[0].keys() != dicts[-1].keys():
+        raise InputError(
+            f"observation_space has the roles {list(dicts[0])}, but action_space {list(dicts[1])}"
+        )
+    if dicts and not (dicts[0] and all(isinstance(role, str) and role for role in dicts[0])):
+        raise InputError(f"spaces by role need a name for each role, not {list(dicts[0])}")
+    by_role = {}
+    for role in dicts[0] if dicts else [NO_ROLE]:
+        own = {name: each[role] if isinstance(each, dict) else each for name, each in given.items()}
+        for name, space in own.items():
+            if not isinstance(space, gymnasium.Space):
+                raise InputError(f"{name} must be a Gymnasium space, not {space!r}")
+            parts_of(space)
+        is_choice(*own.values())
+        by_role[role] = RoleSpaces(**own)
+    return by_role
 
-    def __init__(self, simulation: Simulation) -> None:
-        self._simulation = simulation
+
+class _Replicator:
+    """Starts run after run of a model, all writing to the same logs."""
+
+    def __init__(self, simulation: Simulation, fixed: Mapping[str, FixedRule] | None) -> None:
+        self._simulation, self.logs = simulation, RoleLogs(simulation.by_role, fixed)
         self._warn_once = WarnOnce()
         self.clear()
 
     def clear(self) -> None:
-        self.log = ArrivalLog(self._simulation.observation_space, self._simulation.action_space)
+        self.logs.clear()
         self._streams = StreamPool()
 
     def start(
@@ -113,7 +133,7 @@ class _Replicator:
         build, horizon = self._simulation.build, self._simulation.horizon
         horizon, streams = min(horizon, window.end) if window else horizon, streams or self._streams
         for _ in range(_MAX_RUNS_WITHOUT_DECISION):
-            run = Replication(build, horizon, rng, self.log, streams, self._warn_once, window)
+            run = Replication(build, horizon, rng, self.logs, streams, self._warn_once, window)
             while not (run.asking or run.over):
                 run.advance()
             if run.asking:
@@ -129,12 +149,14 @@ class _Replicator:
 class SimulationSource:
     """Copies of a model. Each step takes every copy to its next decision."""
 
-    def __init__(self, simulation: Simulation, copies: int) -> None:
-        self.observation_space = simulation.observation_space
-        self.action_space = simulation.action_space
-        self.metadata: Mapping[str, Any] = simulation.metadata
+    def __init__(
+        self, simulation: Simulation, copies: int, fixed: Mapping[str, FixedRule] | None = None
+    ) -> None:
+        self._replicator = _Replicator(simulation, fixed)
+        self._logs = logs = self._replicator.logs
+        self.observation_space, self.action_space = logs.observation_space, logs.action_space
+        self.metadata = logs.metadata_from(simulation.metadata)
         self.copies, self.running, self.has_time_limit = copies, 0, True
-        self._replicator = _Replicator(simulation)
         self._rngs: list[np.random.Generator] = []
         self._runs: list[Replication] = []
 
@@ -143,7 +165,7 @@ class SimulationSource:
         self.running = 0
         self._rngs = [np.random.default_rng(seed + index) for index in range(self.copies)]
         self._runs = [self._start(index) for index in range(self.copies)]
-        return self._replicator.log.flush()
+        return self._logs.first_flush(self.step)
 
     def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
         self._replicator.clear()
@@ -152,14 +174,14 @@ class SimulationSource:
             self._replicator.start(np.random.default_rng(seed), StreamPool(i, self.copies), window)
             for i, seed in enumerate(seeds)
         ]
-        return self._replicator.log.flush()
+        return self._logs.first_flush(self.step)
 
     def totals(self) -> list[tuple[float, float, float, Kpis]]:
         """Of each scenario, as `Replication.totals` has them."""
         return [run.totals() for run in self._runs]
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
-        answers = actions_by_stream(streams, actions)
+        answers = self._logs.answers(streams, actions)
         for index, run in enumerate(self._runs):
             if run.over:
                 continue
@@ -170,7 +192,7 @@ class SimulationSource:
                 self.running -= 1
             elif run.over:
                 self._runs[index] = self._start(index)
-        return self._replicator.log.flush()
+        return self._logs.flush()
 
     def close(self) -> None:
         self._runs = []
@@ -182,10 +204,9 @@ class SimulationSource:
 
 class _SimulationEnv(gymnasium.Env[Any, Any]):
     def __init__(self, simulation: Simulation) -> None:
-        self.observation_space = simulation.observation_space
-        self.action_space = simulation.action_space
+        self.observation_space, self.action_space = simulation.by_role[NO_ROLE]
         self.metadata = {"render_modes": [], **simulation.metadata}
-        self._replicator = _Replicator(simulation)
+        self._replicator = _Replicator(simulation, None)
         self._run: Replication | None = None
 
     def reset(
@@ -201,7 +222,7 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
         if (run := self._run) is None:
             raise InputError("call reset() before step(), and again when an episode has ended")
         run.answer({0: action})
-        while not len(run.log):
+        while not len(run.logs):
             run.advance()
         arrivals = self._arrivals(run)
         terminated, truncated = bool(arrivals.terminated[0]), bool(arrivals.truncated[0])
@@ -225,7 +246,7 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
                 f"a Gymnasium env has one agent, but this simulation has {first!r} and {second!r}; "
                 "give the Simulation itself to train or evaluate"
             )
-        return run.log.flush()
+        return run.logs.flush()
 
 
 def _mask_info(arrivals: Arrivals) -> dict[str, Any]:

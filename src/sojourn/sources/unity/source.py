@@ -4,52 +4,32 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sojourn.core.discount import RewardTiming
 from sojourn.core.errors import (
     ContractError,
     InputError,
     WarnOnce,
-    positive_number,
     unknown_name,
     whole_number,
 )
 from sojourn.core.nested import Array, Nested
-from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
 from sojourn.sources.contract import unclaimed_reward
+from sojourn.sources.fixed_rules import FixedRule
+from sojourn.sources.roles import NO_ROLE, RoleLogs
 from sojourn.sources.streams import StreamPool
+from sojourn.sources.unity.scene import UnityScene
 from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.roles import RoleSpaces
 from sojourn.spaces.structure import Space
+from sojourn.spaces.values import stack
 
 DEFAULT_CLOCK = "StepCount"
 _MAX_STEPS_WITHOUT_BEHAVIOR = 1000
-
-
-@dataclass(frozen=True)
-class UnityScene:
-    """What "unity:PATH" names. The keywords are its env arguments; docs/unity.md describes each."""
-
-    path: str
-    behavior: str | None = None
-    clock: str | None = None
-    reward_timing: str = "spread"
-    time_scale: float = 20
-    graphics: bool = False
-    port: int | None = None
-    timeout: float = 60
-
-    def __post_init__(self) -> None:
-        if self.reward_timing not in get_args(RewardTiming):
-            raise unknown_name("reward_timing", self.reward_timing, get_args(RewardTiming))
-        positive_number("time_scale", self.time_scale)
-        positive_number("timeout", self.timeout)
-        if self.port is not None and whole_number("port", self.port) > 65535:
-            raise InputError(f"port must be 65535 at most, not {self.port}")
 
 
 @dataclass(slots=True)
@@ -60,30 +40,52 @@ class _Decision:
     uncredited: float
 
 
+class _Behavior:
+    """How to read the observations of its agents, and to write their actions."""
+
+    def __init__(self, spec: Any, clock: int | None) -> None:
+        self.clock = clock
+        self.shown = [i for i in range(len(spec.observation_specs)) if i != clock]
+        sensors = [spec.observation_specs[i] for i in self.shown]
+        self.spaces = RoleSpaces(_observation_space(sensors), _action_space(spec.action_spec))
+        self.codec = ActionCodec(self.spaces.action_space)
+
+    def read_row(self, steps: Any, row: int) -> tuple[Any, float, float]:
+        """An agent's observation, its reward and its count of steps."""
+        parts = tuple(steps.obs[sensor][row] for sensor in self.shown)
+        reward = float(steps.reward[row]) + float(steps.group_reward[row])
+        count = 0.0 if self.clock is None else float(steps.obs[self.clock][row, 0])
+        return parts[0] if len(parts) == 1 else parts, reward, count
+
+
 class UnitySource:
-    """The agents of one behavior, of whichever team, in one running scene."""
+    """The agents of one running scene. Each behavior is a role, across its teams."""
 
     copies = 1
 
-    def __init__(self, scene: UnityScene, period: int | None) -> None:
+    def __init__(
+        self, scene: UnityScene, period: int | None, fixed: Mapping[str, FixedRule] | None = None
+    ) -> None:
         if period is not None and scene.clock is not None:
             raise InputError("give Unity a clock sensor or a decision period, not both")
-        self.metadata: Mapping[str, Any] = {"reward_timing": scene.reward_timing}
         self._scene, self._warn_once = scene, WarnOnce()
         self._period = None if period is None else whole_number("decision_period", period)
+        self._wanted = str(scene.behavior).split(",") if scene.behavior else []
+        self._behaviors: dict[str, _Behavior] = {}
         self._launch(seed=0)
         try:
             self._restart()
-            spec = self._connection.behavior_specs[self._teams()[0]]
-            self._clock = self._find_clock(spec.observation_specs)
-            self._shown = [i for i in range(len(spec.observation_specs)) if i != self._clock]
-            sensors = [spec.observation_specs[i] for i in self._shown]
-            self.observation_space = _observation_space(sensors)
-            self.action_space = _action_space(spec.action_spec)
+            for team in sorted(self._teams()):
+                spec = self._connection.behavior_specs[team]
+                clock = self._find_clock(spec.observation_specs)
+                self._behaviors[_stem(team)] = _Behavior(spec, clock)
+            by_role = {self._role(name): each.spaces for name, each in self._behaviors.items()}
+            self._logs = logs = RoleLogs(by_role, fixed)
         except BaseException:
             self.close()
             raise
-        self._codec = ActionCodec(self.action_space)
+        self.observation_space, self.action_space = logs.observation_space, logs.action_space
+        self.metadata = logs.metadata_from({"reward_timing": scene.reward_timing})
         time = f"the sensor {scene.clock or DEFAULT_CLOCK!r}"
         time = time if period is None else f"a fixed decision period of {period}"
         print(f"Unity: time is counted in ticks, from {time}.", file=sys.stderr)
@@ -92,25 +94,26 @@ class UnitySource:
         if self._scene.path:  # Unity takes a seed only when it connects
             self.close()
             self._launch(seed)
-        self._log = ArrivalLog(self.observation_space, self.action_space)
+        self._logs.clear()
         self._streams = StreamPool()
         self._open: dict[int, _Decision] = {}
         self._restart()
-        return self._arrivals()
+        self._read_arrivals()
+        return self._logs.first_flush(self.step)
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
         from mlagents_envs.base_env import ActionTuple
 
         with self._connection.explaining():
-            if len(streams):
-                choices, controls = self._codec.encode(actions)
-                row_of = {stream: row for row, stream in enumerate(streams.tolist())}
-                for team in self._teams():
-                    asking = self._connection.get_steps(team)[0].agent_id.tolist()
-                    rows = [row_of[self._open[agent].stream] for agent in asking]
-                    self._connection.set_actions(team, ActionTuple(controls[rows], choices[rows]))
+            answers = self._logs.answers(streams, actions)
+            for team in self._teams():
+                if asking := self._connection.get_steps(team)[0].agent_id.tolist():
+                    own = stack([answers[self._open[agent].stream] for agent in asking])
+                    choices, controls = self._behaviors[_stem(team)].codec.encode(own)
+                    self._connection.set_actions(team, ActionTuple(controls, choices))
             self._connection.step()
-        return self._arrivals()
+        self._read_arrivals()
+        return self._logs.flush()
 
     def close(self) -> None:
         self._connection.hang_up()
@@ -133,25 +136,30 @@ class UnitySource:
         with self._connection.explaining():
             self._connection.reset()
             for _ in range(_MAX_STEPS_WITHOUT_BEHAVIOR):
-                if self._teams():
+                teams = self._teams()
+                seen = {*teams, *map(_stem, teams)}
+                missing = [name for name in self._wanted or self._behaviors if name not in seen]
+                if teams and not missing:
                     return
                 self._connection.step()
-        if self._scene.behavior is None:
+        if not missing:
             raise InputError("no agent in the Unity scene asks for decisions")
-        raise unknown_name(
-            "behavior", self._scene.behavior, map(_stem, self._connection.behavior_specs)
-        )
+        raise unknown_name("behavior", missing[0], map(_stem, self._connection.behavior_specs))
 
     def _teams(self) -> list[str]:
-        names, wanted = list(self._connection.behavior_specs), self._scene.behavior
-        if wanted is not None:
-            return [name for name in names if wanted in (name, _stem(name))]
-        if len(stems := sorted(set(map(_stem, names)))) > 1:
+        names = list(self._connection.behavior_specs)
+        if self._wanted:
+            return [name for name in names if {name, _stem(name)} & set(self._wanted)]
+        stems = set(map(_stem, names))
+        if self._behaviors and (late := sorted(stems - self._behaviors.keys())):
             raise InputError(
-                f"the Unity scene has several behaviors ({', '.join(stems)}); "
-                "choose one with --env-arg behavior=NAME"
+                f"the behavior {late[0]} joined the Unity scene late; name those to train, as in "
+                f"--env-arg behavior={','.join(sorted(stems))}"
             )
         return names
+
+    def _role(self, team: str) -> str:
+        return _stem(team) if len(self._behaviors) > 1 else NO_ROLE
 
     def _find_clock(self, sensors: list[Any]) -> int | None:
         """The place of the sensor that counts steps. The policy never sees it."""
@@ -170,50 +178,46 @@ class UnitySource:
             )
         return None
 
-    def _arrivals(self) -> Arrivals:
+    def _read_arrivals(self) -> None:
         """A step of Unity may hold nothing for these agents, so this goes on until one does."""
         with self._connection.explaining():
             while True:
-                steps = [self._connection.get_steps(team) for team in self._teams()]
-                for _, ending in steps:  # first, since an agent may end and decide in one step
-                    self._read_endings(ending)
-                for deciding, _ in steps:
-                    self._read_decisions(deciding)
-                if len(self._log):
-                    return self._log.flush()
+                steps = {team: self._connection.get_steps(team) for team in self._teams()}
+                for team, (_, ending) in steps.items():  # an agent may end, and then decide
+                    self._read_endings(team, ending)
+                for team, (deciding, _) in steps.items():
+                    self._read_decisions(team, deciding)
+                if len(self._logs):
+                    return
                 self._connection.step()
 
-    def _read_endings(self, steps: Any) -> None:
+    def _read_endings(self, team: str, steps: Any) -> None:
+        behavior, log = self._behaviors[_stem(team)], self._logs[self._role(team)]
         for row, agent in enumerate(steps.agent_id.tolist()):
             if (last := self._open.pop(agent, None)) is None:
-                if reward := self._read_row(steps, row)[1]:  # it ended before it ever decided
+                if reward := behavior.read_row(steps, row)[1]:  # it ended before it ever decided
                     self._warn_once("unclaimed", unclaimed_reward(agent, reward))
                 continue
-            obs, reward, count = self._read_row(steps, row)
+            obs, reward, count = behavior.read_row(steps, row)
             # A decision reads the count before its tick's action, and an ending after it.
             duration = self._ticks(agent, last, count) + (self._period is None)
             cut = bool(steps.interrupted[row])
             score = last.score + reward if last.uncredited else None
-            self._log.arrive(last.stream, obs, None, reward, duration, not cut, cut, score=score)
+            log.arrive(last.stream, obs, None, reward, duration, not cut, cut, score=score)
             self._streams.give_back(last.stream)
 
-    def _read_decisions(self, steps: Any) -> None:
+    def _read_decisions(self, team: str, steps: Any) -> None:
+        behavior, log = self._behaviors[_stem(team)], self._logs[self._role(team)]
         forbidden = None if steps.action_mask is None else np.concatenate(steps.action_mask, axis=1)
         for row, agent in enumerate(steps.agent_id.tolist()):
-            obs, reward, count = self._read_row(steps, row)
+            obs, reward, count = behavior.read_row(steps, row)
             mask = None if forbidden is None else ~forbidden[row]
             if last := self._open.get(agent):
-                self._log.arrive(last.stream, obs, mask, reward, self._ticks(agent, last, count))
+                log.arrive(last.stream, obs, mask, reward, self._ticks(agent, last, count))
                 last.count, last.score = count, last.score + reward
             else:
                 self._open[agent] = _Decision(self._streams.take(), count, reward, reward)
-                self._log.start(self._open[agent].stream, obs, mask)
-
-    def _read_row(self, steps: Any, row: int) -> tuple[Any, float, float]:
-        parts = tuple(steps.obs[sensor][row] for sensor in self._shown)
-        reward = float(steps.reward[row]) + float(steps.group_reward[row])
-        count = 0.0 if self._clock is None else float(steps.obs[self._clock][row, 0])
-        return parts[0] if len(parts) == 1 else parts, reward, count
+                log.start(self._open[agent].stream, obs, mask)
 
     def _ticks(self, agent: int, last: _Decision, count: float) -> float:
         if self._period is not None:
