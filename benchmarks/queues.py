@@ -20,7 +20,8 @@ from tests.support import criss_cross, long_run, lost_sales
 MARGIN = 300
 
 
-def crossing(regime, env="sojourn/CrissCross-v0", decisions=5_000_000):
+def crossing(regime, env="sojourn/CrissCross-v0", decisions=None):
+    decisions = decisions or (5_000_000 if regime[1] == "H" else 3_000_000)
     cost = partial(criss_cross.policy_cost, regime=regime)
     return regime, env, {"regime": regime}, decisions, cost, criss_cross.OPTIMA[regime]
 
@@ -39,7 +40,7 @@ def line(stations):
 def inventory(penalty, lead_time):
     args = {"penalty": penalty, "lead_time": lead_time}
     cost, optimum = partial(lost_sales.policy_cost, **args), lost_sales.OPTIMA[penalty, lead_time]
-    return f"p={penalty} L={lead_time}", "sojourn/LostSales-v0", args, 1_500_000, cost, optimum
+    return f"p={penalty} L={lead_time}", "sojourn/LostSales-v0", args, 3_000_000, cost, optimum
 
 
 GROUPS = {

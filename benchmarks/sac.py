@@ -62,7 +62,8 @@ def ours(hidden, batch, n, updates):
 def theirs(hidden, batch, n, updates):
     settings = {"batch_size": batch, "n_steps": n, "policy_kwargs": {"net_arch": hidden}}
     model = stable_baselines3.SAC("MlpPolicy", "Pendulum-v1", learning_starts=FIRST, **settings)
-    assert model.learn(FIRST + updates)._n_updates == updates
+    steps = model.learn(FIRST + updates).actor.optimizer.state.values()
+    assert next(iter(steps))["step"] == updates
 
 
 def speed():

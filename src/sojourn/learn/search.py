@@ -143,12 +143,23 @@ class Search(Learner):
             biases[:] = _AMOUNT_NOISE * sizes * biases[:, :1]
         fading = self._defaults.last_noise**progress if settings.anneal else 1
         self._spread = settings.noise * fading
+        if self._tries_all_amounts:
+            self._noise[:] = 0
+            for _, biases, sizes in self._amounts_in(self._noise):
+                levels = (self.rng.permutation(self.pairs) + 0.5) / self.pairs
+                levels *= self.rng.choice([-1, 1], self.pairs)
+                biases[:] = levels[:, None] * sizes / self._spread
         vectors: Array = centre + self._spread * np.concatenate([self._noise, -self._noise])
         return lambda members: Population(self.actor, vectors[members].astype(np.float32))
 
     def select(self, merits: Array, progress: float) -> dict[str, float]:
         """Step toward the better of each pair, by rank. A member without a merit is the worst."""
         settings, merits = self.settings, np.nan_to_num(merits, nan=-np.inf, neginf=-np.inf)
+        if self._tries_all_amounts:
+            side, pair = divmod(merits.argmax(), self.pairs)
+            self.actor.vector[:] += (-1) ** side * self._spread * self._noise[pair]
+            self.generations += 1
+            return {"noise": self._spread}
         ranks = (merits[:, None] > merits).mean(axis=1) - (merits[:, None] < merits).mean(axis=1)
         plus, minus = ranks.reshape(2, -1)
         weight = self._weight_of(merits) if self._defaults.heeds_gaps else 1
@@ -174,6 +185,11 @@ class Search(Learner):
         generations, self._memory, self._usual_gap = state["numbers"].tolist()
         self.generations = int(generations)
 
+    @property
+    def _tries_all_amounts(self) -> bool:
+        """The first generation tries each amount across its range, and the best is kept."""
+        return bool(self._are_amounts.any()) and not (self.generations or self.has_head_start)
+
     def _weight_of(self, merits: Array) -> float:
         """By ranks alone, a calm scenario would count as much as one where much was at stake."""
         pairs = merits.reshape(2, -1)
@@ -186,11 +202,9 @@ class Search(Learner):
 
     def _loosen(self) -> None:
         """Bring the choices' scores closer together, once noise no longer changes the choice."""
-        vector = self.actor.vector[None]
-        self._curve_amounts(1)
-        for part in self.actor.last_layer_in(vector):
-            part[:, : self.actor.codec.branches.sum()] *= _SHRINKAGE
-        self._curve_amounts(-1)
+        are_plain = np.flatnonzero(~self._are_amounts.repeat(self.actor.codec.branches))
+        for part in self.actor.last_layer_in(self.actor.vector[None]):
+            part[:, are_plain] *= _SHRINKAGE
 
     def _find_amounts(self, actions: Nested, effects: Array) -> None:
         """For an amount x, choices score x * f(obs) - x^2 / 2, which peaks at x = f(obs).
@@ -202,13 +216,8 @@ class Search(Learner):
         self._are_amounts[:] = [
             is_amount(*branch, effects) if stated is None else stated for branch in by_branch
         ]
-        for weights, biases, _ in self._amounts_in(self.actor.vector[None]):
-            weights[:] = biases[:] = 0
-        self._curve_amounts(-1)
-
-    def _curve_amounts(self, sign: int) -> None:
-        for _, biases, sizes in self._amounts_in(self.actor.vector[None]):
-            biases += sign * sizes**2 / 2
+        for weights, biases, sizes in self._amounts_in(self.actor.vector[None]):
+            weights[:], biases[:] = 0, -(sizes**2) / 2
 
     def _amounts_in(self, vectors: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each amount, views of its last weights and biases, and its sizes from -1 to 1."""

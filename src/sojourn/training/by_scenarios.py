@@ -1,5 +1,7 @@
 """Training a search: each generation plays the same scenarios, and moves toward the better."""
 
+import numpy as np
+
 from sojourn.core.actor import Actor
 from sojourn.core.transitions import Transitions
 from sojourn.evaluation.contest import Round
@@ -16,21 +18,23 @@ _SLACK = 0.85  # the last generation aims short of the budget, so that it is not
 
 
 def train_by_scenarios(sitting: Sitting, stage: Stage, search: Search | SearchingTeam) -> None:
+    # The scaling goes by what the last generation's best member meets. The policy itself may be
+    # letting a queue explode, and on that scale every state worth telling apart looks the same.
+    best: Actor = search.actor
     while not stage.is_over:
         trial = search.trial_decisions(stage.decisions, stage.progress)
         is_due = search.generations.bit_count() <= 1 or not search.generations % _RESCALING_PERIOD
         if is_due and (stage.progress < _SETTLED or not search.generations):
-            _rescale(sitting, stage, search, min(trial, _MOST_TO_SCALE_BY))
+            _rescale(sitting, stage, search, best, min(trial, _MOST_TO_SCALE_BY))
         if not stage.is_over:
-            _play_generation(sitting, stage, search, trial)
+            best = _play_generation(sitting, stage, search, trial)
         sitting.reports.evaluate_if_due()
 
 
 def _rescale(
-    sitting: Sitting, stage: Stage, search: Search | SearchingTeam, decisions: float
+    sitting: Sitting, stage: Stage, search: Search | SearchingTeam, actor: Actor, decisions: float
 ) -> None:
-    """By what the policy meets; before it has learned anything, by what chance does."""
-    actor: Actor = search.actor
+    """By what `actor` meets; before anything is learned, by what chance does."""
     if not (search.generations or search.has_head_start):
         actor = RandomActor(search.problem.action_space, sitting.plan.seed)
         decisions = max(decisions, _RANDOM_DECISIONS)
@@ -44,11 +48,14 @@ def _rescale(
 
 def _play_generation(
     sitting: Sitting, stage: Stage, search: Search | SearchingTeam, trial: float
-) -> None:
+) -> Actor:
+    """Returns its best member."""
     members, left = 2 * search.pairs, stage.decisions_left
     if left < 1.5 * members * trial and not search.settings.trial:
         trial = max(_SLACK * left / members, trial / 2)
     round_ = Round(f"search {sitting.training.decisions}", trial, left, sitting.players.count)
-    merits = sitting.contest.merits(search.generation(stage.progress), members, round_)
+    generation = search.generation(stage.progress)
+    merits = sitting.contest.merits(generation, members, round_)
     if not sitting.contest.ran_short:
         sitting.reports.after_learning(search.select(merits, stage.progress))
+    return generation(np.nan_to_num(merits, nan=-np.inf).argmax(keepdims=True))

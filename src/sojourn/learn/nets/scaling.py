@@ -17,6 +17,7 @@ from sojourn.spaces.structure import Space, choices_of, parts_of
 _LIMIT = 5  # standard deviations
 _FARTHEST = 1e30  # so that an overflow stays finite
 _WILD_RANGES = 3
+_MOST_LAG = 3  # behind a new batch: in its spreads, and as a factor on them
 _PIXELS_TO_OBSERVE = 200_000
 
 
@@ -96,7 +97,7 @@ class Standardize(nn.Module):
         self.tail.fill_(1)
 
     def start_again(self, batch: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
-        """Go by `batch` alone, or a `share` of the way there.
+        """Go by `batch` alone, or a `share` of the way there if that is near.
 
         Before, the result was `stretch * result + shift`, flat.
         """
@@ -107,8 +108,9 @@ class Standardize(nn.Module):
         is_count = (batch % 1 == 0).all(dim=0)  # a step of one is then never a great change
         self.gain.copy_(self.gain.clamp(max=1).where(is_count, self.gain))
         if share < 1:
-            self.gain.copy_(gain * (self.gain / gain) ** share)
-            self.mean.sub_((1 - share) * (self.origin.double() + self.mean - centre))
+            reach, moved = _MOST_LAG / self.gain, self.origin.double() + self.mean - centre
+            self.mean.sub_(((1 - share) * moved).clamp(-reach, reach))
+            self.gain.mul_(((gain / self.gain) ** (1 - share)).clamp(1 / _MOST_LAG, _MOST_LAG))
         shift = (self.origin.double() + self.mean - centre) * gain
         return (gain / self.gain).flatten(), shift.float().flatten()
 

@@ -47,7 +47,7 @@ class SearchNetwork(PolicyNetwork):
         if keep_actions:
             # Within limits: a policy that lets a queue explode must not leave giant weights.
             most = _MOST_STRETCH
-            self.head.absorb(stretch.clamp(1 / most, most), shift.clamp(-most, most))
+            self.head.absorb(stretch.clamp(max=most), shift.clamp(-most, most))
 
     def noise(self, count: int, rng: np.random.Generator) -> Array:
         return rng.standard_normal((count, len(self.vector)))
