@@ -146,6 +146,9 @@ def test_asking_for_the_policy_of_several_roles_lists_them(cli):
     with pytest.raises(SojournError, match="each of the roles crane, truck; name one"):
         run.policy()
     assert "roles crane, truck" in cli("export", "run.db", "--to", "onnx").error
+    assert "several roles" in cli("fit", "run.db").error
+    Path("log.csv").write_text("a,b\n1,2\n")
+    assert "several roles" in cli("recommend", "run.db", "log.csv").error
     assert run.policy(role="truck").names.actions == list(port.ROADS)
 
 

@@ -188,3 +188,17 @@ def test_frozen_runs_that_state_no_network_size_give_the_same_actions(name):
     policy = open_run(shutil.copy(FROZEN / f"defaults/{name}.db", "run.db")).policy()
     assert [int(policy(obs)) for obs in then["observations"]] == then["actions"]
     assert len(set(then["actions"])) > 1
+
+
+@pytest.mark.parametrize(
+    ("name", "role"), [("2-sac", None), ("2-memory", None), ("2-roles", "truck")]
+)
+def test_frozen_runs_give_the_same_series_of_actions(name, role):
+    then = json.loads((FROZEN / "defaults/actions.json").read_text())[name]
+    policy = open_run(shutil.copy(FROZEN / f"defaults/{name}.db", "run.db")).policy(role=role)
+    memory, actions = None, []
+    for obs in then["observations"]:
+        action, memory = policy.step(obs, memory=memory, duration=0.7)
+        actions.append(action.item())
+    assert actions == pytest.approx(then["actions"], abs=1e-4)
+    assert len(set(then["actions"])) > 1

@@ -157,6 +157,24 @@ def test_search_wins_a_long_race_if_it_is_behind_by_less_than_luck():
     assert [winner(0.1, 1e6), winner(2, 1e6), winner(0.1, 1e5)] == ["search", "dqn", "dqn"]
 
 
+@pytest.mark.parametrize(("objective", "turns"), [("average", 2), ("discounted", 1)])
+def test_on_an_endless_task_a_search_that_loses_gets_a_second_turn(objective, turns, monkeypatch):
+    finalists = []
+
+    def first_of(names, *_):
+        finalists.append(names)
+        return names[0]
+
+    monkeypatch.setattr("sojourn.training.race._ENOUGH_TO_SEARCH", 0)
+    monkeypatch.setattr("sojourn.training.race.choose_winner", first_of)
+    run = sojourn.train(WORKSHOP_ID, algo="auto", objective=objective, decisions=20_000)
+    assert [each["algo"] for each in events(run, "contender")] == ["ppo", "dqn"] + [
+        "search"
+    ] * turns
+    assert finalists == [["ppo", "dqn", "search"], ["ppo", "search"]][:turns]
+    assert [list(each["figures"]) for each in events(run, "race")] == finalists[:1]
+
+
 def test_a_seed_repeats_its_race():
     first, second = (sojourn.train(WORKSHOP_ID, algo="auto", decisions=5000) for _ in range(2))
     assert weights(first) == weights(second)

@@ -24,6 +24,7 @@ from sojourn.logs.log import Log, start_times
 from sojourn.logs.source import LogSource
 from sojourn.logs.verdict import FEW_EPISODES, doubts_about_log, report_on
 from sojourn.progress import progress_bar
+from sojourn.spaces.roles import RoleObservations
 from sojourn.store.header import FitRecord
 from sojourn.store.paths import refuse_existing, unused_path
 from sojourn.store.writer import whole_or_nothing
@@ -47,6 +48,8 @@ def fit_source(
     if out is not None:
         refuse_existing(path)
     log, started = source.log(gamma), time.perf_counter()
+    if isinstance(log.obs.space, RoleObservations):
+        raise InputError("fit learns one policy, and this run has the decisions of several roles")
     objective = Objective(log.gamma)
     objective.observe(log.rows.duration)
     with torch_at_work(), seeded_torch(seed):

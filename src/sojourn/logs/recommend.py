@@ -26,6 +26,7 @@ _BATCH = 32_768
 
 
 def recommend_for_frame(run: Header, policy: Policy, frame: pd.DataFrame) -> pd.DataFrame:
+    _need_plain_policy(run)
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"table must be a DataFrame, not a {type(frame).__name__}")
     table = Table(Sheet(_flat(frame).reset_index(drop=True)), _as_for_the_log(run, Reading()))
@@ -35,6 +36,7 @@ def recommend_for_frame(run: Header, policy: Policy, frame: pd.DataFrame) -> pd.
 
 def recommend_for_file(run: Header, policy: Policy, path: Path, reading: Reading) -> Sheet:
     """The file's table as it was, with a column `recommended <key>` for each action column."""
+    _need_plain_policy(run)
     keys, derivation = list(codings_of(run)[0].columns), run.origin and run.origin.derivation
     keys += [*derivation.episode, *derivation.date] if derivation else []
     wanted = [*keys, *(f"obs0.{key}" for key in keys)]
@@ -47,6 +49,12 @@ def recommend_for_file(run: Header, policy: Policy, path: Path, reading: Reading
     for name in filter(table.find, added.columns):
         raise InputError(f"{path} already has a column {name!r}; rename or remove it")
     return Sheet(pd.concat([frame, added], axis=1), table.separator)
+
+
+def _need_plain_policy(run: Header) -> None:
+    if run.memory or len(run.roles) > 1:
+        what = "a policy with memory" if run.memory else "a run of several roles"
+        raise InputError(f"recommend takes each row by itself, so it cannot use {what}")
 
 
 def _flat(frame: pd.DataFrame) -> pd.DataFrame:

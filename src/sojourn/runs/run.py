@@ -242,7 +242,7 @@ class Run:
         """
         from sojourn.logs.recommend import recommend_for_frame
 
-        return recommend_for_frame(self.reader.header(), self.policy(), table)
+        return recommend_for_frame(self.reader.header(), self.whole_policy("latest"), table)
 
     def __fspath__(self) -> str:
         return str(self.reader.path)

@@ -58,4 +58,4 @@ def _play_generation(
     merits = sitting.contest.merits(generation, members, round_)
     if not sitting.contest.ran_short:
         sitting.reports.after_learning(search.select(merits, stage.progress))
-    return generation(np.nan_to_num(merits, nan=-np.inf).argmax(keepdims=True))
+    return generation(np.array([np.nan_to_num(merits, nan=-np.inf).argmax()]))

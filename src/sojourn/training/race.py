@@ -54,7 +54,8 @@ class Race:
                 self._take_turn(name, begin, train)
         if training.stopping:
             return
-        result = self._result or self._judge()
+        if not (result := self._result or self._decide(train)):
+            return
         self._learners = {result.winner: self._learners[result.winner]}
         self._turn_to(result.winner)
         sitting.reports.follows_training = True
@@ -89,18 +90,41 @@ class Race:
             sitting.training.forget_recent()
             sitting.turn_to(self._learners[name])
 
-    def _judge(self) -> Result:
+    def _decide(self, train: Callable[[Stage], None]) -> Result | None:
+        """On an endless task, a search that loses gets a second turn: it may have stalled, and
+        the others seldom get much further. None if training is stopped in that turn.
+        """
+        sitting, training = self._sitting, self._sitting.training
+        result = self._judge(list(self._learners), "race")
+        is_endless, budget = result.measure == "reward_rate", Stage(training).decisions
+        has_lost = "search" in self._learners and result.winner != "search"
+        if has_lost and is_endless and budget >= _ENOUGH_TO_SEARCH:
+            self._begun.discard("search")
+            self._take_turn("search", lambda: None, train)
+            if training.stopping:
+                return None
+            finalists = [name for name in (result.winner, "search") if name in self._learners]
+            first, result = result, self._judge(finalists, "final")
+            result.figures = first.figures | result.figures
+        training.forget_recent()
+        self._turn_to(result.winner)
+        training.checkpoint()
+        training.writer.update_header(race=result)
+        training.record_event("race", result)
+        return result
+
+    def _judge(self, names: list[str], title: str) -> Result:
         """Their greedy policies play the same scenarios."""
         sitting, training, goal = self._sitting, self._sitting.training, self._sitting.goal
-        names, learners = list(self._learners), list(self._learners.values())
+        learners = [self._learners[name] for name in names]
         self._turn_to(names[-1])
         stage, contest = Stage(training), sitting.contest
         decisions, most = SHARE_TO_JUDGE * stage.decisions, stage.decisions_left / 2
-        round_ = Round("race", decisions, most, len(names), _LEAST_SCENARIOS)
+        round_ = Round(title, decisions, most, len(names), _LEAST_SCENARIOS)
         outcomes = contest.play(lambda members: learners[members[0]].actor, len(names), round_)
         merits = np.array([[contest.merit_of([each]) for each in own] for own in outcomes])
         figures = [goal.sign * contest.merit_of(own) for own in outcomes]
-        result = Result(
+        return Result(
             winner=choose_winner(names, goal.sign * np.array(figures), merits, stage.decisions),
             measure=contest.goal.column,
             figures={
@@ -109,12 +133,6 @@ class Race:
             decisions=training.decisions,
             seconds=training.seconds,
         )
-        training.forget_recent()
-        self._turn_to(result.winner)
-        training.checkpoint()
-        training.writer.update_header(race=result)
-        training.record_event("race", result)
-        return result
 
 
 def choose_winner(names: list[str], merits: Array, by_scenario: Array, budget: float) -> str:
