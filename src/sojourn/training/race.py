@@ -94,7 +94,7 @@ class Race:
         """On an endless task, a search that loses gets a second turn: it may have stalled, and
         the others seldom get much further. None if training is stopped in that turn.
         """
-        sitting, training = self._sitting, self._sitting.training
+        training = self._sitting.training
         result = self._judge(list(self._learners), "race")
         is_endless, budget = result.measure == "reward_rate", Stage(training).decisions
         has_lost = "search" in self._learners and result.winner != "search"
