@@ -1,23 +1,19 @@
 """What PPO learns with and without memory, with default settings. Then the port's two roles."""
 
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import sojourn
+from benchmarks.timing import show
 from examples import port
 from tests.sources.test_roles import best_rate, rate_of
 from tests.support.hidden_state import Kiln, Stopwatch, cartpole_without_velocities
 
 
-def show(name, env, measure, seeds=5, **options):
-    figures, start = [], time.process_time()
-    for seed in range(seeds):
-        with tempfile.TemporaryDirectory() as folder:
-            run = sojourn.train(env, seed=seed, out=Path(folder, "run.db"), **options)
-            figures.append(f"{measure(run):.4g}")
-    seconds = (time.process_time() - start) / seeds
-    print(f"{name}: {' '.join(figures)}; {seconds:.0f} s each", flush=True)
+def trained(env, measure, seed, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return measure(sojourn.train(env, seed=seed, out=Path(folder, "run.db"), **options))
 
 
 def score(run):
@@ -31,6 +27,6 @@ def share_of_optimum(run):
 
 for env in (cartpole_without_velocities, Kiln, Stopwatch):
     for memory in (True, False):
-        show(f"{env.__name__}, memory={memory}", env, score, memory=memory)
+        show(f"{env.__name__}, memory={memory}", partial(trained, env, score, memory=memory))
 for algo in ("ppo", "dqn", "search"):
-    show(f"port, {algo}", port.port, share_of_optimum, algo=algo)
+    show(f"port, {algo}", partial(trained, port.port, share_of_optimum, algo=algo))

@@ -1,17 +1,16 @@
 """What PPO and DQN learn with default settings, by exact values where there are any."""
 
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import gymnasium
 
 import sojourn
+from benchmarks.timing import show
 from tests.learn.test_ppo import DurationsHidden
 from tests.support.problems import WORKSHOP, maintenance, random_problem
 
-SEEDS = range(5)
 UNSEEN_PROBLEMS = range(1000, 1010)  # no default was tuned on these
 
 
@@ -41,12 +40,6 @@ def share_of_optimum(algo, decisions, seed):
 
 def score(env, algo, seed, **settings):
     return sojourn.evaluate(env, trained(env, algo=algo, seed=seed, **settings)).score.mean
-
-
-def show(name, measure, seeds=SEEDS):
-    start = time.process_time()
-    figures = " ".join(f"{measure(seed):.5g}" for seed in seeds)
-    print(f"{name}: {figures}; {(time.process_time() - start) / len(seeds):.1f} s each", flush=True)
 
 
 show("PPO, Workshop", partial(workshop, "sojourn/Workshop-v0", "ppo"))

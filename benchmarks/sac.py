@@ -5,18 +5,16 @@ python -m benchmarks.sac [pendulum] [pace] [speed]
 
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import stable_baselines3
 
 import sojourn
-from benchmarks.timing import cpu_seconds, report
+from benchmarks.timing import cpu_seconds, report, show
 from sojourn.learn.checkpoint import read_checkpoint
 from tests.support import pace
 
-SEEDS = range(5)
 # Neither library's time for an update depends on how many it has made.
 UPDATES, FIRST = 2000, 100
 SIZES = {"Sojourn's defaults": ([128, 128], 128, 3), "SB3's defaults": ([256, 256], 256, 1)}
@@ -26,12 +24,6 @@ def trained(env, **options):
     with tempfile.TemporaryDirectory() as folder:
         run = sojourn.train(env, algo="sac", out=Path(folder, "run.db"), **options)
         return run.policy(), read_checkpoint(run.reader.checkpoint("latest").tensors)
-
-
-def show(name, measure, seeds=SEEDS):
-    start = time.process_time()
-    figures = " ".join(f"{measure(seed):.4g}" for seed in seeds)
-    print(f"{name}: {figures}; {(time.process_time() - start) / len(seeds):.0f} s each", flush=True)
 
 
 def pendulum():
@@ -49,8 +41,8 @@ def paces():
 
     show("in hours", partial(share, "discounted", {}))
     show("in seconds", partial(share, "discounted", {"unit": 3600}))
-    show("in seconds, average", partial(share, "average", {"unit": 3600}), SEEDS[:2])
-    show("duration-blind", partial(share, "discounted", {"is_blind": True}), SEEDS[:2])
+    show("in seconds, average", partial(share, "average", {"unit": 3600}), range(2))
+    show("duration-blind", partial(share, "discounted", {"is_blind": True}), range(2))
 
 
 def ours(hidden, batch, n, updates):

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 
 def cpu_seconds(call: Callable[[], object], repeats: int = 1) -> float:
@@ -35,3 +35,10 @@ def report(job: str, costs: dict[str, float], unit: str, scale: float = 1) -> No
     fastest, least = min(peers, key=lambda peer: peer[1])
     figures = ", ".join(f"{name} {cost * scale:.3g}" for name, cost in costs.items())
     print(f"{job}: {figures} {unit}; {least / ours:.2f}x the speed of {fastest}", flush=True)
+
+
+def show(name: str, measure: Callable[[int], float], seeds: Sequence[int] = range(5)) -> None:
+    """A figure for each seed, and the CPU time that one takes."""
+    start = time.process_time()
+    figures = " ".join(f"{measure(seed):.5g}" for seed in seeds)
+    print(f"{name}: {figures}; {(time.process_time() - start) / len(seeds):.1f} s each", flush=True)

@@ -12,7 +12,7 @@ class UnityScene:
     """What "unity:PATH" names. The keywords are its env arguments; docs/unity.md describes each."""
 
     path: str
-    behavior: str | None = None
+    behavior: str | list[str] | None = None
     clock: str | None = None
     reward_timing: str = "spread"
     time_scale: float = 20

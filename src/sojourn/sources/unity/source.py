@@ -70,7 +70,8 @@ class UnitySource:
             raise InputError("give Unity a clock sensor or a decision period, not both")
         self._scene, self._warn_once = scene, WarnOnce()
         self._period = None if period is None else whole_number("decision_period", period)
-        self._wanted = str(scene.behavior).split(",") if scene.behavior else []
+        named = scene.behavior or []
+        self._wanted = named if isinstance(named, list) else str(named).split(",")
         self._behaviors: dict[str, _Behavior] = {}
         self._launch(seed=0)
         try:
