@@ -205,9 +205,9 @@ def test_the_command_with_workers(cli):
     assert set(sojourn.open_run("run.db").episodes()["score"]) >= {-1, 1}
 
 
-def test_agents_with_different_spaces_are_refused():
-    with pytest.raises(SojournError, match="all agents share one policy, so they need the same"):
-        collect(generated_agents_env_v0.env, 1)
+def test_a_late_agent_whose_spaces_fit_no_role_is_refused():
+    with pytest.raises(SojournError, match="share one policy, so they need the same"):
+        collect(generated_agents_env_v0.env, 500)
 
 
 def test_an_agent_that_vanishes_is_an_error():

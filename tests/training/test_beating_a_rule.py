@@ -128,7 +128,7 @@ def test_resuming_without_the_rivals_keeps_their_best_checkpoint():
 
 def test_the_race_goes_to_the_learner_that_can_see_through_the_noise():
     run = sojourn.train(Aim, algo="auto", decisions=60_000, measure="max:height")
-    assert [each["algo"] for each in events(run, "contender")] == ["ppo", "search"]
+    assert [each["algo"] for each in events(run, "contender")] == ["ppo", "sac", "search"]
     assert (run.algo, run.winner) == ("auto", "search")
     assert sojourn.open_run(run.path).policy()([0.0])[0] > 0.9
     assert 60_000 <= sql(run.path, "SELECT sum(decisions) FROM episodes")[0][0] < 60_030

@@ -114,7 +114,9 @@ def _spaces_by_role(observation_space: Any, action_space: Any) -> dict[str, Role
 class _Replicator:
     """Starts run after run of a model, all writing to the same logs."""
 
-    def __init__(self, simulation: Simulation, fixed: Mapping[str, FixedRule] | None) -> None:
+    def __init__(
+        self, simulation: Simulation, fixed: Mapping[str, FixedRule] | None = None
+    ) -> None:
         self._simulation, self.logs = simulation, RoleLogs(simulation.by_role, fixed)
         self._warn_once = WarnOnce()
         self.clear()
@@ -206,7 +208,7 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
     def __init__(self, simulation: Simulation) -> None:
         self.observation_space, self.action_space = simulation.by_role[NO_ROLE]
         self.metadata = {"render_modes": [], **simulation.metadata}
-        self._replicator = _Replicator(simulation, None)
+        self._replicator = _Replicator(simulation)
         self._run: Replication | None = None
 
     def reset(
