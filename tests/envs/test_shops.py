@@ -111,7 +111,7 @@ def test_the_dynamic_shop_is_the_simpy_one():
     replicator = _Replicator(simpy_shop.shop(horizon=now))
     run = replicator.start(np.random.default_rng(3).spawn(1)[0], window=Window())
     while not run.over:
-        asked = replicator.log.flush()
+        asked = replicator.logs.flush()
         rows = zip(asked.stream, asked.obs["candidates"], strict=True)
         run.answer({stream: simpy_shop.atc({"candidates": each}) for stream, each in rows})
         run.advance()
