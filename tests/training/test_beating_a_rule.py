@@ -6,7 +6,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError, SojournWarning
-from sojourn.training.race import choose_winner
+from sojourn.training.race import choose_winner, rises_with_reward
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql
 from tests.training.test_search import Aim
@@ -132,6 +132,13 @@ def test_the_race_goes_to_the_learner_that_can_see_through_the_noise():
     assert (run.algo, run.winner) == ("auto", "search")
     assert sojourn.open_run(run.path).policy()([0.0])[0] > 0.9
     assert 60_000 <= sql(run.path, "SELECT sum(decisions) FROM episodes")[0][0] < 60_030
+
+
+def test_a_learner_of_the_reward_can_win_by_a_kpi_only_if_the_two_go_together():
+    rewards, noise = np.random.default_rng(0).normal(size=(2, 3, 12))
+    noise[0, 0] = np.nan
+    kpis = [rewards + noise / 2, noise, -rewards, 0 * rewards, np.nan * rewards]
+    assert [rises_with_reward(each, rewards) for each in kpis] == [True] + [False] * 4
 
 
 def test_a_race_can_be_stopped_and_resumed_in_every_stage(cli):

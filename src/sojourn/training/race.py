@@ -8,6 +8,7 @@ import numpy as np
 from sojourn.core.estimate import estimate_known
 from sojourn.core.nested import Array
 from sojourn.evaluation.contest import Round
+from sojourn.evaluation.outcomes import MEASURES
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.auto import contenders
 from sojourn.learn.checkpoint import Diverged, algo_in, load_learner, read_checkpoint
@@ -19,6 +20,7 @@ from sojourn.training.stage import Stage
 SHARE_TO_LEARN, SHARE_TO_JUDGE = 0.09, 0.02  # of the budget, for each contender
 _LEAST_SCENARIOS = 12
 _ENOUGH_TO_SEARCH = 300_000  # decisions
+_CLEAR_CORRELATION = 2.5  # standard errors
 
 
 class Race:
@@ -124,8 +126,12 @@ class Race:
         outcomes = contest.play(lambda members: learners[members[0]].actor, len(names), round_)
         merits = np.array([[contest.merit_of([each]) for each in own] for own in outcomes])
         figures = [goal.sign * contest.merit_of(own) for own in outcomes]
+        winner = choose_winner(names, goal.sign * np.array(figures), merits, stage.decisions)
+        if "search" in names and goal.column not in MEASURES:
+            rewards = np.array([[each.plain_return for each in own] for own in outcomes])
+            winner = winner if rises_with_reward(merits, rewards) else "search"
         return Result(
-            winner=choose_winner(names, goal.sign * np.array(figures), merits, stage.decisions),
+            winner=winner,
             measure=contest.goal.column,
             figures={
                 n: f if math.isfinite(f) else None for n, f in zip(names, figures, strict=True)
@@ -146,3 +152,12 @@ def choose_winner(names: list[str], merits: Array, by_scenario: Array, budget: f
         if merits[best] - merits[names.index("search")] < luck.high - luck.mean:
             return "search"
     return names[best]
+
+
+def rises_with_reward(merits: Array, rewards: Array) -> bool:
+    """Whether a KPI clearly does. If not, a learner of the reward can lead in it only by luck."""
+    pairs = np.stack([merits.ravel(), rewards.ravel()])
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
+    if not pairs.size or not np.ptp(pairs, axis=1).all():
+        return False
+    return bool(np.corrcoef(pairs)[0, 1] > _CLEAR_CORRELATION / math.sqrt(pairs.shape[1]))
