@@ -57,7 +57,8 @@ class Figures(Static):
             figures |= {"budget": f"{status.progress:.0%}"}
         figures |= {"delay": f"{count(1000 * move_delay)} ms"}
         for name, mean in list(status.kpis.items())[:_MOST_KPIS]:
-            label = printable(name)[:_KPI_LABEL_LENGTH]
+            if len(label := printable(name)) > _KPI_LABEL_LENGTH:
+                label = label[: _KPI_LABEL_LENGTH - 1] + "…"
             figures[label + " " * (label in figures)] = "-" if mean is None else number(mean)
         before, text = str(self.content), _in_columns(figures, self.size.width)
         if text.plain != before:
