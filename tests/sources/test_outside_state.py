@@ -5,6 +5,7 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -17,6 +18,7 @@ from gymnasium.spaces import Box, Discrete
 import sojourn
 from sojourn import SojournError, SojournWarning
 from sojourn.core.generators import global_state, moved_since
+from sojourn.sources import replays
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.simpy import Simulation
 from tests.support.envs import Bandit
@@ -99,6 +101,20 @@ def test_training_names_it_and_check_fails_it(message):
     assert any(
         message in breach for breach in sojourn.check(FAULTS[message], decisions=50).breaches
     )
+
+
+@pytest.mark.parametrize(("slow_steps", "played"), [(1, 16), (2, 2)])
+def test_only_a_slow_env_shortens_a_replay_and_not_a_slow_start(monkeypatch, slow_steps, played):
+    actions = []
+    clock = SimpleNamespace(monotonic=lambda: 60 * min(len(actions), slow_steps))
+    monkeypatch.setattr(replays, "time", clock)
+
+    class Counted(CartPoleEnv):
+        def step(self, action):
+            actions.append(action)
+            return super().step(action)
+
+    assert len(replays.trace(EnvFactory(Counted).open(1), 0, 16, seconds=1)) == played
 
 
 def test_one_simulator_for_one_copy_is_sound():

@@ -17,13 +17,19 @@ import ctypes, time, warnings, gymnasium, numpy as np
 class Logged(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (32,))
     action_space = gymnasium.spaces.Discrete(2)
+    unstarted = set()  # while training's copies wait, only the checks play, on copies of their own
 
     def __init__(self, hang_after=None, hang_in_c=False, chatter=False):
         self.hang_after, self.hang_in_c, self.chatter = hang_after, hang_in_c, chatter
         self.steps = 0
+        self.unstarted.add(id(self))
+
+    def close(self):
+        self.unstarted.discard(id(self))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.unstarted.discard(id(self))
         return np.zeros(32), {}
 
     def step(self, action):
@@ -36,7 +42,7 @@ class Logged(gymnasium.Env):
             print("step", flush=True)
             warnings.warn(f"step {self.steps}")
         score, ends = self.np_random.random(2).tolist()
-        if ends < 0.05:
+        if ends < 0.05 and not self.unstarted:
             with open("episodes.log", "a") as log:
                 print(time.time(), score, file=log)
         return self.np_random.random(32), 1.0, ends < 0.05, False, {"score": score}

@@ -86,7 +86,7 @@ def trace(
     source: Source,
     seed: int,
     steps: int,
-    seconds: float | None = None,
+    seconds: float = np.inf,
     action_seed: int | None = None,
     *,
     beside: Source | None = None,
@@ -94,15 +94,17 @@ def trace(
 ) -> Trace:
     """Random actions from `seed`. The global generators are this source's alone."""
     seed_globals(seed)
-    deadline = time.monotonic() + (np.inf if seconds is None else seconds)
+    deadline = np.inf
     actor = RandomActor(source.action_space, seed if action_seed is None else action_seed)
     collector, shown = Collector(source, Objective(0.99), seed), Trace()
     if beside:
         with globals_kept():
             neighbour = Collector(beside, Objective(0.99), seed + 1)
             its_actor = RandomActor(source.action_space, seed + 1)
-    while len(shown) < steps and (len(shown) < 2 or time.monotonic() < deadline):
+    while len(shown) < steps and time.monotonic() < deadline:
         batch = collector.step(actor)
+        if not shown:  # the first step loads kernels, which says nothing of the env's speed
+            deadline = time.monotonic() + seconds
         shown.append(
             {
                 "episode ends": batch.terminated + 2.0 * batch.truncated,
