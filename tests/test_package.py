@@ -18,6 +18,17 @@ assert not {"torch", "pandas", "textual"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_loading_training_leaves_the_callers_generator_and_scikit_learn_alone():
+    code = """
+import random, sys, sojourn
+before = random.getstate()
+sojourn.train, sojourn.compare
+assert random.getstate() == before
+assert "sklearn" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_every_public_name_loads_and_has_a_docstring():
     docstrings = {name: getattr(sojourn, name).__doc__ for name in sojourn.__all__}
     # A dataclass or named tuple without one is given its signature instead.

@@ -1,5 +1,6 @@
 """Reinforcement learning for actions that take time."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +93,9 @@ if not TYPE_CHECKING:  # a visible __getattr__ would let type checkers accept an
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'sojourn' has no attribute {name!r}")
+        callers_state = random.getstate()  # importing rich draws from it
         globals()[name] = getattr(import_module(f"sojourn.{_HOMES[name]}"), name)
+        random.setstate(callers_state)
         return globals()[name]
 
 

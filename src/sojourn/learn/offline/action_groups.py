@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from sklearn.cluster import KMeans
 
 from sojourn.core.nested import Array
 from sojourn.learn.offline.rows import distinct
@@ -56,6 +55,8 @@ class ActionGroups:
 
 
 def _centres(points: Array, most: int) -> Array:
+    from sklearn.cluster import KMeans  # slow to import, and only fitting needs it
+
     points = points[:: len(points) // 10_000 + 1]
     examples, kinds = distinct(points)
     if len(examples) <= max(most, 1):

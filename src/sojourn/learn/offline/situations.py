@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.spatial import KDTree
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sojourn.core.nested import Array
 from sojourn.learn.offline.action_groups import ActionGroups
@@ -27,6 +26,8 @@ class Situations:
     """
 
     def __init__(self, rows: Rows, metric: Metric, group: Array, groups: ActionGroups) -> None:
+        from sklearn.tree import DecisionTreeRegressor  # slow to import, and only fitting needs it
+
         self.metric, features, points = metric, metric.features(rows.state), metric(rows.state)
         habits = _habits(features, group, groups.count + 1)
         examples, kinds = distinct(points)
@@ -89,6 +90,8 @@ def _surrounded(points: Array, situations: Array, dimensions: int) -> Array:
 
 def _habits(features: Array, group: Array, groups: int) -> Array:
     """The chance of each group in each row, from a tree that makes only significant splits."""
+    from sklearn.tree import DecisionTreeClassifier
+
     freedom = len(np.unique(group)) - 1
     by_chance = freedom + 5 * np.sqrt(freedom) + 10  # of twice the gain in log-likelihood
     least_gain = by_chance / (2 * np.log(2) * len(group))
