@@ -43,6 +43,14 @@ def test_every_learner_finds_tijms_rate_in_any_unit(algo, ticks):
     assert rate == pytest.approx(-0.4338, abs=5e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 8))
+def test_a_search_whose_members_act_alike_still_tells_close_policies_apart(seed):
+    options = {"algo": "search", "objective": "average", "decisions": 300_000, "seed": seed}
+    policy = sojourn.train(MAINTENANCE.env, **options).policy()
+    assert MAINTENANCE.actions_of(policy) == (0, 0, 0, 1, 1)
+
+
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
 def test_the_estimated_rate_is_near_the_policys_and_values_stay_small(algo):
     class Keeps(sojourn.Callback):

@@ -36,6 +36,7 @@ class Round:
         least_scenarios: how many to spread the decisions over, if they can be cut.
         player: what messages call a member.
         watch: gets every decision.
+        heats: member i shares its scenarios only with the others of heat `i % heats`.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Round:
     least_scenarios: int = 1
     player: str = "the policy"
     watch: Watch | None = None
+    heats: int = 1
 
 
 class Contest:
@@ -86,12 +88,12 @@ class Contest:
         count = int(max(min(count, most_in_all / members), 1))
         share = np.floor(most_in_all / members / count)
         most = max(math.ceil(min(_PATIENCE * max(usual, decisions), share)), 1)
-        seeds = scenario_seeds(self._seed, range(count), round_.name)
+        seeds = np.array(scenario_seeds(self._seed, range(count * round_.heats), round_.name))
         groups = np.array_split(np.arange(members), min(round_.parts, members))
         plays = [
             Play(
                 actor_for(group),
-                np.repeat(seeds, len(group)).tolist(),
+                seeds.reshape(count, -1)[:, group % round_.heats].ravel().tolist(),
                 name=round_.player,
                 until=until,
                 most_decisions=most,
