@@ -43,10 +43,11 @@ class _Defaults(NamedTuple):
     generations: int = 120  # in a million decisions, with the shortest trials
     trials: tuple[float, float] = 0.3, 2.3  # the first and the last, in proportion
     decay: float = 0  # of the first layer in a generation, against the drift of useless weights
-    heeds_gaps: bool = True  # whether gaps and ties within the pairs change the step
+    heeds_gaps: bool = True  # whether gaps and ties between members change how it goes on
 
 
-# Priority rules differ only once queues have grown, so a few members get long trials.
+# Priority rules differ only once queues have grown, so a few members get long trials, and a tie
+# shows only that the scenario was calm.
 _FOR_CANDIDATES = _Defaults(
     hidden=(8,),
     pairs=4,
@@ -88,6 +89,7 @@ class Search(Learner):
         super().__init__(problem, settings, rng)
         self._defaults = _defaults_for(problem)
         self.pairs = settings.pairs or self._defaults.pairs
+        self.heeds_gaps = self._defaults.heeds_gaps
         self.generations, self._velocity = 0, np.zeros(len(self.actor.vector))
         self._usual_gap = 0.0  # between the merits of a pair
         self._memory = 0.0  # for how many decisions the slowest feature stays much the same
@@ -162,7 +164,7 @@ class Search(Learner):
             return {"noise": self._spread}
         ranks = (merits[:, None] > merits).mean(axis=1) - (merits[:, None] < merits).mean(axis=1)
         plus, minus = ranks.reshape(2, -1)
-        weight = self._weight_of(merits) if self._defaults.heeds_gaps else 1
+        weight = self._weight_of(merits) if self.heeds_gaps else 1
         direction = weight * (plus - minus) @ self._noise / self.pairs
         self._velocity += (1 - self._defaults.momentum) * (direction - self._velocity)
         fading = 1 - (1 - _LAST_STEP) * progress if settings.anneal else 1
@@ -172,7 +174,7 @@ class Search(Learner):
             first_layer = self.actor.first_layer_in(self.actor.vector[None])
             first_layer *= 1 - fading * self._defaults.decay
         self.generations += 1
-        if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self._defaults.heeds_gaps:
+        if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self.heeds_gaps:
             self._loosen()
         return {"noise": self._spread, "ties": ties}
 

@@ -120,6 +120,10 @@ class SearchingTeam(Team):
         return next(iter(self.members.values())).pairs
 
     @property
+    def heeds_gaps(self) -> bool:
+        return all(each.heeds_gaps for each in self.members.values())
+
+    @property
     def generations(self) -> int:
         return next(iter(self.members.values())).generations
 

@@ -66,7 +66,7 @@ def _play_generation(
     if are_alike:
         merits = _against_partners(merits)
         are_alike = not merits.all()
-    else:
+    elif search.heeds_gaps:
         are_alike = len(np.unique(merits)) <= _FEW_OUTCOMES * members
     if not sitting.contest.ran_short:
         sitting.reports.after_learning(search.select(merits, stage.progress))
