@@ -85,11 +85,19 @@ def fraction(name: str, value: object) -> float:
     return float(value)
 
 
+def place_of(error: BaseException) -> tuple[str, int]:
+    """The file and the line that raised it."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    # cloudpickle takes the file's name out of code that it sends, but leaves it in the globals.
+    is_sent = (file := frame.f_code.co_filename) == "<dynamic-code>"
+    return frame.f_globals.get("__file__", file) if is_sent else file, line
+
+
 def exit_as_error(request: SystemExit, who: str = "the environment") -> ContractError:
     """A user's `sys.exit(0)` would otherwise end the command as if all had gone well."""
-    place = traceback.extract_tb(request.__traceback__)[-1]
+    file, line = place_of(request)
     return ContractError(
-        f"{who} called sys.exit({request.code!r}) at {place.filename}, line {place.lineno}; "
+        f"{who} called sys.exit({request.code!r}) at {file}, line {line}; "
         "it must return, or raise an error"
     )
 

@@ -1,6 +1,5 @@
 """Actors that learn nothing: a random one, a user's rule, and a check around a user's actor."""
 
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -8,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
-from sojourn.core.errors import ContractError
+from sojourn.core.errors import ContractError, place_of
 from sojourn.core.nested import Array, Leaf, Nested
 from sojourn.spaces.actions import codec_of
 from sojourn.spaces.structure import Space, layout_of
@@ -56,8 +55,8 @@ class RuleActor(Actor):
             for row, own_mask in zip(unbatch(obs, len(requests)), masks, strict=True):
                 actions.append(self.action_for(requests.stream[len(actions)], row, own_mask))
         except (Exception, SystemExit) as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            where = f" at {place.filename}, line {place.lineno}" * (place.filename != __file__)
+            file, line = place_of(error)
+            where = f" at {file}, line {line}" * (file != __file__)
             fault = f"raised {type(error).__name__}: {error}{where}"
             raise RuleError(len(actions), fault) from error
         batch = self._as_batch(actions)
