@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 import tracemalloc
 from functools import partial
 
@@ -136,6 +137,32 @@ def test_the_results_do_not_depend_on_the_workers(source, spread):
         sojourn.compare(env, {"a": rule, "b": "random"}, scenarios=35, **o) for o in ({}, spread)
     )
     assert here.table.equals(there.table)
+
+
+@pytest.mark.slow
+def test_dasks_own_draws_do_not_reach_a_model_on_the_global_generator():
+    def draw(_):
+        time.sleep(0.02)  # so that the worker's heartbeats, which draw, fall within scenarios
+        return [random.random()]
+
+    env = partial(Bandit, Box(0, 1, (1,)), Discrete(2), draw, lambda obs, _: obs[0])
+    here, there = (
+        sojourn.compare(env, {"a": first_allowed}, cluster=cluster) for cluster in (None, "local:1")
+    )
+    assert here.table.equals(there.table)
+
+
+def test_a_random_policy_does_the_same_whatever_was_played_before_it():
+    def erratic(obs, mask):
+        return int(random.random() < 0.5)
+
+    env = partial(Bandit, Box(0, 1, (1,)), Discrete(2), lambda _: [0], lambda _, action: action)
+    alone, second = (
+        sojourn.compare(env, rules | {"random": "random"}, scenarios=20).table.loc["random"]
+        for rules in ({}, {"erratic": erratic})
+    )
+    assert alone["score"].nunique() > 1
+    assert alone.equals(second)
 
 
 def test_the_unit_of_an_interval_is_the_scenario():

@@ -1,7 +1,9 @@
 """Scenarios played here, in subprocesses or on a cluster, with the same results."""
 
+import asyncio
 import itertools
 import pickle
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -10,7 +12,7 @@ from functools import partial
 from typing import Any, Self
 
 from sojourn.core.errors import InputError, SojournError, whole_number
-from sojourn.core.generators import LOCK, seeded_globals
+from sojourn.core.generators import seeded_globals
 from sojourn.evaluation.outcomes import Outcome
 from sojourn.evaluation.scenarios import Play, ScenarioPlayer
 from sojourn.sources.factory import EnvFactory
@@ -133,16 +135,21 @@ class _RemotePlayer:
         return self._player.play(pickle.loads(packed))
 
 
-_players: dict[str, _RemotePlayer] = {}
+# Dask's own threads draw from the global `random`, so each worker plays in a subprocess.
+_players: dict[str, Processes] = {}
+_PLAYING = threading.Lock()  # a worker may have several threads
 
 
 def _play_on_cluster(key: str, setup: bytes, packed: bytes) -> list[Outcome]:
-    with LOCK:  # a worker may have several threads, and there is one set of global generators
+    with _PLAYING:
         if key not in _players:
-            _players[key] = _RemotePlayer(setup)
-        return _players[key].play(packed)
+            _players[key] = Processes(partial(_RemotePlayer, setup), [1])
+        (worker,) = _players[key].workers
+        worker.send(("play", packed))
+        outcomes: list[Outcome] = worker.receive()
+    return outcomes
 
 
 async def _close_on_cluster(key: str) -> None:
     if player := _players.pop(key, None):
-        player.close()
+        await asyncio.to_thread(player.close)

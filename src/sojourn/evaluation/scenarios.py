@@ -67,6 +67,14 @@ class Play:
     opponent: Actor | None = None
     seats: Sequence[int] = field(default_factory=tuple)
 
+    @property
+    def actors(self) -> list[Actor | None]:
+        return actors_within(self.actor) + actors_within(self.opponent)
+
+    @property
+    def has_random_actions(self) -> bool:
+        return self.sample or any(isinstance(each, RandomActor) for each in self.actors)
+
 
 class ScenarioPlayer:
     """Keeps copies of an environment, and plays scenarios on them side by side.
@@ -88,7 +96,7 @@ class ScenarioPlayer:
                 self._source.close()
                 seed_globals(0)  # what a copy draws while it is built must be the same for all
                 self._source = self._open(1)
-        source = self._source
+        source, self._is_alone_at_first = self._source, self._is_alone
         self.observation_space, self.action_space = source.observation_space, source.action_space
         self.metadata, self.copies = source.metadata, source.copies
         self.name, self.names = (
@@ -103,6 +111,8 @@ class ScenarioPlayer:
     def play(self, play: Play, watch: Callable[[Transitions], None] | None = None) -> list[Outcome]:
         """`watch` gets every completed decision, with streams as the actor sees them."""
         outcomes: list[Outcome] = []
+        if play.has_random_actions:  # they depend on the grouping, so earlier plays must not set it
+            self._is_alone = self._is_alone_at_first
         with globals_kept():
             while (done := len(outcomes)) < len(play.seeds):
                 count = min(1 if self._is_alone else self.copies, len(play.seeds) - done)
@@ -201,8 +211,7 @@ class _Seated(Actor):
         self._play, self._offset, self._copies = play, offset, copies
         self._is_in_order = offset == 0 and copies == len(play.seeds)
         # A rule that draws from a global generator must not use up the scenario's numbers.
-        actors = actors_within(play.actor) + actors_within(play.opponent)
-        has_rule = any(isinstance(each, RuleActor) for each in actors)
+        has_rule = any(isinstance(each, RuleActor) for each in play.actors)
         self._own_state = None
         if is_apart and has_rule:
             with globals_kept():
