@@ -48,9 +48,7 @@ class Players(ExitStack):
             if self._workers or self._cluster is not None:
                 self._setup = pack((portable(self._factory), self._gamma, self._copies))
             if self._workers:
-                self._processes = Processes(
-                    partial(_RemotePlayer, self._setup), [1] * self._workers
-                )
+                self._processes = _start_players(self._setup, self._workers)
                 self.callback(self._processes.close)
             elif self._cluster is not None:
                 from sojourn.sources.cluster.dask import connect
@@ -122,11 +120,15 @@ class Players(ExitStack):
             self._client.run(_close_on_cluster, self._key, wait=False)
 
 
+def _start_players(setup: bytes, count: int) -> Processes:
+    return Processes(partial(_RemotePlayer, setup), [1] * count)
+
+
 # The rest runs on the workers, whose environments outlive each play.
 
 
 class _RemotePlayer:
-    def __init__(self, setup: bytes, _: int = 1) -> None:
+    def __init__(self, setup: bytes, _share: int) -> None:
         self._player = player = ScenarioPlayer(*pickle.loads(setup))
         self.observation_space, self.action_space = player.observation_space, player.action_space
         self.metadata, self.copies, self.close = player.metadata, player.copies, player.close
@@ -143,7 +145,7 @@ _PLAYING = threading.Lock()  # a worker may have several threads
 def _play_on_cluster(key: str, setup: bytes, packed: bytes) -> list[Outcome]:
     with _PLAYING:
         if key not in _players:
-            _players[key] = Processes(partial(_RemotePlayer, setup), [1])
+            _players[key] = _start_players(setup, 1)
         (worker,) = _players[key].workers
         worker.send(("play", packed))
         outcomes: list[Outcome] = worker.receive()
