@@ -55,10 +55,10 @@ class BareAgents(defaultdict):
     set_level = record
 
 
-def run_bare(simulation):
+def run_bare(simulation, decisions=DECISIONS):
     BareAgent.decisions, rng = 0, np.random.default_rng(0)
     random.seed(0)
-    while BareAgent.decisions < DECISIONS:
+    while BareAgent.decisions < decisions:
         sim = simpy.Environment()
         simulation.build(sim, BareAgents(lambda sim=sim: BareAgent(sim)), rng)
         sim.run(until=simulation.horizon)

@@ -1,0 +1,55 @@
+"""What training adds to the cost of a cheap SimPy model, and what workers take off again.
+
+The model is the criss-cross network. Settings are the defaults, and decisions are recorded. The
+bare model is that of `simpy_rate`: its agent answers itself, and nothing is checked or learned.
+"""
+
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import sojourn
+from benchmarks.simpy_rate import run_bare
+from benchmarks.timing import cpu_seconds
+from examples.criss_cross import criss_cross
+
+DECISIONS, ROUNDS = 2_000_000, 3
+
+
+def train(decisions=DECISIONS, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        sojourn.train(criss_cross, decisions=decisions, out=Path(folder, "run.db"), **options)
+
+
+def wall_seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def microseconds_a_decision(clock, jobs):
+    turns = [[clock(job) for job in jobs] for _ in range(ROUNDS)]
+    return [1e6 * statistics.median(seconds) / DECISIONS for seconds in zip(*turns, strict=True)]
+
+
+def main():
+    algos = ["ppo", "search"]
+    for algo in algos:
+        train(20_000, algo=algo)  # imports and compiling are timed apart
+    jobs = [partial(run_bare, criss_cross(), DECISIONS), *(partial(train, algo=a) for a in algos)]
+    bare, *costs = microseconds_a_decision(cpu_seconds, jobs)
+    for algo, cost in zip(algos, costs, strict=True):
+        print(f"{algo}: {cost:.3g} us a decision, {cost / bare:.2f}x the bare model's {bare:.3g}")
+    for algo in algos:
+        jobs = [partial(train, algo=algo, workers=count) for count in range(3)]
+        none, one, two = microseconds_a_decision(wall_seconds, jobs)
+        print(
+            f"{algo} with two workers, by the wall clock and with their start: {two:.3g} us, "
+            f"{none / two:.2f}x the rate of one process and {one / two:.2f}x that of one worker"
+        )
+
+
+if __name__ == "__main__":
+    main()
