@@ -1,20 +1,25 @@
 """Between environments that speak one Python value at a time and the columns used elsewhere."""
 
 from collections.abc import Iterable, Mapping
-from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from sojourn.core.errors import ContractError, warn
 from sojourn.core.kpis import Kpis, read_kpis
-from sojourn.core.nested import Array, Leaf, Nested, map_leaves
+from sojourn.core.nested import Array, Nested, map_leaves
 from sojourn.sources.base import Arrivals
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.choices import check_choice
 from sojourn.spaces.masks import MASK_KEYS, mask_reader
+from sojourn.spaces.packed import mask_column, obs_column
 from sojourn.spaces.structure import Space, layout_of
-from sojourn.spaces.values import read_obs, stack_obs
+
+Event: TypeAlias = tuple[float, float, float]  # a payment's start, end and amount
+
+# A row's flags are the bits of one number.
+_FIRST, _TIMED, _TERMINATED, _TRUNCATED = _BITS = 1, 2, 4, 8
+_FLAGS = np.array(_BITS)[:, None] & np.arange(16) > 0
 
 
 class ArrivalLog:
@@ -24,11 +29,12 @@ class ArrivalLog:
         self.observation_space = observation_space
         self._structure = layout_of(observation_space).structure
         self._is_choice = is_choice(observation_space, action_space)
-        self.masks = mask_reader(action_space)
+        self._obs, self._masks = obs_column(self._structure), mask_column(mask_reader(action_space))
         self._has_started = False
         self._rows: list[tuple[Any, ...]] = []
-        self._events: list[tuple[Any, ...]] = []
+        self._events: list[float] = []
         self._kpis: dict[int, Kpis] = {}
+        self._scores: dict[int, float] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -38,10 +44,7 @@ class ArrivalLog:
         if not self._has_started:
             self._has_started = True
             _warn_of_undeclared_keys(self._structure, obs)
-        obs, mask = read_obs(self._structure, obs), self.masks.read(mask)
-        if self._is_choice:
-            check_choice(obs, mask)
-        self._rows.append((stream, obs, mask, True, 0.0, None, False, False, None))
+        self.add(stream, obs, mask, 0.0, 1.0, None, _FIRST)
 
     def arrive(
         self,
@@ -57,47 +60,69 @@ class ArrivalLog:
         kpis: Any = None,
     ) -> None:
         """The action of `stream` is over. None stands for whatever the environment left unsaid."""
-        if kpis is not None:
-            self._kpis[len(self._rows)] = read_kpis(kpis)
-        if events is not None:
-            self._events += read_events(len(self._rows), events)
-        obs, mask = read_obs(self._structure, obs), self.masks.read(mask)
-        if self._is_choice:
-            check_choice(obs, mask, terminated or truncated)
+        flags = (_TERMINATED if terminated else 0) | (_TRUNCATED if truncated else 0)
+        kpis = None if kpis is None else read_kpis(kpis)
+        score = _number('info["score"]', score) if flags and score is not None else None
         if type(reward) is not float:
             reward = _number("the reward", reward)
-        if duration is not None and type(duration) is not float:
-            duration = _number('info["duration"]', duration)
+        if duration is None:
+            duration = 1.0
+        else:
+            flags |= _TIMED
+            if type(duration) is not float:
+                duration = _number('info["duration"]', duration)
+        events = None if events is None else read_events(events)
+        self.add(stream, obs, mask, reward, duration, events, flags)
+        if kpis is not None:
+            self._kpis[len(self._rows) - 1] = kpis
         if score is not None:
-            score = _number('info["score"]', score) if terminated or truncated else None
-        self._rows.append(
-            (stream, obs, mask, False, reward, duration, bool(terminated), bool(truncated), score)
-        )
+            self._scores[len(self._rows) - 1] = score
+
+    def add(
+        self,
+        stream: int,
+        obs: Any,
+        mask: Any,
+        reward: float,
+        duration: float,
+        events: list[Event] | None,
+        flags: int = _TIMED,
+    ) -> None:
+        """`arrive`, for a source that has worked out the pay itself. The episode goes on."""
+        obs = self._obs.read(obs)
+        if mask is not None:
+            mask = self._masks.read(mask)
+        if self._is_choice:
+            check_choice(obs, mask, flags >= _TERMINATED)
+        if events:
+            row = len(self._rows)
+            for start, end, amount in events:
+                self._events += row, start, end, amount
+        self._rows.append((stream, obs, mask, reward, duration, flags))
 
     def flush(self) -> Arrivals:
         """The arrivals since the last flush."""
-        rows, events, kpis = self._rows, self._events, self._kpis
-        self._rows, self._events, self._kpis = [], [], {}
-        if not rows:
+        if not (rows := self._rows):
             obs = map_leaves(lambda leaf: np.zeros((0, *leaf.shape), leaf.dtype), self._structure)
             amounts, flags = np.zeros(0), np.zeros(0, bool)
             return Arrivals(np.zeros(0, int), obs, flags, amounts, amounts, flags, flags, flags)
-        stream, obs, masks, first, reward, duration, terminated, truncated, score = zip(
-            *rows, strict=True
-        )
+        events, kpis, scores = self._events, self._kpis, self._scores
+        self._rows, self._events, self._kpis, self._scores = [], [], {}, {}
+        stream, obs, masks, reward, duration, bits = zip(*rows, strict=True)
+        count, flags = len(rows), _FLAGS.take(bytearray(bits), axis=1)
         return Arrivals(
-            stream=np.array(stream),
-            obs=np.array(obs) if type(self._structure) is Leaf else stack_obs(self._structure, obs),
-            first=np.array(first),
-            reward=np.array(reward),
-            duration=np.array([1.0 if value is None else value for value in duration]),
-            timed=np.array([value is not None for value in duration]),
-            terminated=np.array(terminated),
-            truncated=np.array(truncated),
-            mask=self.masks.stack(masks),
-            score=None if score.count(None) == len(score) else np.array(score, float),
-            events=events_array(events),
-            kpis=np.array([kpis.get(row) for row in range(len(rows))]) if kpis else None,
+            np.fromiter(stream, np.int64, count),
+            self._obs.stack(obs),
+            flags[0],
+            np.fromiter(reward, float, count),
+            np.fromiter(duration, float, count),
+            flags[1],
+            flags[2],
+            flags[3],
+            self._masks.stack(masks),
+            np.array([scores.get(row, np.nan) for row in range(count)]) if scores else None,
+            events_array(events),
+            np.array([kpis.get(row) for row in range(count)]) if kpis else None,
         )
 
 
@@ -112,20 +137,21 @@ def _warn_of_undeclared_keys(structure: Nested, obs: Any) -> None:
                 )
 
 
-def read_events(row: int, events: Iterable[Any]) -> list[tuple[Any, ...]]:
-    """The lines for one row of `Arrivals.events`. An empty list still claims its row."""
+def read_events(events: Iterable[Any]) -> list[Event]:
+    """An empty list says that nothing was paid, which has to be checked like any other sum."""
     try:
-        lines = [(row, start, end, amount) for start, end, amount in events]
+        lines = [(start, end, amount) for start, end, amount in events]
     except (TypeError, ValueError):
         raise ContractError(
             f'info["reward_events"] must be a list of (start, end, amount), not {events!r}'
         ) from None
-    return lines or [(row, 0.0, 0.0, 0.0)]
+    return lines or [(0.0, 0.0, 0.0)]
 
 
-def events_array(lines: list[tuple[Any, ...]]) -> Array | None:
+def events_array(numbers: list[float]) -> Array | None:
+    """`Arrivals.events`, from its lines end to end."""
     try:
-        return np.fromiter(chain.from_iterable(lines), float).reshape(-1, 4) if lines else None
+        return np.fromiter(numbers, float, len(numbers)).reshape(-1, 4) if numbers else None
     except (TypeError, ValueError) as error:
         raise ContractError(f'info["reward_events"] must hold numbers: {error}') from None
 

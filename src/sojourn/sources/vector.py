@@ -195,9 +195,10 @@ class VectorSource:
             for row in np.flatnonzero(reporting("kpis") & ~arrivals.first).tolist():
                 arrivals.kpis[row] = read_kpis(_kpis_of(info["kpis"], row))
         if "reward_events" in info:
-            lines = [] if arrivals.events is None else arrivals.events.tolist()
+            lines = [] if arrivals.events is None else arrivals.events.ravel().tolist()
             for row in np.flatnonzero(reporting("reward_events") & ~arrivals.first).tolist():
-                lines += read_events(row, info["reward_events"][row])
+                for event in read_events(info["reward_events"][row]):
+                    lines += row, *event
             arrivals.events = events_array(lines)
 
     def _masks(self, obs: Any, info: dict[str, Any]) -> Array | None:

@@ -6,6 +6,8 @@ instructions, and a row's result never depends on the other rows. A block's plac
 its inputs and then each layer's outputs, `LANES` numbers for each unit.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sojourn.core.jit import helper, kernel
@@ -20,6 +22,9 @@ from sojourn.core.lanes import (
     where_positive,
 )
 from sojourn.core.nested import Array
+
+# How a result is gated: not at all; by itself, which is ReLU; or by its unit, ReLU's derivative.
+_NOT, _BY_ITSELF, _BY_UNIT = range(3)
 
 
 def block_size(sizes: Array) -> int:
@@ -49,11 +54,8 @@ def forward(
         for layer in range(len(sizes) - 1):
             before, after = sizes[layer], sizes[layer + 1]
             target, bias = source + before * LANES, start + before * after
-            for unit in range(after):
-                store(units, target + unit * LANES, load_repeated(weights, bias + unit))
-            _add_products(units, target, after, source, before, weights, start, before, 1)
-            if layer < len(sizes) - 2:
-                _gate(units, units, target, after)
+            matrix, gate = (start, before, 1), _BY_ITSELF if layer < len(sizes) - 2 else _NOT
+            _multiply(units, target, after, source, before, weights, matrix, bias, gate, units)
             source, start = target, bias + after
         _from_lanes(outputs, first, count, units, source)
         first, at = first + count, at + stride
@@ -88,11 +90,8 @@ def backward(
         for layer in range(len(sizes) - 2, -1 if len(input_gradient) else 0, -1):
             before, after = sizes[layer], sizes[layer + 1]
             target, start = source - before * LANES, start - (before + 1) * after
-            for unit in range(before):
-                store(deltas, target + unit * LANES, repeated(0))
-            _add_products(deltas, target, before, source, after, weights, start, 1, before)
-            if layer:
-                _gate(deltas, units, target, before)
+            matrix, gate = (start, 1, before), _BY_UNIT if layer else _NOT
+            _multiply(deltas, target, before, source, after, weights, matrix, -1, gate, units)
             source = target
         if len(input_gradient):
             _from_lanes(input_gradient, first, count, deltas, source)
@@ -105,41 +104,55 @@ def backward(
 
 
 @helper
-def _add_products(
-    units: Array,
+def _multiply(
+    values: Array,
     target: int,
     targets: int,
     source: int,
     sources: int,
     weights: Array,
-    start: int,
-    per_target: int,
-    per_source: int,
+    matrix: tuple[int, int, int],
+    bias: int,
+    gate: int,
+    units: Array,
 ) -> None:
-    """Add to each target unit i the sum over source units k of weight[i, k] * unit[k].
+    """Target i becomes bias[i] plus the sum over sources k of weight[i, k] * value[k], gated.
 
-    Four at a time, since each multiply-add has to wait for the one before it in its sum.
+    `matrix` is where those weights start, and their steps for i and for k. A `bias` of -1 is none.
+    Four targets go at a time, since each multiply-add has to wait for the one before it in its sum.
     """
+    start, per_target, per_source = matrix
     for i in range(0, targets - 3, 4):
-        to, w = target + i * LANES, start + i * per_target
-        a, b = load(units, to), load(units, to + LANES)
-        c, d = load(units, to + 2 * LANES), load(units, to + 3 * LANES)
+        a, b = _bias(weights, bias, i), _bias(weights, bias, i + 1)
+        c, d = _bias(weights, bias, i + 2), _bias(weights, bias, i + 3)
         for k in range(sources):
-            x, at = load(units, source + k * LANES), w + k * per_source
+            x, at = load(values, source + k * LANES), start + i * per_target + k * per_source
             a = multiply_add(load_repeated(weights, at), x, a)
             b = multiply_add(load_repeated(weights, at + per_target), x, b)
             c = multiply_add(load_repeated(weights, at + 2 * per_target), x, c)
             d = multiply_add(load_repeated(weights, at + 3 * per_target), x, d)
-        store(units, to, a)
-        store(units, to + LANES, b)
-        store(units, to + 2 * LANES, c)
-        store(units, to + 3 * LANES, d)
+        _store_gated(values, target + i * LANES, a, gate, units)
+        _store_gated(values, target + (i + 1) * LANES, b, gate, units)
+        _store_gated(values, target + (i + 2) * LANES, c, gate, units)
+        _store_gated(values, target + (i + 3) * LANES, d, gate, units)
     for i in range(targets & ~3, targets):
-        a = load(units, target + i * LANES)
+        a = _bias(weights, bias, i)
         for k in range(sources):
             weight = load_repeated(weights, start + i * per_target + k * per_source)
-            a = multiply_add(weight, load(units, source + k * LANES), a)
-        store(units, target + i * LANES, a)
+            a = multiply_add(weight, load(values, source + k * LANES), a)
+        _store_gated(values, target + i * LANES, a, gate, units)
+
+
+@helper
+def _bias(weights: Array, start: int, unit: int) -> Any:
+    return load_repeated(weights, start + unit) if start >= 0 else repeated(0)
+
+
+@helper
+def _store_gated(values: Array, at: int, lanes: Any, gate: int, units: Array) -> None:
+    if gate != _NOT:
+        lanes = where_positive(lanes if gate == _BY_ITSELF else load(units, at), lanes)
+    store(values, at, lanes)
 
 
 @helper
@@ -178,13 +191,6 @@ def _sum_over_rows(
         for at in range(0, end, stride):
             bias = multiply_add(load(deltas, at + target + i * LANES), ones, bias)
         gradient[start + before * after + i] = total(bias)
-
-
-@helper
-def _gate(values: Array, units: Array, start: int, count: int) -> None:
-    """ReLU, if `values` are the units themselves; and its derivative, if they are the deltas."""
-    for at in range(start, start + count * LANES, LANES):
-        store(values, at, where_positive(load(units, at), load(values, at)))
 
 
 @helper

@@ -1,6 +1,7 @@
 """What one run of a model earns and records within a window of its time, in constant memory."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from sojourn.core.discount import log_of
@@ -17,24 +18,31 @@ class RewardAccount:
 
     def add(self, start: float, end: float, amount: float) -> None:
         """A lump where `start` equals `end`, and else a constant rate."""
-        since, until = max(start, self.start), min(end, self._end)
-        if since > until:
-            return
-        if end > start:
-            amount *= (until - since) / (end - start)
+        if start < self.start or end > self._end:
+            whole, start, end = end - start, max(start, self.start), min(end, self._end)
+            if start > end:
+                return
+            amount *= (end - start) / whole
         self.total += amount
         if self._log_gamma:
-            fading = self._log_gamma * (until - since)
-            amount *= math.exp(self._log_gamma * (since - self.start))
+            fading = self._log_gamma * (end - start)
+            amount *= math.exp(self._log_gamma * (start - self.start))
             amount *= math.expm1(fading) / fading if fading else 1
         self.discounted += amount
+
+
+@dataclass(slots=True)
+class _Level:
+    value: float
+    since: float
+    area: float = 0.0  # under it, up to then
 
 
 class KpiAccount:
     def __init__(self, start: float, end: float) -> None:
         self._start, self._end = start, end
         self._records = KpiMeans()
-        self._levels: dict[str, list[float]] = {}  # the level, since when, and the area so far
+        self._levels: dict[str, _Level] = {}
 
     def record(self, name: str, value: Any, now: float) -> None:
         value = read_kpi(name, value)
@@ -44,27 +52,29 @@ class KpiAccount:
             self._records.add(name, value)
 
     def set_level(self, name: str, value: Any, now: float) -> None:
-        value = read_kpi(name, value)
-        if (level := self._levels.get(name)) is None:
-            if name in self._records.sums:
-                raise _of_both_kinds(name)
-            self._levels[name] = [value, now, 0.0]
-            refuse_too_many(self._levels)
-        else:
-            level[:] = value, now, self._area(level, now)
+        level = self._levels.get(name) if type(name) is str else None
+        if level is None or type(value) is not int:
+            value = read_kpi(name, value)
+            level = level or self._level(name)
+        if now > level.since:
+            now = now if now < self._end else self._end
+            level.area += level.value * (now - level.since) if now > level.since else 0
+            level.since = now
+        level.value = value
 
     def means(self, now: float) -> Kpis:
-        time = min(now, self._end) - self._start
-        levels = {
-            name: self._area(level, now) / time if time > 0 else math.nan
-            for name, level in self._levels.items()
-        }
+        now, levels = min(now, self._end), {}
+        for name, level in self._levels.items():
+            area = level.area + (level.value * (now - level.since) if now > level.since else 0)
+            levels[name] = area / (now - self._start) if now > self._start else math.nan
         return self._records.means() | levels
 
-    def _area(self, level: list[float], now: float) -> float:
-        value, since, area = level
-        time = min(now, self._end) - max(since, self._start)
-        return area + value * time if time > 0 else area
+    def _level(self, name: str) -> _Level:
+        if name in self._records.sums:
+            raise _of_both_kinds(name)
+        level = self._levels.setdefault(name, _Level(0.0, self._start))
+        refuse_too_many(self._levels)
+        return level
 
 
 def _of_both_kinds(name: str) -> ContractError:

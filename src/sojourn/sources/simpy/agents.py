@@ -8,12 +8,15 @@ import numpy as np
 import simpy
 
 from sojourn.core.errors import ContractError
+from sojourn.sources.arrival_log import Event
 from sojourn.sources.base import Window
 from sojourn.sources.roles import NO_ROLE, RoleLogs
 from sojourn.sources.simpy.accounts import KpiAccount, RewardAccount
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.masks import offered_in
+
+# ruff: noqa: SLF001 (SimPy's properties for its clock cost a call each, which shows)
 
 _MOST_EVENTS = 2048  # of one action; more are merged, so that an idle agent cannot fill the memory
 
@@ -30,19 +33,10 @@ class RunState:
         self.kpis = KpiAccount(start, horizon)
         self.rewards = window and RewardAccount(start, horizon, gamma)  # training needs none
         self.team_rate = 0.0
-        self.asking: list[Agent] = []  # in the order of their rows in the log
+        self.asking: dict[Any, Agent] = {}  # by stream, in the order of their rows in the log
         self.ending: list[Agent] = []  # they may still be paid until the clock moves on
         self.acting: dict[Agent, None] = {}
         self.paused = self.is_building = False
-
-
-class _Decision(simpy.Event):
-    def deliver(self, action: Any) -> None:
-        """Resume those who wait, ahead of the event queue: nothing may outdate what they saw."""
-        self._ok, self._value = True, action
-        callbacks, self.callbacks = self.callbacks, None  # type: ignore[assignment]
-        for callback in callbacks:
-            callback(self)
 
 
 class Agent:
@@ -50,15 +44,15 @@ class Agent:
 
     def __init__(self, name: Hashable, run: RunState, role: str = NO_ROLE) -> None:
         self.name, self._run, self._sim, self._log = name, run, run.sim, run.logs[role]
-        self.stream: int | None = None
+        self.stream: Any = None  # a number, while it has an episode
         self.is_acting = False  # it has an action under way that will be recorded
-        self._question: _Decision | None = None
+        self._question: simpy.Event | None = None
         self._asker: simpy.Process | None = None
         self._ends_once_answered = self._is_ending = False
         self._obs: Any = None
         self._since = self._rate_since = self._sim.now
         self._rate = self._earned = self._score = self._uncredited = 0.0
-        self._events: list[tuple[float, float, float]] = []
+        self._events: list[Event] = []
 
     def decide(self, obs: Any, mask: Any = None) -> simpy.Event:
         """Ask the policy: `action = yield agent.decide(obs, mask)`. It takes no simulated time.
@@ -66,35 +60,34 @@ class Agent:
         `mask` is true for the allowed actions.
         """
         sim, run = self._sim, self._run
-        now, process = sim.now, sim.active_process
-        if run.is_building and process:
-            raise ContractError(
-                f"agent {self.name!r} asked for a decision while build was running the simulation; "
-                "take sim.run(...) out of build, since Sojourn runs it to the horizon"
-            )
-        if self._is_ending:
-            self.finish_ending()
-        if self._question or (process is not self._asker and self._has_just_asked(process)):
-            raise ContractError(
-                f"agent {self.name!r} asked for two decisions at once, at time {now:g}; let one "
-                "process yield each decision in turn, or give each process an agent of its own"
-            )
-        self._question, self._asker, self._obs = _Decision(sim), process, obs
-        mask = offered_in(obs) if mask is None and type(obs) is dict else mask
+        now, process = sim._now, sim._active_proc
+        if process is not self._asker or self._question or self._is_ending or run.is_building:
+            self._admit(process)
+        self._question = question = simpy.Event(sim)
+        self._obs = obs
+        if mask is None and type(obs) is dict:
+            mask = offered_in(obs)
         try:
-            if self.is_acting:
-                self._close_action(mask, truncated=now >= run.horizon)
-            if not self.is_acting:
+            if self.is_acting and now < run.horizon:
+                if now > self._rate_since:
+                    self.accrue()
+                earned, events = self._earned, self._events
+                self._log.add(self.stream, obs, mask, earned, now - self._since, events)
+                self._score += earned
+                self._earned, self._events = 0.0, []
+            else:
+                if self.is_acting:
+                    self._end_episode(mask, terminated=False)
                 if now >= run.horizon and not run.acting:
-                    question, self._question = self._question, None
+                    self._question = None
                     return question  # the run is over, so there is nobody left to answer for
                 self._start(mask)
         except ContractError as error:
             raise ContractError(f"agent {self.name!r} at time {now:g}: {error}") from None
         self._since = self._rate_since = now
-        run.asking.append(self)
+        run.asking[self.stream] = self
         run.paused = True
-        return self._question
+        return question
 
     def choose(self, rows: Any, context: Any = None, mask: Any = None) -> simpy.Event:
         """Ask which candidate to take: `index = yield agent.choose(rows)`.
@@ -120,7 +113,7 @@ class Agent:
 
     def reward(self, amount: float) -> None:
         """Pay `amount` now. A cost is negative."""
-        amount, now = finite(self, "reward", amount, self._sim), self._sim.now
+        amount, now = finite(self, "reward", amount, self._sim), self._sim._now
         self.credit(now, amount)
         if self._run.rewards:
             self._run.rewards.add(now, now, amount)
@@ -160,7 +153,7 @@ class Agent:
 
     def accrue(self) -> None:
         """Book what the rates have paid since they were last looked at."""
-        run, start, now = self._run, self._rate_since, self._sim.now
+        run, start, now = self._run, self._rate_since, self._sim._now
         rate = self._rate + run.team_rate if self.is_acting else self._rate
         if rate and now > start:
             amount = rate * (now - start)
@@ -186,17 +179,21 @@ class Agent:
         )
 
     def receive(self, action: Any) -> None:
-        question, self._question = self._question, None
-        assert question
+        """Resume those who wait, ahead of the event queue: nothing may outdate what they saw."""
+        question: Any = self._question
+        self._question = None
         if self._ends_once_answered:
             self._ends_once_answered = False
             self.end()
-        question.deliver(action)
+        question._ok, question._value = True, action
+        callbacks, question.callbacks = question.callbacks, None
+        for callback in callbacks:
+            callback(question)
 
     def finish_ending(self) -> None:
         self._is_ending = False
         self._run.ending.remove(self)
-        self._close_action(None, terminated=True)
+        self._end_episode(None, terminated=True)
         self.release_stream()
 
     def unclaimed(self) -> float:
@@ -207,7 +204,24 @@ class Agent:
         return sum(amount for start, _, amount in self._events if start < before)
 
     def cut_short(self) -> None:
-        self._close_action(None, truncated=True)
+        self._end_episode(None, terminated=False)
+
+    def _admit(self, process: simpy.Process | None) -> None:
+        """Let `process` be the one that asks, if it may."""
+        if self._run.is_building and process:
+            raise ContractError(
+                f"agent {self.name!r} asked for a decision while build was running the simulation; "
+                "take sim.run(...) out of build, since Sojourn runs it to the horizon"
+            )
+        if self._is_ending:
+            self.finish_ending()
+        if self._question or (process is not self._asker and self._has_just_asked(process)):
+            raise ContractError(
+                f"agent {self.name!r} asked for two decisions at once, at time {self._sim.now:g}; "
+                "let one process yield each decision in turn, or give each process an agent of "
+                "its own"
+            )
+        self._asker = process
 
     def _has_just_asked(self, process: simpy.Process | None) -> bool:
         """Whether another process decided at this instant, and is not just waiting for this one."""
@@ -228,27 +242,15 @@ class Agent:
             self.is_acting = True
             run.acting[self] = None
 
-    def _close_action(self, mask: Any, terminated: bool = False, truncated: bool = False) -> None:
-        assert self.stream is not None
+    def _end_episode(self, mask: Any, *, terminated: bool) -> None:
+        run, now = self._run, self._sim.now
         self.accrue()
-        self._score += self._earned
-        self._log.arrive(
-            self.stream,
-            self._obs,
-            mask,
-            self._earned,
-            self._sim.now - self._since,
-            terminated,
-            truncated,
-            self._events,
-            self._score if self._uncredited else None,
-            (self._run.kpis.means(self._sim.now) or None) if terminated or truncated else None,
-        )
-        self._earned, self._events = 0.0, []
-        if terminated or truncated:
-            self.is_acting = False
-            del self._run.acting[self]
-            self._run.paused = True
+        outcome = self._earned, now - self._since, terminated, not terminated, self._events
+        score = self._score + self._earned if self._uncredited else None
+        self._log.arrive(self.stream, self._obs, mask, *outcome, score, run.kpis.means(now) or None)
+        self._earned, self._events, self.is_acting = 0.0, [], False
+        del run.acting[self]
+        run.paused = True
 
     def release_stream(self) -> None:
         if self.stream is not None:

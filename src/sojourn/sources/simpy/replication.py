@@ -16,9 +16,12 @@ from sojourn.sources.roles import NO_ROLE, RoleLogs
 from sojourn.sources.simpy.agents import Agent, RunState, finite
 from sojourn.sources.streams import StreamPool
 
+# ruff: noqa: SLF001 (SimPy's property for its clock costs a call, which shows)
+
 Build: TypeAlias = Callable[[simpy.Environment, Any, np.random.Generator], object]
 
 MAX_INSTANT_EVENTS = 1_000_000
+_USUAL_EVENTS = range(1000)
 
 
 class Agents(dict[Hashable, Agent]):
@@ -55,7 +58,7 @@ class Agents(dict[Hashable, Agent]):
 
     def reward(self, amount: float) -> None:
         """Pay the team now. Every agent learns from all of it, and totals count it once."""
-        run, amount, now = self._run, finite(self, "reward", amount, self._sim), self._sim.now
+        run, amount, now = self._run, finite(self, "reward", amount, self._sim), self._sim._now
         for agent in run.acting:
             agent.credit(now, amount)
         if run.rewards:
@@ -63,7 +66,7 @@ class Agents(dict[Hashable, Agent]):
 
     def set_reward_rate(self, rate: float) -> None:
         """From now on pay the team `rate` per unit of time, until it is set again."""
-        run, rate, now = self._run, finite(self, "reward rate", rate, self._sim), self._sim.now
+        run, rate, now = self._run, finite(self, "reward rate", rate, self._sim), self._sim._now
         for agent in run.acting:
             agent.accrue()
         if run.rewards:
@@ -72,11 +75,11 @@ class Agents(dict[Hashable, Agent]):
 
     def record(self, name: str, value: float) -> None:
         """Note one case of a KPI that is averaged over its records, such as a job's wait."""
-        self._run.kpis.record(name, value, self._sim.now)
+        self._run.kpis.record(name, value, self._sim._now)
 
     def set_level(self, name: str, value: float) -> None:
         """Set a KPI that is averaged over time, such as a queue's length. It is 0 until then."""
-        self._run.kpis.set_level(name, value, self._sim.now)
+        self._run.kpis.set_level(name, value, self._sim._now)
 
 
 class _Role(dict[Hashable, Agent]):
@@ -110,9 +113,26 @@ class Replication(RunState):
 
     def answer(self, actions: Mapping[Any, Any]) -> None:
         """Give each agent that asked the action for its stream, in the order of asking."""
-        asking, self.asking = self.asking, []
-        for agent, action in [(agent, actions[agent.stream]) for agent in asking]:
-            agent.receive(action)
+        asking, self.asking = self.asking, {}
+        for stream, agent in asking.items():
+            agent.receive(actions[stream])
+
+    def run_to_decision(self) -> None:
+        """Run until an agent asks, or the run is over."""
+        sim = self.sim
+        try:
+            for _ in _USUAL_EVENTS:  # for as long as nothing but the next question can happen
+                if self.asking or self.ending or sim._now >= self.horizon:
+                    break
+                sim.step()
+                if self.asking:
+                    if self.ending:
+                        self.advance()
+                    return
+        except EmptySchedule:
+            pass  # `advance` meets it too, and explains it
+        while not (self.asking or self.over):
+            self.advance()
 
     def advance(self) -> None:
         """Run until an agent asks or ends, or the run is over."""
@@ -135,12 +155,12 @@ class Replication(RunState):
 
     def _run_events(self, limit: float) -> bool:
         """Whether it is time to pause. False after many events, if they did take time."""
-        sim, began = self.sim, self.sim.now
+        sim, began = self.sim, self.sim._now
         for _ in repeat(None, MAX_INSTANT_EVENTS):
             if self.ending and sim.peek() > sim.now:
                 for agent in self.ending[:]:
                     agent.finish_ending()
-            if self.paused or (sim.now >= limit and sim.peek() > limit):
+            if self.paused or (sim._now >= limit and sim.peek() > limit):
                 return True
             sim.step()
         if sim.now == began:

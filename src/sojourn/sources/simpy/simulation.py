@@ -136,8 +136,7 @@ class _Replicator:
         horizon, streams = min(horizon, window.end) if window else horizon, streams or self._streams
         for _ in range(_MAX_RUNS_WITHOUT_DECISION):
             run = Replication(build, horizon, rng, self.logs, streams, self._warn_once, window)
-            while not (run.asking or run.over):
-                run.advance()
+            run.run_to_decision()
             if run.asking:
                 return run
         ending = "reached its horizon" if run.sim.now >= horizon else "ran out of events"
@@ -188,11 +187,12 @@ class SimulationSource:
             if run.over:
                 continue
             run.answer(answers)
-            while not (run.asking or run.over):
-                run.advance()
-            if run.over and self.running:
+            run.run_to_decision()
+            if not run.over:
+                continue
+            if self.running:
                 self.running -= 1
-            elif run.over:
+            else:
                 self._runs[index] = self._start(index)
         return self._logs.flush()
 
@@ -230,8 +230,8 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
         terminated, truncated = bool(arrivals.terminated[0]), bool(arrivals.truncated[0])
         if terminated or truncated:
             self._run = None
-        assert arrivals.events is not None
-        events = [tuple(line[1:]) for line in arrivals.events.tolist() if line[3]]
+        lines = [] if arrivals.events is None else arrivals.events.tolist()
+        events = [tuple(line[1:]) for line in lines if line[3]]
         info = {"duration": float(arrivals.duration[0]), "reward_events": events}
         if arrivals.kpis is not None:
             info["kpis"] = arrivals.kpis[0]
