@@ -1,11 +1,12 @@
 """Compilation with numba, and the few machine operations that it does not offer."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +21,26 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # neither the install nor the user's cache folder is writable
         return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+class _FirstCompilation(event.Listener):
+    def __init__(self, tell: Callable[[], None]) -> None:
+        self._untold = [tell]
+
+    def on_start(self, happening: Any) -> None:
+        if self._untold and happening.data["dispatcher"].__module__.startswith("sojourn."):
+            self._untold.pop()()
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+def before_compiling(tell: Callable[[], None]) -> AbstractContextManager[object]:
+    """Inside the block, `tell` is called once if some kernel is not in the cache."""
+    listening: AbstractContextManager[object] = event.install_listener(
+        "numba:compile", _FirstCompilation(tell)
+    )
+    return listening
 
 
 def helper(function: F) -> F:

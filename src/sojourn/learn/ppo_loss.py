@@ -10,6 +10,7 @@ from sojourn.core.nested import Array
 from sojourn.core.ragged import flat_mask
 from sojourn.learn.nets.distribution import normal_log_density, softmax
 from sojourn.learn.nets.scoring import Sets
+from sojourn.spaces.actions import ALL_ALLOWED
 
 FIGURES = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
 
@@ -101,18 +102,26 @@ def loss_over_sets(
     scores: Sets, values: Sets, log_std: Array, index: Array, mask: Array, *others: Any
 ) -> tuple[Array, Array, Array]:
     """`clipped_loss` where each decision has a set of rows. The gradients are for each row."""
-    allowed = flat_mask(mask[index] if len(mask) else None, scores.offsets)
-    return _loss_set_by_set(*scores, values.means(), log_std, index, allowed, *others)
+    (rows, offsets), (*terms, figures) = scores, others
+    allowed = flat_mask(mask[index] if len(mask) else None, offsets)
+    logits = np.where(allowed, rows.ravel(), np.float32(_FORBIDDEN))
+    d_scores, d_values, sums = np.empty_like(rows), np.empty_like(rows), np.zeros_like(figures)
+    gradients, outputs = (d_scores, d_values), (logits, offsets, values.means(), log_std)
+    _loss_set_by_set(*gradients, *outputs, index, ALL_ALLOWED, *terms, sums)
+    figures += sums / len(index)
+    return d_scores, d_values, np.zeros_like(log_std)
 
 
 @kernel
 def _loss_set_by_set(
-    scores: Array,
+    d_scores: Array,
+    d_values: Array,
+    logits: Array,
     offsets: Array,
     values: Array,
     log_std: Array,
     index: Array,
-    allowed: Array,
+    no_mask: Array,
     choices: Array,
     drawn: Array,
     advantages: Array,
@@ -121,11 +130,9 @@ def _loss_set_by_set(
     clip: float,
     value_weight: float,
     entropy_weight: float,
-    figures: Array,
-) -> tuple[Array, Array, Array]:
-    logits = np.where(allowed, scores.ravel(), np.float32(_FORBIDDEN))
-    d_scores, d_values = np.empty_like(scores), np.empty_like(scores)
-    sums, size, no_mask = np.zeros_like(figures), branches.copy(), np.zeros((0, 0), np.bool_)
+    sums: Array,
+) -> None:
+    size = np.empty(len(branches), np.int64)
     for i in range(len(index)):
         start, stop = offsets[i], offsets[i + 1]
         size[0] = stop - start
@@ -137,5 +144,3 @@ def _loss_set_by_set(
         for row in range(start, stop):
             d_scores[row, 0] = d_logits[0, row - start] / len(index)
             d_values[row, 0] = d_value[0, 0] / (len(index) * size[0])
-    figures += sums / len(index)
-    return d_scores, d_values, np.zeros_like(log_std)

@@ -79,17 +79,27 @@ class Collector:
 
     def flush(self) -> Transitions:
         """The decisions that have been completed since the last flush, in order."""
-        batch, still_open = self._paired()
-        self._made = [still_open] * bool(self._made)
-        self._received, self._made_before = [], []
-        self._decisions, self.completed = len(still_open.stream), 0
-        return batch
+        return self._flush()[0]
+
+    def flush_by_step(self) -> tuple[Transitions, Array]:
+        """With how many of them each call of `advance` completed."""
+        stops = np.cumsum([0, *map(len, self._received)])
+        batch, rows = self._flush()
+        return batch, np.diff(rows.searchsorted(stops))
 
     def peek(self) -> Transitions:
         """The first rows of the next flush. Another thread may call it during `advance`."""
         return self._paired()[0]
 
-    def _paired(self) -> tuple[Transitions, _Decisions]:
+    def _flush(self) -> tuple[Transitions, Array]:
+        batch, rows, still_open = self._paired()
+        self._made = [still_open] * bool(self._made)
+        self._received, self._made_before = [], []
+        self._decisions, self.completed = len(still_open.stream), 0
+        return batch, rows
+
+    def _paired(self) -> tuple[Transitions, Array, _Decisions]:
+        """The completed decisions, the arrival that completed each, and those still open."""
         made_before = np.array(self._made_before[:], np.int64)
         received = self._received[: len(made_before)]
         nobody = [] if received else [self.arrivals.select(np.zeros(len(self.arrivals), bool))]
@@ -118,7 +128,7 @@ class Collector:
             score=take(arrivals.score, chosen),
             kpis=take(arrivals.kpis, chosen),
         )
-        return batch, _Decisions(*(take(column, still_open) for column in made))
+        return batch, rows, _Decisions(*(take(column, still_open) for column in made))
 
     def _receive(self, call: Callable[..., Arrivals], *arguments: Any) -> int:
         """Returns how many of the arrivals follow a decision."""

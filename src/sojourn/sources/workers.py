@@ -1,7 +1,7 @@
 """Any source, spread over subprocesses that step at the same time.
 
 Workers are fresh interpreters that talk over their standard streams. So they work alike on every
-platform, need no `__main__` guard in the user's script, load no torch, and end with their parent.
+platform, need no `__main__` guard in the user's script, and end with their parent.
 """
 
 import os
@@ -81,20 +81,24 @@ class WorkerPool:
     def __init__(self, open_source: Callable[[int], Source], copies: int, workers: int) -> None:
         shares = np.array_split(np.arange(copies), min(workers, copies))
         self._processes = Processes(open_source, list(map(len, shares)))
-        self._workers, descriptions = self._processes.workers, self._processes.descriptions
+        self.workers, descriptions = self._processes.workers, self._processes.descriptions
         self.metadata: Mapping[str, Any]
         self.observation_space, self.action_space, self.metadata, _ = descriptions[0]
         self._shares = [description[-1] for description in descriptions]
         self.copies: int = sum(self._shares)
 
+    def seeds_from(self, seed: int) -> list[int]:
+        """For each worker, that of its first copy."""
+        return [seed + sum(self._shares[:index]) for index in range(len(self.workers))]
+
     def reset(self, seed: int) -> Arrivals:
-        for index, worker in enumerate(self._workers):
-            worker.send(("reset", seed + sum(self._shares[:index])))
+        for worker, own_seed in zip(self.workers, self.seeds_from(seed), strict=True):
+            worker.send(("reset", own_seed))
         return self._gather()
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
-        local, owner = np.divmod(streams, len(self._workers))
-        for index, worker in enumerate(self._workers):
+        local, owner = np.divmod(streams, len(self.workers))
+        for index, worker in enumerate(self.workers):
             worker.send(("step", local[owner == index], take(actions, owner == index)))
         return self._gather()
 
@@ -102,7 +106,7 @@ class WorkerPool:
         self._processes.close()
 
     def _gather(self) -> Arrivals:
-        parts = [worker.receive() for worker in self._workers]
+        parts = [worker.receive() for worker in self.workers]
         for index, part in enumerate(parts):
             part.stream = part.stream * len(parts) + index
         return Arrivals.join(parts)
@@ -152,7 +156,10 @@ class Worker:
 
 @tolerating_closed_output()
 def serve() -> None:
-    """A worker's whole life: open the source, then run its methods until the parent hangs up."""
+    """A worker's whole life: open the source, then run its methods until the parent hangs up.
+
+    A function in place of a method's name wraps the source, and its result is served from then on.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # keep the env's prints out of the replies
@@ -166,6 +173,8 @@ def serve() -> None:
                     source = call(*arguments)
                     spaces = source.observation_space, source.action_space
                     reply = (*spaces, dict(source.metadata), source.copies)
+                elif callable(call):
+                    source, reply = call(source, *arguments), None
                 else:
                     reply = getattr(source, call)(*arguments)
             except SojournError as error:

@@ -9,13 +9,17 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+from sojourn.core.actor import Actor
 from sojourn.core.errors import SojournError
 from sojourn.core.generators import refuse_shared_draws, reseed_globals
 from sojourn.core.transitions import Transitions
 from sojourn.core.wild import WildRewards
 from sojourn.learn.checkpoint import new_actor
+from sojourn.learn.learner import Learner
 from sojourn.learn.team import kind_of
 from sojourn.sources.collector import Collector
+from sojourn.sources.worker_collector import WorkerCollector
+from sojourn.sources.workers import WorkerPool
 from sojourn.training.callbacks import Callback, read_callbacks
 from sojourn.training.sitting import Sitting
 from sojourn.training.stage import Stage
@@ -62,6 +66,11 @@ def _collecting(sitting: Sitting) -> Iterator[Collect]:
         source = sitting.source
         if plan.is_auto:
             source = stack.enter_context(closing(plan.open_source(kind_of(learner))))
+        # A user's encoder may not travel, and a GPU does best with all copies in one batch.
+        can_travel = plan.encoder is None and plan.device == "cpu" and training.actor.weights()
+        if isinstance(source, WorkerPool) and can_travel:
+            yield _in_workers(sitting, source, seed)
+            return
         here = _LocalCollecting(sitting, Collector(source, learner.objective, seed))
         training.writer.fetch_overdue = here.write_overdue
         stack.callback(setattr, training.writer, "fetch_overdue", None)
@@ -73,10 +82,7 @@ class _LocalCollecting:
 
     def __init__(self, sitting: Sitting, collector: Collector) -> None:
         self._training, self._tally, self._collector = sitting.training, sitting.tally, collector
-        users = read_callbacks(sitting.plan.options["callbacks"])
-        self._tells_each_step = any(
-            type(user).on_transitions is not Callback.on_transitions for user in users
-        )
+        self._tells_each_step = _tells_each_step(sitting)
         self._lock, self._deadline, self._written = threading.Lock(), math.inf, 0
 
     def collect(self, wanted: float) -> Transitions:
@@ -110,6 +116,20 @@ class _LocalCollecting:
         return batch
 
 
+def _in_workers(sitting: Sitting, pool: WorkerPool, seed: int) -> Collect:
+    training, learner = sitting.training, sitting.training.learner
+    with training.off_the_clock():  # like the rest of their start
+        workers = WorkerCollector(pool, learner.objective, _actor_builder(learner), seed)
+    one_step = _tells_each_step(sitting)
+
+    def collect(wanted: float) -> Transitions | None:
+        batch = workers.collect(training.actor, wanted, learner.rollout_size, one_step=one_step)
+        sitting.tally.record(batch) if batch else training.read_clock()
+        return batch
+
+    return collect
+
+
 @contextmanager
 def _on_cluster(sitting: Sitting, seed: int) -> Iterator[Collect]:
     from sojourn.sources.cluster.collector import ClusterCollector
@@ -125,10 +145,19 @@ def _on_cluster(sitting: Sitting, seed: int) -> Iterator[Collect]:
         sitting.tally.record(batch) if batch else training.read_clock()
         return batch
 
-    kind, on_cpu = kind_of(learner), replace(learner.problem, device="cpu")
-    build_actor, envs = partial(new_actor, kind, on_cpu, learner.settings), plan.envs_for(kind)
+    build_actor, envs = _actor_builder(learner), plan.envs_for(kind_of(learner))
     cluster = ClusterCollector(
         sitting.client, plan.factory, envs, learner.objective, seed, build_actor, on_lost
     )
     with closing(cluster):
         yield collect
+
+
+def _actor_builder(learner: Learner) -> Callable[[], Actor]:
+    on_cpu = replace(learner.problem, device="cpu")
+    return partial(new_actor, kind_of(learner), on_cpu, learner.settings)
+
+
+def _tells_each_step(sitting: Sitting) -> bool:
+    users = read_callbacks(sitting.plan.options["callbacks"])
+    return any(type(user).on_transitions is not Callback.on_transitions for user in users)

@@ -26,6 +26,10 @@ def displays_for(plan: Plan) -> list[Callback]:
     return displays
 
 
+def say_compiling() -> None:
+    print("Compiling for this machine, which takes some seconds the first time.", file=sys.stderr)
+
+
 def _status(training: Training) -> str:
     score = training.recent_score
     recent = "no episode has ended" if score is None else f"score {score:.4g}"

@@ -9,6 +9,7 @@ import msgspec
 
 from sojourn.core.errors import RunFileError, SojournError, warn
 from sojourn.core.generators import seeded_globals
+from sojourn.core.jit import before_compiling
 from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.nets.runtime import torch_at_work
 from sojourn.learn.search import Search
@@ -20,7 +21,7 @@ from sojourn.training.advice import Advice
 from sojourn.training.by_scenarios import train_by_scenarios
 from sojourn.training.by_steps import train_by_steps
 from sojourn.training.callbacks import Callback, read_callbacks
-from sojourn.training.display import displays_for
+from sojourn.training.display import displays_for, say_compiling
 from sojourn.training.head_start import HeadStart
 from sojourn.training.last_look import take_a_last_look
 from sojourn.training.plan import Plan
@@ -53,6 +54,8 @@ class TrainingLoop:
     def _run_plan(self) -> Run:
         training, plan = self.training, self.training.plan
         with ExitStack() as stack:
+            if plan.options.get("progress"):
+                stack.enter_context(before_compiling(say_compiling))
             stack.enter_context(torch_at_work())
             stack.enter_context(seeded_globals(derived_seed(plan.seed, "globals")))
             client = stack.enter_context(plan.connect())

@@ -18,9 +18,9 @@ from sojourn.core.nested import Array
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
 from sojourn.sources.cluster import dask
-from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.packing import pack, portable
+from sojourn.sources.rollouts import Rollouts
 
 with needs_extra("cluster"):
     import distributed
@@ -176,34 +176,21 @@ class ClusterCollector:
 # The rest runs on the workers, whose environments outlive each task.
 
 
-class _WorkerState:
-    def __init__(self, setup: bytes, seed: int) -> None:
-        factory, copies, objective, build_actor = pickle.loads(setup)
-        self.actor = build_actor()
-        self.source = factory.open_to_train(copies, seed=seed)
-        self.collector = Collector(self.source, objective, seed)
-
-
-_worker_states: dict[str, _WorkerState] = {}
+_worker_states: dict[str, Rollouts] = {}
 
 
 def _roll_out(
     key: str, setup: bytes | None, weights: dict[str, Array], decisions: int, seed: int
 ) -> Transitions | None:
     if setup is not None:
-        _worker_states[key] = _WorkerState(setup, seed)
-    if (state := _worker_states.get(key)) is None:
+        factory, copies, objective, build_actor = pickle.loads(setup)
+        source = factory.open_to_train(copies, seed=seed)
+        _worker_states[key] = Rollouts(source, objective, build_actor, seed)
+    if (rollouts := _worker_states.get(key)) is None:
         return None  # the worker was restarted under its old address
-    state.actor.load_weights(weights)
-    rng = np.random.default_rng([seed, 1])  # not the stream of an env with this seed
-    batches: list[Transitions] = []
-    deadline = time.monotonic() + _ROLLOUT_SECONDS
-    while not batches or (decisions > 0 and time.monotonic() < deadline):
-        batches.append(state.collector.step(state.actor, rng))
-        decisions -= len(batches[-1])
-    return Transitions.concatenate(batches)
+    return rollouts.collect(weights, _ROLLOUT_SECONDS, decisions=decisions)[0]
 
 
 def _close_worker_state(key: str) -> None:
-    if state := _worker_states.pop(key, None):
-        state.source.close()
+    if rollouts := _worker_states.pop(key, None):
+        rollouts.close()
