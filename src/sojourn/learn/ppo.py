@@ -26,6 +26,7 @@ _MOST_EPOCHS = 6
 _EARLY, _EARLY_FADING = 0.3, 0.8
 _CRITIC_FIRST = 0.1  # of the budget, after a head start
 _LARGE_ROLLOUT = 8192  # these come from cheap envs, where fresh data beats a second pass
+_SHORT_RUN = 200_000  # decisions
 
 
 class PPOSettings(NetworkSettings):
@@ -151,7 +152,7 @@ class PPO(NetworkLearner):
     ) -> dict[str, float]:
         settings, rows, network = self.settings, len(rollout), self._backpropagation
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
-        epochs = settings.epochs or min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
+        epochs = settings.epochs or self._default_epochs()
         value_weight = float(settings.value_weight)
         entropy_weight = settings.entropy * self.annealing(progress) + self._entropy_boost
         entropy_weight *= not self.has_head_start or progress >= _CRITIC_FIRST
@@ -170,6 +171,11 @@ class PPO(NetworkLearner):
             self._keep_exploring(means[2], progress)
         loss = means[0] + value_weight * means[1] - entropy_weight * means[2]
         return {"loss": loss} | dict(zip(FIGURES, means, strict=True))
+
+    def _default_epochs(self) -> int:
+        """Fewer where data is plentiful: in a large rollout, or late in a long run."""
+        most = min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
+        return math.ceil(most * _SHORT_RUN / max(self.objective.decisions, _SHORT_RUN))
 
     def _keep_exploring(self, entropy: float, progress: float) -> None:
         """While a queue explodes, every advantage points one way, and would settle the policy."""
