@@ -17,6 +17,7 @@ from sojourn.training.sitting import Sitting
 from sojourn.training.training import Training
 
 _SHARE_OF_DECISIONS = 0.015
+_MOST_DECISIONS = 10_000  # in one copy each costs far more than in training
 _EPISODES = 8
 _LONG_EPISODE = 10_000
 
@@ -79,7 +80,8 @@ def _warn_if_never_evaluated(training: Training) -> None:
 
 def _warn_if_greedy_falls_short(training: Training, seed: int) -> None:
     """Play a few greedy episodes, if a small share of the decisions so far pays for three."""
-    scores, allowance = np.array(training.recent_scores), _SHARE_OF_DECISIONS * training.decisions
+    scores = np.array(training.recent_scores)
+    allowance = min(_SHARE_OF_DECISIONS * training.decisions, _MOST_DECISIONS)
     if len(scores) < 10 or allowance < 3 * training.decisions / training.episodes:
         return
     objective, greedy = training.learner.objective, list[float]()

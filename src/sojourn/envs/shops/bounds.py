@@ -33,8 +33,7 @@ class Scratch(NamedTuple):
 
 @helper
 def scratch_for(shop: Shop) -> Scratch:
-    most = np.bincount(shop.routes.ravel()).max()
-    machines = len(shop.machine_free)
+    machines, most = len(shop.machine_free), shop.routes.size  # one machine might have them all
     return Scratch(
         np.empty((machines, most, 3)), np.empty(machines, np.int64), np.empty(most, np.int64)
     )

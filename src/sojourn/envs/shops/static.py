@@ -115,6 +115,12 @@ def _start_of(shop: Shop, job: int) -> float:
 
 
 @helper
+def _finish_of(shop: Shop, machine: int, now: float) -> float:
+    finish: float = max(shop.machine_free[machine], now) + shop.machine_load[machine]
+    return finish
+
+
+@helper
 def _place(shop: Shop, job: int) -> None:
     step, start = shop.placed[job], _start_of(shop, job)
     machine, time = shop.routes[job, step], shop.times[job, step]
@@ -145,24 +151,29 @@ def _find_conflict(shop: Shop, found: Array) -> int:
 
 @helper
 def _describe(shop: Shop, scratch: Scratch, jobs: Array, rows: Array) -> float:
-    """Write the candidates' features, with times in mean operations. Returns a lower bound."""
+    """Write the candidates' features, with times in mean operations. Returns a lower bound.
+
+    It has loops in place of NumPy's functions, which take numba far longer to compile.
+    """
     steps, unit = shop.times.shape[1], max(shop.times.mean(), 1e-9)
     now = math.inf
     for job in jobs:
         now = min(now, _start_of(shop, job))
-    queues = np.zeros(len(shop.machine_free))
+    machines = len(shop.machine_free)
+    queues, pressures, last_finish = np.zeros(machines), np.zeros(machines), 0.0
     for job in range(len(shop.times)):
         if shop.placed[job] < steps:
             queues[shop.routes[job, shop.placed[job]]] += shop.times[job, shop.placed[job]]
-    finishes = np.maximum(shop.machine_free, now) + shop.machine_load
-    last_finish = finishes.max()
-    pressures = np.exp((finishes - last_finish) / (3 * unit))
+    for machine in range(machines):
+        last_finish = max(last_finish, _finish_of(shop, machine, now))
+    for machine in range(machines):
+        pressures[machine] = math.exp((_finish_of(shop, machine, now) - last_finish) / (3 * unit))
 
-    outlooks = np.empty((len(jobs), _WIDTH - column.BOUNDS))
+    outlooks, bound = np.zeros((len(jobs), _WIDTH - column.BOUNDS)), math.inf
     for i, job in enumerate(jobs):
         step, start, row = shop.placed[job], _start_of(shop, job), rows[i]
         end = start + shop.times[job, step]
-        row[:] = 0
+        row[column.NEXT_QUEUE] = row[column.NEXT_WAIT] = row[column.LOAD_AHEAD] = 0
         row[column.TIME], row[column.WORK_LEFT] = (end - start) / unit, shop.work_left[job] / unit
         row[column.OPERATIONS_LEFT], row[column.WAITED] = (
             steps - step,
@@ -178,13 +189,17 @@ def _describe(shop: Shop, scratch: Scratch, jobs: Array, rows: Array) -> float:
             row[column.LOAD_AHEAD] = (
                 pressures[shop.routes[job, later]] + 0.7 * row[column.LOAD_AHEAD]
             )
-        outlooks[i] = _bounds_after(shop, scratch, job, unit)
+        found = _bounds_after(shop, scratch, job, unit)
+        for kind in range(len(found)):
+            outlooks[i, kind] = found[kind]
+        bound = min(bound, max(found[0], found[1]))
 
     for kind in range(outlooks.shape[1]):
-        best = outlooks[:, kind].min()
+        best = math.inf
+        for i in range(len(jobs)):
+            best = min(best, outlooks[i, kind])
         for i in range(len(jobs)):
             rows[i, column.BOUNDS + kind] = (outlooks[i, kind] - best) / unit
-    bound: float = np.maximum(outlooks[:, 0], outlooks[:, 1]).min()
     return bound
 
 
