@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import torch
 
 from sojourn.core.actor import Actor
 from sojourn.core.errors import ContractError, InputError, SojournError
@@ -83,6 +84,12 @@ def new_actor(kind: type[Learner], problem: Problem, settings: Any) -> Actor:
         actors = {role: new_actor(kind, own, settings) for role, own in by_role.items()}
         return RolesActor(actors, RoleSpaces(problem.observation_space, problem.action_space))
     return checked_actor(kind, kind.build_actor(problem, settings), problem)
+
+
+def actor_for_worker(kind: type[Learner], problem: Problem, settings: Any) -> Actor:
+    """On one thread, since other workers want the other cores."""
+    torch.set_num_threads(1)
+    return new_actor(kind, problem, settings)
 
 
 def actor_with(

@@ -89,7 +89,7 @@ class Learner(ABC):
 
     @property
     def rollout_size(self) -> int:
-        """How many decisions a cluster may collect before its actors are brought up to date."""
+        """How many decisions workers may collect before their actors are brought up to date."""
         return 512
 
     @property

@@ -62,6 +62,10 @@ class SAC(ReplayLearner):
         return SquashedActor(*spaces, settings.hidden, problem.encoder).place_on(problem.device)
 
     @property
+    def rollout_size(self) -> int:
+        return 128  # it updates so often that its policy is soon out of date
+
+    @property
     def temperature(self) -> float:
         """What entropy is worth, in spreads of the values. So no unit of reward matters either."""
         return math.exp(self._log_temperature)

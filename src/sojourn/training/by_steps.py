@@ -14,7 +14,7 @@ from sojourn.core.errors import SojournError
 from sojourn.core.generators import refuse_shared_draws, reseed_globals
 from sojourn.core.transitions import Transitions
 from sojourn.core.wild import WildRewards
-from sojourn.learn.checkpoint import new_actor
+from sojourn.learn.checkpoint import actor_for_worker
 from sojourn.learn.learner import Learner
 from sojourn.learn.team import kind_of
 from sojourn.sources.collector import Collector
@@ -123,7 +123,8 @@ def _in_workers(sitting: Sitting, pool: WorkerPool, seed: int) -> Collect:
     one_step = _tells_each_step(sitting)
 
     def collect(wanted: float) -> Transitions | None:
-        batch = workers.collect(training.actor, wanted, learner.rollout_size, one_step=one_step)
+        spare = max(learner.rollout_size - learner.least_batch, 0)
+        batch = workers.collect(training.actor, wanted, spare, one_step=one_step)
         sitting.tally.record(batch) if batch else training.read_clock()
         return batch
 
@@ -155,7 +156,7 @@ def _on_cluster(sitting: Sitting, seed: int) -> Iterator[Collect]:
 
 def _actor_builder(learner: Learner) -> Callable[[], Actor]:
     on_cpu = replace(learner.problem, device="cpu")
-    return partial(new_actor, kind_of(learner), on_cpu, learner.settings)
+    return partial(actor_for_worker, kind_of(learner), on_cpu, learner.settings)
 
 
 def _tells_each_step(sitting: Sitting) -> bool:
