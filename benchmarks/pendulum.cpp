@@ -39,12 +39,13 @@ int main(int, char** arguments) {
     std::clock_t start = std::clock();
     rlt::malloc(device, training);
     rlt::init(device, training, std::atoi(arguments[1]));
-    for (int rollout = 0; rollout < OUR_ROLLOUTS; rollout++) {
+    double reward = 0;
+    for (int left = OUR_ROLLOUTS; left > 0; left--) {
         rlt::step(device, training);
+        for (Index row = 0; left <= OUR_SCORED && row < OUR_ROLLOUT; row++) {
+            reward += rlt::get(training.on_policy_runner_dataset.rewards, row, 0);
+        }
     }
-    double seconds = double(std::clock() - start) / CLOCKS_PER_SEC, reward = 0;
-    for (Index row = 0; row < OUR_ROLLOUT; row++) {
-        reward += rlt::get(training.on_policy_runner_dataset.rewards, row, 0);
-    }
-    std::printf("%f %f\n", seconds, reward / OUR_ROLLOUT);
+    double seconds = double(std::clock() - start) / CLOCKS_PER_SEC;
+    std::printf("%f %f\n", seconds, reward / OUR_SCORED / OUR_ROLLOUT * Env::EPISODE_STEP_LIMIT);
 }

@@ -26,6 +26,7 @@ from sojourn.learn.checkpoint import read_checkpoint
 
 ROLLOUTS, ROLLOUT, BATCH, EPOCHS, GAMMA = 74, 4096, 256, 2, 0.9
 EPISODE = 200
+SCORED = 25  # the last rollouts, which span a whole number of episodes
 SEEDS = range(5)
 
 
@@ -68,7 +69,7 @@ def swing(angle, speed, torque, obs, reward):
 
 
 def with_sojourn(envs, seed, rollouts=ROLLOUTS):
-    """The CPU seconds, and the mean reward of the last rollout."""
+    """The CPU seconds, and the mean score of the last episodes."""
     settings = {"rollout": ROLLOUT, "minibatches": ROLLOUT // BATCH, "epochs": EPOCHS}
     settings |= {"gamma": GAMMA, "lam": 0.95, "entropy": 0, "learning_rate": 1e-3, "anneal": False}
     with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +79,7 @@ def with_sojourn(envs, seed, rollouts=ROLLOUTS):
         seconds = time.process_time() - start
         steps = read_checkpoint(run.reader.checkpoint("latest").tensors)["optimizer.steps"]
         assert steps == rollouts * EPOCHS * ROLLOUT // BATCH, f"it took {steps} gradient steps"
-        return seconds, run.transitions().reward[-ROLLOUT:].mean()
+        return seconds, run.episodes()["score"].tail(SCORED * ROLLOUT // EPISODE).mean()
 
 
 def with_rltools(program, seed):
@@ -90,7 +91,7 @@ def compile_rltools(compiler, envs, program):
     """With the flags that its own Python package uses."""
     headers = Path(find_spec("rltools").origin).parent / "external/rl_tools/include"
     numbers = {"ENVS": envs, "ROLLOUTS": ROLLOUTS, "ROLLOUT": ROLLOUT}
-    numbers |= {"BATCH": BATCH, "EPOCHS": EPOCHS, "GAMMA": GAMMA}
+    numbers |= {"BATCH": BATCH, "EPOCHS": EPOCHS, "GAMMA": GAMMA, "SCORED": SCORED}
     flags = ["-std=c++17", "-O3", "-march=native", "-ffast-math", f"-I{headers}"]
     flags += [f"-DOUR_{name}={number}" for name, number in numbers.items()]
     flags += ["-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS", f"-I{openblas.get_include_dir()}"]
@@ -106,11 +107,11 @@ def measure(compiler, envs):
         compile_rltools(compiler, envs, program := Path(folder, "pendulum"))
         with_sojourn(envs, 0, rollouts=4)  # imports and compiling are timed apart
         turns = [(with_sojourn(envs, seed), with_rltools(program, seed)) for seed in SEEDS]
-    seconds, rewards = {}, {}
+    seconds, scores = {}, {}
     for name, runs in zip(["Sojourn", "RLtools"], zip(*turns, strict=True), strict=True):
-        seconds[name], rewards[name] = map(statistics.median, zip(*runs, strict=True))
+        seconds[name], scores[name] = map(statistics.median, zip(*runs, strict=True))
     report(f"{envs} envs", seconds, "s")
-    print("  the last rollout's mean reward:", *(f"{k} {v:.2f}" for k, v in rewards.items()))
+    print("  scores in the last third:", ", ".join(f"{k} {v:.0f}" for k, v in scores.items()))
 
 
 if __name__ == "__main__":

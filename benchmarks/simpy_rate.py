@@ -22,7 +22,7 @@ from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.actors import RandomActor
 from sojourn.training.plan import DEFAULT_ENVS
 
-DECISIONS = 10_000
+DECISIONS = 10_240
 
 
 class BareAgent:
@@ -69,7 +69,9 @@ def collect(simulation):
     actor, decisions = RandomActor(source.action_space, 0), 0
     collector = Collector(source, Objective(source.metadata["gamma"]), seed=0)
     while decisions < DECISIONS:
-        decisions += len(collector.step(actor))
+        while collector.completed < 1024:  # as PPO collects
+            collector.advance(actor)
+        decisions += len(collector.flush())
 
 
 def main():

@@ -7,6 +7,7 @@ bare model is that of `simpy_rate`: its agent answers itself, and nothing is che
 import statistics
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +22,16 @@ DECISIONS, ROUNDS = 2_000_000, 3
 def train(decisions=DECISIONS, **options):
     with tempfile.TemporaryDirectory() as folder:
         sojourn.train(criss_cross, decisions=decisions, out=Path(folder, "run.db"), **options)
+
+
+def bare_in_processes(count):
+    """The same decisions, shared among processes that never wait for each other."""
+    with ProcessPoolExecutor(count) as pool:
+        list(pool.map(bare, [DECISIONS // count] * count))
+
+
+def bare(decisions=DECISIONS):
+    run_bare(criss_cross(), decisions)
 
 
 def wall_seconds(call):
@@ -38,17 +49,16 @@ def main():
     algos = ["ppo", "search"]
     for algo in algos:
         train(20_000, algo=algo)  # imports and compiling are timed apart
-    jobs = [partial(run_bare, criss_cross(), DECISIONS), *(partial(train, algo=a) for a in algos)]
-    bare, *costs = microseconds_a_decision(cpu_seconds, jobs)
+    jobs = [bare, *(partial(train, algo=algo) for algo in algos)]
+    alone, *costs = microseconds_a_decision(cpu_seconds, jobs)
     for algo, cost in zip(algos, costs, strict=True):
-        print(f"{algo}: {cost:.3g} us a decision, {cost / bare:.2f}x the bare model's {bare:.3g}")
-    for algo in algos:
-        jobs = [partial(train, algo=algo, workers=count) for count in range(3)]
-        none, one, two = microseconds_a_decision(wall_seconds, jobs)
-        print(
-            f"{algo} with two workers, by the wall clock and with their start: {two:.3g} us, "
-            f"{none / two:.2f}x the rate of one process and {one / two:.2f}x that of one worker"
-        )
+        print(f"{algo}: {cost:.3g} us a decision, {cost / alone:.2f}x the bare model's {alone:.3g}")
+
+    jobs = [partial(train, workers=count) for count in (1, 2)]
+    jobs += [partial(bare_in_processes, count) for count in (1, 2)]
+    one, two, bare_one, bare_two = microseconds_a_decision(wall_seconds, jobs)
+    print(f"ppo with two workers: {two:.3g} us of wall time, {one / two:.2f}x the rate of one")
+    print(f"  the most that this machine gives, on the bare model: {bare_one / bare_two:.2f}x")
 
 
 if __name__ == "__main__":

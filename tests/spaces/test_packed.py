@@ -32,7 +32,9 @@ def outcome(read, value):
 
 
 @settings(max_examples=1000)
-@given(rows, st.sampled_from([list, tuple]), st.sampled_from(["f4", "f8", "f2", "i1", "u1", "i8", "?"]))
+@given(
+    rows, st.sampled_from([list, tuple]), st.sampled_from(["f4", "f8", "f2", "i1", "u1", "i8", "?"])
+)
 def test_observations(row, kind, dtype):
     leaf = Leaf(np.dtype(dtype), (2,))
     column = obs_column(leaf)

@@ -57,6 +57,10 @@ def clipped_loss(
     d_log_std = np.full(len(log_std), -entropy_weight, np.float32)
     chances, noise = np.empty(outputs.shape[1], np.float32), np.empty(len(log_std))
     share, width = 1 / len(index), outputs.shape[1] - len(log_std)
+    inverse_std = np.empty(len(log_std))
+    for i in range(len(log_std)):
+        inverse_std[i] = math.exp(-log_std[i])
+        figures[2] += 0.5 - normal_log_density(0.0, log_std[i])
     for row in range(len(index)):
         at, log_prob, start = index[row], 0.0, 0
         for branch in range(len(branches)):
@@ -71,9 +75,8 @@ def clipped_loss(
             figures[2] += share * entropy
             start = stop
         for i in range(len(log_std)):
-            noise[i] = (drawn[at, 1 + i] - outputs[row, width + i]) * math.exp(-log_std[i])
+            noise[i] = (drawn[at, 1 + i] - outputs[row, width + i]) * inverse_std[i]
             log_prob += normal_log_density(noise[i], log_std[i])
-            figures[2] += share * (0.5 - normal_log_density(0.0, log_std[i]))
 
         log_ratio, advantage = min(log_prob - drawn[at, 0], _MAX_LOG_RATIO), advantages[at]
         ratio = math.exp(log_ratio)
@@ -86,7 +89,7 @@ def clipped_loss(
         for i in range(width):
             d_outputs[row, i] -= d_log_prob * chances[i]
         for i in range(len(log_std)):
-            d_outputs[row, width + i] = d_log_prob * noise[i] * math.exp(-log_std[i])
+            d_outputs[row, width + i] = d_log_prob * noise[i] * inverse_std[i]
             d_log_std[i] += d_log_prob * (noise[i] * noise[i] - 1)
 
         error = values[row, 0] - value_targets[at]

@@ -28,8 +28,10 @@ _NOT, _BY_ITSELF, _BY_UNIT = range(3)
 
 
 def block_size(sizes: Array) -> int:
-    """An odd number of cache lines, so that the same unit of many blocks fits in the cache."""
-    return (int(sizes.sum()) | 1) * LANES
+    """With a spare unit, which `_sum_over_rows` may read. It is an odd number of cache lines, so
+    that the same unit of many blocks fits in the cache.
+    """
+    return (int(sizes.sum()) + 1 | 1) * LANES
 
 
 @kernel
@@ -167,25 +169,26 @@ def _sum_over_rows(
     stride: int,
     end: int,
 ) -> None:
-    """One layer's gradient, in squares of four weights. At an odd edge, a square is folded over."""
+    """One layer's gradient, in squares of four weights. What juts out at an odd edge is dropped."""
     target, ones = source + before * LANES, repeated(1)
     for i in range(0, after, 2):
-        j = min(i + 1, after - 1)
         for k in range(0, before, 2):
-            m = min(k + 1, before - 1)
             ik = im = jk = jm = repeated(0)
-            for at in range(0, end, stride):
-                di, dj = (
-                    load(deltas, at + target + i * LANES),
-                    load(deltas, at + target + j * LANES),
-                )
-                xk, xm = load(units, at + source + k * LANES), load(units, at + source + m * LANES)
+            delta, unit = target + i * LANES, source + k * LANES
+            while unit < end:
+                di, dj = load(deltas, delta), load(deltas, delta + LANES)
+                xk, xm = load(units, unit), load(units, unit + LANES)
                 ik, im = multiply_add(di, xk, ik), multiply_add(di, xm, im)
                 jk, jm = multiply_add(dj, xk, jk), multiply_add(dj, xm, jm)
-            gradient[np.uintp(start + i * before + k)] = total(ik)
-            gradient[np.uintp(start + i * before + m)] = total(im)
-            gradient[np.uintp(start + j * before + k)] = total(jk)
-            gradient[np.uintp(start + j * before + m)] = total(jm)
+                delta, unit = delta + stride, unit + stride
+            at, has_j, has_m = start + i * before + k, i + 1 < after, k + 1 < before
+            gradient[np.uintp(at)] = total(ik)
+            if has_m:
+                gradient[np.uintp(at + 1)] = total(im)
+            if has_j:
+                gradient[np.uintp(at + before)] = total(jk)
+            if has_j and has_m:
+                gradient[np.uintp(at + before + 1)] = total(jm)
     for i in range(after):
         bias = repeated(0)
         for at in range(0, end, stride):

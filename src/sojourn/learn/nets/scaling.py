@@ -83,10 +83,14 @@ class Standardize(nn.Module):
 
     def observe(self, batch: Tensor) -> None:
         count, mean, squares = self.moments
-        batch = self._tamed(batch.double())
-        batch_mean = batch.mean(0)
+        batch_mean, batch_squares, low, high = self._summary(batch)
+        reach = _LIMIT * (squares / count.clamp(min=1)).sqrt()
+        # Sorting is slow, and seldom needed.
+        suspects = (high - mean).maximum(mean - low) > _WILD_RANGES * 2 * reach
+        if len(batch) >= 8 and suspects.any():
+            batch_mean, batch_squares, *_ = self._summary(self._tamed(batch, suspects, reach))
         shift, total = batch_mean - mean, count + len(batch)
-        squares += (batch - batch_mean).square().sum(0) + shift**2 * count * len(batch) / total
+        squares += batch_squares + shift**2 * count * len(batch) / total
         mean += shift * len(batch) / total
         count += len(batch)
         spread, rounding = (squares / count).sqrt(), 1e-13 if self._is_wide else 1e-6
@@ -131,17 +135,17 @@ class Standardize(nn.Module):
     def _flat_buffers(self) -> list[Tensor]:
         return [each.view(-1) for each in (self.origin, self.mean, self.gain, self.tail)]
 
-    def _tamed(self, batch: Tensor) -> Tensor:
+    def _summary(self, batch: Tensor) -> Tensor:
+        rows = batch.numpy(force=True).reshape(len(batch), self.mean.numel())
+        summary = _summarize(np.ascontiguousarray(rows, float if self._is_wide else np.float32))
+        return torch.from_numpy(summary).reshape(4, *self.mean.shape).to(self.mean.device)
+
+    def _tamed(self, batch: Tensor, suspects: Tensor, reach: Tensor) -> Tensor:
         """`batch`, with wild values brought in, so that one of them cannot flatten all the rest.
 
         A value is wild if it lies many ranges outside the range of nearly all the others.
         """
-        count, mean, squares = self.moments
-        reach = _LIMIT * (squares / count.clamp(min=1)).sqrt()
-        # Sorting is slow, and seldom needed.
-        suspects = (batch - mean).abs().amax(dim=0) > _WILD_RANGES * 2 * reach
-        if len(batch) < 8 or not suspects.any():
-            return batch
+        (count, mean, _), batch = self.moments, batch.double()
         ordered, few = batch[:, suspects].sort(dim=0).values, math.ceil(len(batch) / 50)
         low, high, is_known = ordered[few], ordered[-1 - few], (count > 0)[suspects]
         low = low.minimum((mean - reach)[suspects]).where(is_known, low)
@@ -159,6 +163,26 @@ class Standardize(nn.Module):
             before = dict(self.named_buffers()) | {"tail": torch.zeros(())}
             saved |= {prefix + k: v.clone() for k, v in before.items() if prefix + k not in saved}
         super()._load_from_state_dict(saved, prefix, *rest)
+
+
+@kernel
+def _summarize(batch: Array) -> Array:
+    """For each column its mean, its sum of squared deviations, its least and its greatest."""
+    summary = np.empty((4, batch.shape[1]))
+    means, squares, lows, highs = summary[0], summary[1], summary[2], summary[3]
+    for i in range(len(means)):
+        means[i], squares[i], lows[i], highs[i] = 0, 0, np.inf, -np.inf
+    for row in range(len(batch)):
+        for i in range(len(means)):
+            value = np.float64(batch[row, i])
+            means[i] += value - batch[0, i]  # which is exact for a large constant
+            lows[i], highs[i] = min(lows[i], value), max(highs[i], value)
+    for i in range(len(means)):
+        means[i] = batch[0, i] + means[i] / len(batch)
+    for row in range(len(batch)):
+        for i in range(len(means)):
+            squares[i] += (batch[row, i] - means[i]) ** 2
+    return summary
 
 
 @kernel
