@@ -27,7 +27,7 @@ from sojourn.learn.checkpoint import read_checkpoint
 ROLLOUTS, ROLLOUT, BATCH, EPOCHS, GAMMA = 74, 4096, 256, 2, 0.9
 EPISODE = 200
 SCORED = 25  # the last rollouts, which span a whole number of episodes
-SEEDS = range(5)
+SEEDS = range(9)
 
 
 class Pendulums(VectorEnv):

@@ -16,7 +16,7 @@ from benchmarks.simpy_rate import run_bare
 from benchmarks.timing import cpu_seconds
 from examples.criss_cross import criss_cross
 
-DECISIONS, ROUNDS = 2_000_000, 3
+DECISIONS, ROUNDS = 1_000_000, 3
 
 
 def train(decisions=DECISIONS, **options):

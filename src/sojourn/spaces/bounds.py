@@ -16,6 +16,8 @@ def doubts_about(space: Space, obs: Nested) -> Iterator[tuple[str, str]]:
     for (name, part), values in zip(parts, leaves(obs), strict=True):
         if not isinstance(part, spaces.Box) or not len(values):
             continue
+        if values[0].size < 16:  # NumPy is slow along the columns of short rows
+            values = np.asfortranarray(values)
         least, most = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
         slack = 1e-5 * np.maximum(abs(least), abs(most))
         for found, outside in [(least, least < part.low - slack), (most, most > part.high + slack)]:
