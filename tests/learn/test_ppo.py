@@ -6,6 +6,8 @@ import pytest
 from gymnasium import spaces
 
 import sojourn
+from sojourn.learn import ppo
+from sojourn.learn.checkpoint import read_checkpoint
 from tests.support.envs import Scripted
 from tests.support.problems import WORKSHOP, maintenance, random_problem
 
@@ -172,3 +174,11 @@ def test_lam_falls_once_the_critic_is_right_so_that_short_actions_are_not_lost_i
     problem = random_problem(seed)
     chosen = sojourn.train(problem.env, decisions=60_000).policy()
     assert problem.share_of_optimum(chosen) > 0.99
+
+
+@pytest.mark.parametrize(("epochs", "expected"), [(None, 6 + 6 + 4 + 3 + 3 + 2), (5, 5 * 6)])
+def test_the_default_epochs_fall_in_a_long_run(epochs, expected, monkeypatch):
+    monkeypatch.setattr(ppo, "_SHORT_RUN", 128)
+    options = {"decisions": 6 * 64, "rollout": 64, "minibatches": 1, "epochs": epochs}
+    run = sojourn.train("sojourn/Workshop-v0", **options)
+    assert read_checkpoint(run.reader.checkpoint("latest").tensors)["optimizer.steps"] == expected

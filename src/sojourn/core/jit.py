@@ -23,7 +23,7 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
 
 
-class _FirstCompilation(event.Listener):
+class _FirstCompilation(event.Listener):  # type: ignore[misc]
     def __init__(self, tell: Callable[[], None]) -> None:
         self._untold = [tell]
 

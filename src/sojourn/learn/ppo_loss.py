@@ -109,8 +109,8 @@ def loss_over_sets(
     allowed = flat_mask(mask[index] if len(mask) else None, offsets)
     logits = np.where(allowed, rows.ravel(), np.float32(_FORBIDDEN))
     d_scores, d_values, sums = np.empty_like(rows), np.empty_like(rows), np.zeros_like(figures)
-    gradients, outputs = (d_scores, d_values), (logits, offsets, values.means(), log_std)
-    _loss_set_by_set(*gradients, *outputs, index, ALL_ALLOWED, *terms, sums)
+    others = index, ALL_ALLOWED, *terms, sums
+    _loss_set_by_set(d_scores, d_values, logits, offsets, values.means(), log_std, *others)
     figures += sums / len(index)
     return d_scores, d_values, np.zeros_like(log_std)
 

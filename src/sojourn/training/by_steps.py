@@ -33,14 +33,18 @@ def train_by_steps(sitting: Sitting, stage: Stage) -> None:
     training, reports = sitting.training, sitting.reports
     learner, wild = training.learner, WildRewards()
     saved: list[Transitions] = []
-    count = 0
+    count, has_written = 0, False
     with _collecting(sitting) as collect:
         sitting.tally.tick()
         while not stage.is_over:
             wanted = min(learner.least_batch - count, stage.decisions_left, reports.decisions_to_go)
-            if batch := collect(wanted):
+            if batch := collect(wanted if has_written else 1):
                 saved.append(batch)
                 count += len(batch)
+                # This loads the writer's kernels, which later would queue behind the learner's.
+                if not has_written:
+                    training.writer.commit()
+                    has_written = True
             if count >= learner.least_batch or (count and stage.progress >= 1):
                 batch, saved, count = Transitions.concatenate(saved), [], 0
                 learner.objective.observe(batch.duration)
