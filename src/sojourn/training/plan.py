@@ -112,6 +112,8 @@ class Plan:
         if "envs" in self.options:
             return whole_number("envs", self.options["envs"])
         copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
+        if self.workers > 1:
+            copies *= 2  # each worker pays for each step, however few copies it has
         if self.factory.is_native_vector:
             budget = self.budget
             is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20

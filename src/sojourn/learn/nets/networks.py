@@ -121,7 +121,12 @@ class PolicyNetwork(nn.Module, Actor):
         weights = dict(weights)
         ranges = weights.pop("control_range", self.codec.declared_range())  # as format 1 had it
         self.codec.centre, self.codec.radius = ranges
-        load_arrays(self, weights)
+        own = arrays_of(self) if self.is_compiled else {}
+        if own and _shapes_in(own) == _shapes_in(weights):  # far quicker, which workers feel
+            for name, array in own.items():
+                array[...] = weights[name]
+        else:
+            load_arrays(self, weights)
 
     @contextmanager
     def learning(self, rows: int) -> Iterator[None]:
@@ -229,6 +234,10 @@ def load_arrays(module: nn.Module, arrays: dict[str, Array]) -> None:
         raise InputError(
             f"the saved weights do not fit this network or encoder: {detail}"
         ) from None
+
+
+def _shapes_in(arrays: dict[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}
 
 
 def _build_encoder(encoder: Encoder, space: Space) -> nn.Module:
