@@ -22,8 +22,8 @@ class WorkerCollector:
     """Hands on the workers' decisions in the order of their steps, as if they kept in step.
 
     All take a planned number of steps with the same weights. Timing decides only how their reports
-    are cut up. They wait while the learner works: going on with the old policy would cost PPO about
-    a tenth of what it learns from each decision.
+    are cut up. They wait while the learner works: if they went on with the old policy, PPO would
+    learn less from each decision.
     """
 
     def __init__(
