@@ -238,8 +238,7 @@ class FirstLastMerger:
     def _worth(self, step: Any) -> float:
         if (events := getattr(step, "reward_events", None)) is None:
             return float(step.reward)
-        lines = events_array([number for event in read_events(events) for number in (0, *event)])
-        unused = np.zeros(1)
+        unused, lines = np.zeros(1), events_array(read_events(0, events))
         return float(discounted_rewards(self.gamma, unused, unused, "start", lines)[0])
 
 

@@ -25,11 +25,12 @@ def kernel(function: F) -> F:
 
 class _FirstCompilation(event.Listener):  # type: ignore[misc]
     def __init__(self, tell: Callable[[], None]) -> None:
-        self._untold = [tell]
+        self._tell, self._has_told = tell, False
 
     def on_start(self, happening: Any) -> None:
-        if self._untold and happening.data["dispatcher"].__module__.startswith("sojourn."):
-            self._untold.pop()()
+        if not self._has_told and happening.data["dispatcher"].__module__.startswith("sojourn."):
+            self._has_told = True
+            self._tell()
 
     def on_end(self, happening: Any) -> None:
         pass

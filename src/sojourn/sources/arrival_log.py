@@ -71,12 +71,14 @@ class ArrivalLog:
             flags |= _TIMED
             if type(duration) is not float:
                 duration = _number('info["duration"]', duration)
-        events = None if events is None else read_events(events)
-        self.add(stream, obs, mask, reward, duration, events, flags)
+        row = len(self._rows)
+        lines = [] if events is None else read_events(row, events)
+        self.add(stream, obs, mask, reward, duration, None, flags)
+        self._events += lines
         if kpis is not None:
-            self._kpis[len(self._rows) - 1] = kpis
+            self._kpis[row] = kpis
         if score is not None:
-            self._scores[len(self._rows) - 1] = score
+            self._scores[row] = score
 
     def add(
         self,
@@ -137,15 +139,15 @@ def _warn_of_undeclared_keys(structure: Nested, obs: Any) -> None:
                 )
 
 
-def read_events(events: Iterable[Any]) -> list[Event]:
-    """An empty list says that nothing was paid, which has to be checked like any other sum."""
+def read_events(row: int, events: Iterable[Any]) -> list[float]:
+    """One row's lines of `Arrivals.events`, end to end. An empty list still claims its row."""
     try:
-        lines = [(start, end, amount) for start, end, amount in events]
+        lines = [number for start, end, amount in events for number in (row, start, end, amount)]
     except (TypeError, ValueError):
         raise ContractError(
             f'info["reward_events"] must be a list of (start, end, amount), not {events!r}'
         ) from None
-    return lines or [(0.0, 0.0, 0.0)]
+    return lines or [row, 0.0, 0.0, 0.0]
 
 
 def events_array(numbers: list[float]) -> Array | None:

@@ -197,8 +197,7 @@ class VectorSource:
         if "reward_events" in info:
             lines = [] if arrivals.events is None else arrivals.events.ravel().tolist()
             for row in np.flatnonzero(reporting("reward_events") & ~arrivals.first).tolist():
-                for event in read_events(info["reward_events"][row]):
-                    lines += row, *event
+                lines += read_events(row, info["reward_events"][row])
             arrivals.events = events_array(lines)
 
     def _masks(self, obs: Any, info: dict[str, Any]) -> Array | None:

@@ -71,8 +71,8 @@ def _collecting(sitting: Sitting) -> Iterator[Collect]:
         if plan.is_auto:
             source = stack.enter_context(closing(plan.open_source(kind_of(learner))))
         # A user's encoder may not travel, and a GPU does best with all copies in one batch.
-        can_travel = plan.encoder is None and plan.device == "cpu" and training.actor.weights()
-        if isinstance(source, WorkerPool) and can_travel:
+        can_travel = plan.encoder is None and plan.device == "cpu"
+        if isinstance(source, WorkerPool) and can_travel and training.actor.weights():
             yield _in_workers(sitting, source, seed)
             return
         here = _LocalCollecting(sitting, Collector(source, learner.objective, seed))
@@ -129,7 +129,7 @@ def _in_workers(sitting: Sitting, pool: WorkerPool, seed: int) -> Collect:
     def collect(wanted: float) -> Transitions | None:
         spare = max(learner.rollout_size - learner.least_batch, 0)
         batch = workers.collect(training.actor, wanted, spare, one_step=one_step)
-        sitting.tally.record(batch) if batch else training.read_clock()
+        sitting.tally.record(batch)
         return batch
 
     return collect
@@ -147,7 +147,7 @@ def _on_cluster(sitting: Sitting, seed: int) -> Iterator[Collect]:
 
     def collect(_: float) -> Transitions | None:
         batch = cluster.step(training.actor, learner.rollout_size)
-        sitting.tally.record(batch) if batch else training.read_clock()
+        sitting.tally.record(batch)
         return batch
 
     build_actor, envs = _actor_builder(learner), plan.envs_for(kind_of(learner))

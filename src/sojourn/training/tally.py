@@ -29,11 +29,11 @@ class Tally:
         self._totals = EpisodeTotals(gamma)
         self._next_tick = self._next_checkpoint = 0.0
 
-    def record(self, batch: Transitions, written: int = 0) -> None:
+    def record(self, batch: Transitions | None, written: int = 0) -> None:
         """The first `written` rows are with the writer already."""
         training = self._training
         training.read_clock()
-        if len(batch):
+        if batch:
             training.writer.add(batch[written:] if written else batch, training.seconds)
             finished = self._totals.add(batch)
             self._count(len(batch), batch.reward.sum(), batch.duration.sum(), finished)
