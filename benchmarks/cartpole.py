@@ -11,8 +11,8 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.timing import report
 from sojourn.training.callbacks import TimedCallback
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 from sojourn.training.training import Training
 
 MARK, LIMIT = 475, 150_000
@@ -34,8 +34,10 @@ class StopSB3(BaseCallback):
 def with_sojourn(seed: int, limit: int = LIMIT) -> int:
     """Default settings, with every decision recorded."""
     with tempfile.TemporaryDirectory() as folder:
-        plan = Plan("CartPole-v1", seed=seed, decisions=limit, out=Path(folder, "run.db"))
-        loop = TrainingLoop(plan, [StopSojourn()])
+        config = TrainingConfig(
+            "CartPole-v1", seed=seed, decisions=limit, out=Path(folder, "run.db")
+        )
+        loop = TrainingLoop(config, [StopSojourn()])
         loop.run()
     return loop.training.decisions
 

@@ -10,8 +10,8 @@ import distributed
 
 from sojourn.envs.workshop import Workshop
 from sojourn.training.callbacks import TimedCallback
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 from sojourn.training.training import Training
 from tests.support.dask import Cluster
 
@@ -45,8 +45,10 @@ class Stopwatch(TimedCallback):
 def measure(client: Any, workers: int, algo: str) -> float:
     watch = Stopwatch(workers)
     with tempfile.TemporaryDirectory() as folder:
-        plan = Plan(Waiting, algo=algo, cluster=client, seconds=600, out=Path(folder, "run.db"))
-        TrainingLoop(plan, [watch]).run()
+        config = TrainingConfig(
+            Waiting, algo=algo, cluster=client, seconds=600, out=Path(folder, "run.db")
+        )
+        TrainingLoop(config, [watch]).run()
     rate, ceiling = watch.decisions / watch.seconds, watch.decisions / watch.cpu
     print(f"{algo}, {workers} workers: {rate:.0f} decisions a second; ", end="")
     print(f"the learner could take {ceiling:.0f}, or {ceiling / (rate / workers):.0f} such workers")

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from examples import dispatch as city
+from sojourn.analysis.evaluate import evaluate
 from sojourn.api import prepare
 from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import take
-from sojourn.evaluation.evaluate import evaluate
 from sojourn.sources.base import Arrivals
 from sojourn.sources.factory import EnvFactory
 
@@ -89,7 +89,7 @@ def trained_policy(gamma, factory, decisions, seed):
             keep="none",
             progress=False,
         )
-        loop.training.plan.factory = factory
+        loop.training.config.factory = factory
         return loop.run().policy()
 
 

@@ -47,8 +47,8 @@ def serving_cpu() -> float:
 def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
     from sojourn.lab.server import LabServer
     from sojourn.training.callbacks import TimedCallback
+    from sojourn.training.config import TrainingConfig
     from sojourn.training.loop import TrainingLoop
-    from sojourn.training.plan import Plan
     from sojourn.training.training import Training
 
     spawner = multiprocessing.get_context("spawn")
@@ -69,7 +69,9 @@ def main(env: str, pairs: int, seconds: float, move_delay: float) -> None:
         run = Path(folder, "run.db")
         watchers = spawner.Process(target=watch_on_cue, args=(run, cue, frames), daemon=True)
         watchers.start()
-        TrainingLoop(Plan(env, decisions=math.inf, out=run), [server, Alternation()]).run()
+        TrainingLoop(
+            TrainingConfig(env, decisions=math.inf, out=run), [server, Alternation()]
+        ).run()
         watchers.kill()
 
     # The first spell warms up the live game. Then come: alone, watched, alone, watched.

@@ -14,8 +14,8 @@ def peak() -> str:
 
 def train(path: Path) -> None:
     from sojourn.training.callbacks import TimedCallback
+    from sojourn.training.config import TrainingConfig
     from sojourn.training.loop import TrainingLoop
-    from sojourn.training.plan import Plan
     from sojourn.training.training import Training
 
     class Gauge(TimedCallback):
@@ -26,7 +26,9 @@ def train(path: Path) -> None:
                 self.early = self.early or peak()
 
     gauge = Gauge()
-    TrainingLoop(Plan("sojourn/Snake-v0", decisions=10**7, keep="all", out=path), [gauge]).run()
+    TrainingLoop(
+        TrainingConfig("sojourn/Snake-v0", decisions=10**7, keep="all", out=path), [gauge]
+    ).run()
     print(
         f"training: {gauge.early} at 1M, {peak()} at 10M; file {path.stat().st_size / 1e6:.0f} MB"
     )

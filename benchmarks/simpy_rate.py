@@ -20,7 +20,7 @@ from sojourn.core.objective import Objective
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.actors import RandomActor
-from sojourn.training.plan import DEFAULT_ENVS
+from sojourn.training.config import DEFAULT_ENVS
 
 DECISIONS = 10_240
 

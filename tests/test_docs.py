@@ -41,7 +41,7 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, cli, monkeypatch):
-    monkeypatch.setattr("sojourn.training.plan.DEFAULT_DECISIONS", 3000)
+    monkeypatch.setattr("sojourn.training.config.DEFAULT_DECISIONS", 3000)
     shutil.copytree(ROOT / "examples", "examples")
     names, left_out = {"__name__": "example"}, []
     for kind, code in examples(page):

@@ -9,6 +9,11 @@ from sojourn.core.version import VERSION
 from sojourn.envs import register_envs
 
 if TYPE_CHECKING:
+    from sojourn.analysis.check import check
+    from sojourn.analysis.compare import compare
+    from sojourn.analysis.evaluate import evaluate
+    from sojourn.analysis.explain import explain
+    from sojourn.analysis.tune import tune
     from sojourn.api import fit, train
     from sojourn.core.actor import Actor
     from sojourn.core.returns import gae, n_step_returns, returns_to_go
@@ -17,11 +22,6 @@ if TYPE_CHECKING:
     from sojourn.envs.decision_requester import DecisionRequester
     from sojourn.envs.horizon import Horizon
     from sojourn.envs.options import Option, Options
-    from sojourn.evaluation.check import check
-    from sojourn.evaluation.compare import compare
-    from sojourn.evaluation.evaluate import evaluate
-    from sojourn.evaluation.explain import explain
-    from sojourn.evaluation.tune import tune
     from sojourn.learn.learner import Learner
     from sojourn.learn.policy import Policy
     from sojourn.replay.buffer import Replay
@@ -75,17 +75,17 @@ _HOMES = {
     "Replay": "replay.buffer",
     "Run": "runs.run",
     "Transitions": "core.transitions",
-    "check": "evaluation.check",
-    "compare": "evaluation.compare",
-    "evaluate": "evaluation.evaluate",
-    "explain": "evaluation.explain",
+    "check": "analysis.check",
+    "compare": "analysis.compare",
+    "evaluate": "analysis.evaluate",
+    "explain": "analysis.explain",
     "fit": "api",
     "gae": "core.returns",
     "n_step_returns": "core.returns",
     "open_run": "runs.run",
     "returns_to_go": "core.returns",
     "train": "api",
-    "tune": "evaluation.tune",
+    "tune": "analysis.tune",
 }
 
 if not TYPE_CHECKING:  # a visible __getattr__ would let type checkers accept any name

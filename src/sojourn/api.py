@@ -8,9 +8,9 @@ from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from sojourn.runs.run import Run
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
 from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions
-from sojourn.training.plan import Plan
 from sojourn.training.signals import run_until_signal
 
 if TYPE_CHECKING:
@@ -54,16 +54,16 @@ train.__signature__ = Signature(  # type: ignore[attr-defined]
 
 def prepare(env: Any, **options: Any) -> TrainingLoop:
     """A training that is checked and ready to run."""
-    plan = Plan(env, **options)
-    if plan.resumed:
+    config = TrainingConfig(env, **options)
+    if config.resumed:
         from sojourn.lab.endpoint import clear_stale_endpoint
 
-        clear_stale_endpoint(plan.path)
-    if not (plan.options["serve"] or plan.options.get("router")):
-        return TrainingLoop(plan)
+        clear_stale_endpoint(config.path)
+    if not (config.options["serve"] or config.options.get("router")):
+        return TrainingLoop(config)
     from sojourn.lab.server import LabServer
 
-    return TrainingLoop(plan, [LabServer(plan.options.get("router"))])
+    return TrainingLoop(config, [LabServer(config.options.get("router"))])
 
 
 def fit(

@@ -18,8 +18,8 @@ from sojourn.lab.client import Client
 from sojourn.lab.router import Router
 from sojourn.lab.server import LabServer
 from sojourn.training.callbacks import TimedCallback
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 
 PATIENCE = 90  # seconds before a test that hangs fails; none that passes waits for it
 ANY_PORT = "tcp://127.0.0.1:0"
@@ -138,7 +138,7 @@ class Bench(ExitStack):
         if algo == "ppo":
             defaults |= {"rollout": 16, "epochs": 1, "minibatches": 1}
         server, dawdle = LabServer(router), Dawdle()
-        loop = TrainingLoop(Plan(env, **defaults | arguments), [server, dawdle])
+        loop = TrainingLoop(TrainingConfig(env, **defaults | arguments), [server, dawdle])
         ended = self.enter_context(ThreadPoolExecutor(1)).submit(loop.run)
         training = CurrentTraining(loop, server, ended)
         self.callback(setattr, server.controller, "quitting", True)

@@ -3,8 +3,8 @@ import pytest
 
 import sojourn
 from sojourn.training.callbacks import TimedCallback
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 from tests.learn.test_ppo import first_quick, workshop_value
 from tests.support.envs import Scripted
 from tests.support.problems import WORKSHOP, random_problem
@@ -79,8 +79,10 @@ def test_epsilon_follows_its_settings_and_restarts_when_they_change():
                 training.change_settings({"epsilon_start": 1, "replay": "prioritized"})
 
     epsilon = {"epsilon_start": 0.8, "epsilon_decay": 0.5, "epsilon_floor": 0.1}
-    plan = Plan("sojourn/Workshop-v0", algo="dqn", decisions=6000, batch_size=8, **epsilon)
-    run = TrainingLoop(plan, [Steering()]).run()
+    config = TrainingConfig(
+        "sojourn/Workshop-v0", algo="dqn", decisions=6000, batch_size=8, **epsilon
+    )
+    run = TrainingLoop(config, [Steering()]).run()
     assert seen == pytest.approx({2000: 0.2, 4000: 0.1, 6000: 0.25})
     assert run.settings["replay"] == "prioritized"
     assert sql(run.path, "SELECT decisions FROM events WHERE kind = 'settings'") == [(4000,)]

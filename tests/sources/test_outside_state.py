@@ -18,7 +18,6 @@ from gymnasium.spaces import Box, Discrete
 import sojourn
 from sojourn import SojournError, SojournWarning
 from sojourn.core.generators import global_state, moved_since
-from sojourn.sources import replays
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.simpy import Simulation
 from tests.support.envs import Bandit
@@ -107,14 +106,14 @@ def test_training_names_it_and_check_fails_it(message):
 def test_only_a_slow_env_shortens_a_replay_and_not_a_slow_start(monkeypatch, slow_steps, played):
     actions = []
     clock = SimpleNamespace(monotonic=lambda: 60 * min(len(actions), slow_steps))
-    monkeypatch.setattr(replays, "time", clock)
+    monkeypatch.setattr(determinism, "time", clock)
 
     class Counted(CartPoleEnv):
         def step(self, action):
             actions.append(action)
             return super().step(action)
 
-    assert len(replays.trace(EnvFactory(Counted).open(1), 0, 16, seconds=1)) == played
+    assert len(determinism.trace(EnvFactory(Counted).open(1), 0, 16, seconds=1)) == played
 
 
 def test_one_simulator_for_one_copy_is_sound():

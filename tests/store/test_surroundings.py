@@ -20,8 +20,8 @@ from sojourn import SojournError, SojournWarning, open_run
 from sojourn.store import database, wal
 from sojourn.store.header import Header
 from sojourn.store.writer import RunWriter, whole_or_nothing
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 from tests.store.test_files import FROZEN
 from tests.store.test_recording import PLAIN, new_writer, record
 from tests.support.data import chain
@@ -156,19 +156,19 @@ def test_a_damaged_header_is_named_where_a_decode_error_is_no_value_error(cli, m
 
 
 def test_trainings_that_chose_the_same_name_get_a_file_each():
-    plans = [Plan("CartPole-v1", decisions=50) for _ in range(3)]
-    assert len({plan.path for plan in plans}) == 1
-    runs = [TrainingLoop(plan).run() for plan in plans]
+    configs = [TrainingConfig("CartPole-v1", decisions=50) for _ in range(3)]
+    assert len({config.path for config in configs}) == 1
+    runs = [TrainingLoop(config).run() for config in configs]
     assert [run.path.name for run in runs] == [f"CartPole-v1-{n}.db" for n in (1, 2, 3)]
 
 
 def test_a_given_name_gives_way_only_if_the_plan_allows_it():
-    plan = Plan("CartPole-v1", decisions=50, out="run.db")
+    config = TrainingConfig("CartPole-v1", decisions=50, out="run.db")
     record(chain([1]))
     with pytest.raises(SojournError, match="already exists"):
-        TrainingLoop(plan).run()
-    plan.renumber = True
-    assert TrainingLoop(plan).run().path.name == "run-2.db"
+        TrainingLoop(config).run()
+    config.renumber = True
+    assert TrainingLoop(config).run().path.name == "run-2.db"
 
 
 def test_a_name_is_taken_before_its_file_appears():

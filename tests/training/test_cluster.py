@@ -14,8 +14,8 @@ from sojourn import SojournError, SojournWarning
 from sojourn.sources.cluster.dask import connect
 from sojourn.sources.workers import WorkerTraceback
 from sojourn.training.callbacks import TimedCallback
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 from tests.support.dask import Cluster
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql, wait_until
@@ -55,7 +55,7 @@ class Script(TimedCallback):
 
 
 def streams_seen(training):
-    return {s for (s,) in sql(training.plan.path, "SELECT DISTINCT stream FROM episodes")}
+    return {s for (s,) in sql(training.config.path, "SELECT DISTINCT stream FROM episodes")}
 
 
 def assert_episodes_are_whole(run):
@@ -141,9 +141,11 @@ def test_workers_may_freeze_die_and_join(cluster):
         yield lambda: sql("run.db", "SELECT * FROM games WHERE interrupted")
         training.stop()
 
-    plan = Plan("sojourn/Workshop-v0", cluster=cluster.address, seconds=300, out="run.db")
+    config = TrainingConfig(
+        "sojourn/Workshop-v0", cluster=cluster.address, seconds=300, out="run.db"
+    )
     with pytest.warns(SojournWarning, match="is lost"):
-        run = TrainingLoop(plan, [Script(steps)]).run()
+        run = TrainingLoop(config, [Script(steps)]).run()
     cut = run.episodes().query("interrupted")
     assert set(cut["stream"]) <= {0, 1, 2, 3}
     assert (len(cut) > 0, cut["truncated"].all()) == (True, True)
@@ -161,7 +163,7 @@ def test_two_workers_reach_the_workshops_optimum(cluster, algo, kill):
         doomed.kill()
 
     run = TrainingLoop(
-        Plan("sojourn/Workshop-v0", algo=algo, cluster=cluster.address), [Script(steps)]
+        TrainingConfig("sojourn/Workshop-v0", algo=algo, cluster=cluster.address), [Script(steps)]
     ).run()
     assert WORKSHOP.actions_of(run.policy()) == WORKSHOP.optimum()
     assert run.episodes()["stream"].nunique() == 8
@@ -204,9 +206,9 @@ def test_a_scheduler_that_dies_ends_the_run_with_its_checkpoint(cluster):
         yield lambda: training.decisions
         cluster.scheduler.kill()
 
-    plan = Plan("CartPole-v1", cluster=cluster.address, seconds=300, out="run.db")
+    config = TrainingConfig("CartPole-v1", cluster=cluster.address, seconds=300, out="run.db")
     with pytest.raises(SojournError, match="scheduler is lost"):
-        TrainingLoop(plan, [Script(steps)]).run()
+        TrainingLoop(config, [Script(steps)]).run()
     assert sojourn.open_run("run.db").policy().value(np.zeros(4)) > 0
 
 

@@ -8,8 +8,8 @@ import sojourn
 from sojourn import Replay, SojournError, SojournWarning
 from sojourn.learn.checkpoint import save_learner
 from sojourn.training.callbacks import TimedCallback
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 from tests.support.envs import SPACES, AnySpaces, Scripted
 from tests.support.processes import sql
 
@@ -33,7 +33,9 @@ def test_all_of_the_learners_state_carries_over(algo):
     saved = latest()
     assert saved["optimizer.steps"] > 0
 
-    loop = TrainingLoop(Plan(WORKSHOP_ID, decisions=4160, resume=True, **command), [StopAtOnce()])
+    loop = TrainingLoop(
+        TrainingConfig(WORKSHOP_ID, decisions=4160, resume=True, **command), [StopAtOnce()]
+    )
     loop.run()
     training = loop.training
     restored = safetensors.torch.load(save_learner(training.learner))

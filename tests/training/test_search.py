@@ -6,7 +6,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError, SojournWarning
-from sojourn.learn.amounts import is_amount
+from sojourn.learn.ordinal_actions import is_amount
 from sojourn.sources.simpy import Simulation
 from tests.support import lost_sales
 from tests.support.processes import sql

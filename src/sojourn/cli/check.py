@@ -15,7 +15,7 @@ def check(
     **options: Any,
 ) -> None:
     """Step an env and report its clock and contract breaches."""
-    from sojourn.evaluation.check import check
+    from sojourn.analysis.check import check
 
     findings = check(env, decisions=decisions, timeout=timeout, **options)
     if json:

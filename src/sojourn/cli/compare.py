@@ -46,8 +46,8 @@ def compare(
     **options: Any,
 ) -> None:
     """Play policies on the same scenarios, and say which is ahead."""
-    from sojourn.evaluation.compare import compare
-    from sojourn.evaluation.policies import by_name
+    from sojourn.analysis.compare import compare
+    from sojourn.analysis.policies import by_name
     from sojourn.reports.page import report_path
     from sojourn.runs.run import as_run
 

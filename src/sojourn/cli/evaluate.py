@@ -17,7 +17,7 @@ from sojourn.cli.options import (
 from sojourn.cli.output import print_json
 
 if TYPE_CHECKING:
-    from sojourn.evaluation.evaluate import Evaluation
+    from sojourn.analysis.evaluate import Evaluation
 
 
 @with_flags(ENV_FLAGS)
@@ -43,8 +43,8 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Measure a run's policy on fresh episodes, beside a random one."""
+    from sojourn.analysis.evaluate import evaluate_on
     from sojourn.core.discount import given_gamma
-    from sojourn.evaluation.evaluate import evaluate_on
     from sojourn.runs.run import factory_of, open_run
 
     run, gamma = open_run(run_path), given_gamma(gamma, half_life)
@@ -58,7 +58,7 @@ def evaluate(
 
 
 def _as_data(result: "Evaluation") -> dict[str, Any]:
-    from sojourn.evaluation.outcomes import MEASURES
+    from sojourn.scenarios.outcomes import MEASURES
 
     data = {"episodes": result.episodes, "gamma": result.gamma}
     measures = {name: getattr(result, name)._asdict() for name in MEASURES}

@@ -49,8 +49,8 @@ def explain(
     **options: Any,
 ) -> None:
     """Say what a policy does, as a small decision tree that does about as well."""
-    from sojourn.evaluation.explain import explain
-    from sojourn.evaluation.explanation import explanation_path
+    from sojourn.analysis.explain import explain
+    from sojourn.analysis.explanation import explanation_path
     from sojourn.runs.run import as_run
 
     paths = [explanation_path(path) for path in out or []]

@@ -51,7 +51,7 @@ def train(
         return
     print_summary(run, brief=True)
     if loop.training.reached_target:
-        print(f"\nThe score reached {loop.training.plan.stop_at:g}, so training stopped there.")
+        print(f"\nThe score reached {loop.training.config.stop_at:g}, so training stopped there.")
     path = printable(shlex.quote(str(run.path)))
     if stopped_early:
         print(f"\nStopped and saved. To go on, repeat the command with: --out {path} --resume")
@@ -60,7 +60,7 @@ def train(
         for name in ("algo", "encoder"):
             if ":" in (code := str(arguments.get(name))):
                 again += f" --{name} {shlex.quote(code)}"
-        for role, rule in loop.training.plan.factory.fixed.items():
+        for role, rule in loop.training.config.factory.fixed.items():
             again += f" --fixed {shlex.quote(f'{role}={rule.text}')}"
-        again += " --best" * bool(loop.training.plan.against)
+        again += " --best" * bool(loop.training.config.against)
         print(f"\nNext: sojourn evaluate {path}{printable(again)}")

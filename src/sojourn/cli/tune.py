@@ -42,7 +42,7 @@ def tune(
     **options: Any,
 ) -> None:
     """Find the best values for the numbers in your own rule."""
-    from sojourn.evaluation.tune import tune
+    from sojourn.analysis.tune import tune
     from sojourn.reports.page import report_path
 
     if out:

@@ -19,7 +19,7 @@ from sojourn.learn.learner import Learner
 from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.learn.policy import Policy
 from sojourn.learn.settings import Settings
-from sojourn.training.plan import Plan
+from sojourn.training.config import TrainingConfig
 from sojourn.training.training import Training
 
 _WAIT_SECONDS = 0.05
@@ -37,7 +37,7 @@ class Controller:
     """The server's thread calls `submit` and reads attributes. All else is the training's."""
 
     training: Training
-    plan: Plan  # of the latest sitting that has begun
+    config: TrainingConfig  # of the latest sitting that has begun
     settings: Settings
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Controller:
         self.outbox: deque[tuple[str, object]] = deque(maxlen=100)
         self._requests: queue.Queue[Request] = queue.Queue(maxsize=100)
         self._is_between_states = False
-        self._next_plan: Plan | None = None
+        self._next_config: TrainingConfig | None = None
 
     @property
     def is_settled(self) -> bool:
@@ -64,7 +64,7 @@ class Controller:
             raise InputError("too many commands are waiting for the current step") from None
 
     def begin(self, training: Training) -> None:
-        self.settings, self.training, self.plan = training.settings, training, training.plan
+        self.settings, self.training, self.config = training.settings, training, training.config
         self._policy_age, self._policy_due_at = -1, 0.0
         self.state, self.is_held, self._is_between_states = "running", False, False
         if self.move_delay != DEFAULT_MOVE_DELAY:
@@ -79,18 +79,18 @@ class Controller:
                 while self.state == "paused" and not (training.stopping or self.quitting):
                     self._attend(_WAIT_SECONDS)
         if self.quitting:
-            training.next_plan = None
+            training.next_config = None
             training.stop()
 
     def end(self) -> None:
-        self.state, self._is_between_states = "stopped", self.training.next_plan is not None
+        self.state, self._is_between_states = "stopped", self.training.next_config is not None
 
-    def await_plan(self) -> Plan | None:
+    def await_config(self) -> TrainingConfig | None:
         """While stopped: what a client's `start` or `reset` asks for, or None on `quitting`."""
-        self._next_plan, self._is_between_states = None, False
-        while self._next_plan is None and not self.quitting:
+        self._next_config, self._is_between_states = None, False
+        while self._next_config is None and not self.quitting:
             self._attend(_WAIT_SECONDS)
-        return self._next_plan
+        return self._next_config
 
     def _attend(self, seconds: float) -> bool:
         """Carry out one request, if one comes within `seconds`."""
@@ -108,12 +108,12 @@ class Controller:
         return True
 
     def _obey(self, command: Command | Literal["hold"]) -> None:
-        training, plan = self.training, self.plan
+        training, config = self.training, self.config
         match command, self.state:
             case "reset", _:
-                self._go_on_with(_next_path(plan.path), plan.learner_type, self.settings)
+                self._go_on_with(_next_path(config.path), config.learner_type, self.settings)
             case "start" | "resume", "stopped":
-                self._go_on_with(plan.path, plan.learner_type, self.settings)
+                self._go_on_with(config.path, config.learner_type, self.settings)
             case "start" | "resume", "paused":
                 training.record_event("unpause", {})
                 self.state, self.is_held = "running", False
@@ -129,23 +129,23 @@ class Controller:
 
     def _change(self, action: Changes) -> None:
         """All of the changes or none."""
-        training, plan = self.training, self.plan
+        training, config = self.training, self.config
         changes: dict[str, Any] = msgspec.to_builtins(action)
-        algo, move_delay = changes.pop("algo", plan.algo), changes.pop("move_delay", None)
-        kind = plan.learner_type if algo == plan.algo else online_algorithm(algo)
-        before = self.settings if algo == plan.algo else _carried_over(self.settings, kind)
+        algo, move_delay = changes.pop("algo", config.algo), changes.pop("move_delay", None)
+        kind = config.learner_type if algo == config.algo else online_algorithm(algo)
+        before = self.settings if algo == config.algo else _carried_over(self.settings, kind)
         if foreign := sorted(changes.keys() - set(before.names())):
             raise InputError(f"{algo} has no setting {foreign[0]}")
         settings = before.changed(changes)
         changes = {name: new for name, new in changes.items() if new != getattr(before, name)}
 
-        if algo != plan.algo:
+        if algo != config.algo:
             with (
                 torch_at_work(),
                 seeded_torch(0),
             ):  # building its actor is how an algorithm refuses a space
                 new_actor(kind, training.learner.problem, settings)
-            self._go_on_with(_next_path(plan.path), kind, settings)
+            self._go_on_with(_next_path(config.path), kind, settings)
         else:
             if changes and self.state != "stopped":  # else the next start records them
                 training.change_settings(changes)
@@ -157,15 +157,17 @@ class Controller:
 
     def _go_on_with(self, path: Path, algo: type[Learner], settings: Settings) -> None:
         training = self.training
-        resume = path == self.plan.path and path.exists()
+        resume = path == self.config.path and path.exists()
         place: dict[str, Any] = {"out": path, "resume": resume, "algo": algo}
-        plan = Plan(self.plan.env, **{**self.plan.given} | place, **settings.as_data())
-        plan.renumber = not resume
+        config = TrainingConfig(
+            self.config.env, **{**self.config.given} | place, **settings.as_data()
+        )
+        config.renumber = not resume
         self._is_between_states = True
         if self.state == "stopped":
-            self._next_plan = plan
+            self._next_config = config
         else:
-            training.next_plan = plan
+            training.next_config = config
             training.stop()
 
     def _copy_policy(self) -> None:

@@ -91,8 +91,8 @@ def _print_to(path: Path) -> None:
 def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> list[Path]:
     # Here, so that the client's process never loads torch.
     from sojourn.lab.server import LabServer
+    from sojourn.training.config import TrainingConfig
     from sojourn.training.loop import TrainingLoop
-    from sojourn.training.plan import Plan
     from sojourn.training.training import Training
 
     runs: dict[Path, None] = {}
@@ -106,7 +106,7 @@ def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> l
                 raise SojournError("the lab cannot listen on a loopback port")
             if not runs:
                 pipe.send(self.endpoint)
-            runs[training.plan.path] = None
+            runs[training.config.path] = None
 
         def on_finish(self, training: Training) -> None:
             self.controller.end()
@@ -128,18 +128,18 @@ def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> l
     warnings.simplefilter("always", SojournWarning)
     warnings.showwarning = announce  # type: ignore[assignment]
     arguments.setdefault("decisions", math.inf)
-    plan: Plan | None = Plan(env, **arguments)
+    config: TrainingConfig | None = TrainingConfig(env, **arguments)
     try:
-        while plan:
+        while config:
             try:
-                TrainingLoop(plan, [server]).run()
+                TrainingLoop(config, [server]).run()
             except Exception as error:
                 if not runs:
                     raise
                 if not isinstance(error, SojournError):
                     traceback.print_exc()
                 announce(f"training stopped: {error}")
-            plan = controller.await_plan()
+            config = controller.await_config()
     finally:
         server.close()
     return [path for path in runs if path.exists()]

@@ -48,11 +48,11 @@ class Responder:
         self._roster = _NOBODY
         self._apps = SnakeLabApps(controller)
         kinds = online_algorithms()
-        if controller.plan.algo not in kinds:  # a message cannot lead back to it
-            kinds = {controller.plan.algo: controller.plan.learner_type}
+        if controller.config.algo not in kinds:  # a message cannot lead back to it
+            kinds = {controller.config.algo: controller.config.learner_type}
         self._algorithms = {name: k.Settings.names() for name, k in kinds.items()}
-        self._plan = controller.plan
-        self._view = RunView(self._plan.path)
+        self._config = controller.config
+        self._view = RunView(self._config.path)
         self._cursor: Cursor | None = None  # how far the broadcasts have come
         self._is_published = False
         self._live_game: LiveGame | None = None
@@ -106,12 +106,12 @@ class Responder:
             self._connection.send("notice", printable(error))
 
     def _follow_training(self) -> None:
-        if (plan := self._controller.plan) is not self._plan:
-            self._plan, self._status_at = plan, 0
+        if (config := self._controller.config) is not self._config:
+            self._config, self._status_at = config, 0
             self._pace.clear()
-            if plan.path != self._view.path:
+            if config.path != self._view.path:
                 self._withdraw_endpoint()
-                self._view, self._cursor = RunView(plan.path), None
+                self._view, self._cursor = RunView(config.path), None
 
     def _hear_router(self, message: Message) -> None:
         if message.elem == "roster":
@@ -202,7 +202,7 @@ class Responder:
 
     def _broadcast_status(self) -> None:
         now, state, situation = time.monotonic(), self._controller.state, self._situation_now()
-        is_over = state == "stopped" or self._controller.training.next_plan is not None
+        is_over = state == "stopped" or self._controller.training.next_config is not None
         is_changing_runs = is_over and not (self._controller.is_settled or self.closing)
         if is_changing_runs or (now < self._status_at and situation == self._situation):
             return
@@ -231,9 +231,9 @@ class Responder:
         seconds, decisions = (b - a for a, b in zip(self._pace[0], self._pace[-1], strict=True))
         return Status(
             run=self._view.run,
-            name=file_name(self._plan.path),
+            name=file_name(self._config.path),
             env=training.writer.header.env,
-            algo=self._plan.algo,
+            algo=self._config.algo,
             state=controller.state,
             cursor=cursor,
             decisions=training.decisions,
@@ -267,7 +267,7 @@ class Responder:
     def _next_frames(self, policy: Policy) -> list[Frame]:
         controller = self._controller
         try:
-            self._live_game = self._live_game or LiveGame(self._plan.factory)
+            self._live_game = self._live_game or LiveGame(self._config.factory)
             return self._live_game.play(
                 policy, controller.move_delay, _LIVE_GAME_SHARE[controller.state]
             )

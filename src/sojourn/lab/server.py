@@ -44,7 +44,7 @@ class LabServer(TimedCallback):
 
     def on_finish(self, training: Training) -> None:
         self.controller.end()
-        if training.next_plan is None:
+        if training.next_config is None:
             self.close()
 
     def close(self) -> None:

@@ -27,7 +27,7 @@ class SnakeLabApps:
         self._controller = controller
         self._forms: dict[str, dict[str, float | str]] = defaultdict(_UNTOUCHED_FORM.copy)
         self._told: object = None
-        self._path = controller.plan.path
+        self._path = controller.config.path
 
     @property
     def state(self) -> State:
@@ -48,8 +48,8 @@ class SnakeLabApps:
     def corrections(self, audience: object) -> classic.Outgoing:
         """The true state and settings, if they or the `audience` changed since the last call."""
         controller, state = self._controller, self.state
-        if controller.plan.path != self._path:  # Reset clears its plots, but not these
-            self._path = controller.plan.path
+        if controller.config.path != self._path:  # Reset clears its plots, but not these
+            self._path = controller.config.path
             yield "cur_highscore", (ALL_SNAKE_LAB_APPS, 0)
             yield from [("score", "0"), ("epoch", "0"), ("runtime", "0s")]
         if (facts := (state, controller.settings, controller.move_delay, audience)) == self._told:
@@ -61,7 +61,7 @@ class SnakeLabApps:
 
         settings = controller.settings.as_data()
         rate = settings.get("learning_rate")
-        model = controller.plan.algo + (f" lr {rate:.2g}" if isinstance(rate, float) else "")
+        model = controller.config.algo + (f" lr {rate:.2g}" if isinstance(rate, float) else "")
         memory = _MEMORY_NAMES.get(str(settings.get("replay", "none")), "N/A")
         # Start writes the form over these labels, and only a value that differs redraws one.
         yield from [("model_type", ""), ("mem_type", "adaptive"), ("move_delay", "")]

@@ -23,7 +23,7 @@ from sojourn.core.generators import seed_globals
 from sojourn.envs.adapters import DurationKey, ObservationKeys
 from sojourn.envs.decision_requester import DecisionRequester
 from sojourn.envs.horizon import Horizon
-from sojourn.sources import replays
+from sojourn.sources import determinism
 from sojourn.sources.base import SeededSource, Source
 from sojourn.sources.gymnasium import EnvPool
 from sojourn.sources.loading import find_env
@@ -126,7 +126,7 @@ class EnvFactory:
         with warnings.catch_warnings(action="ignore", category=SojournWarning):
             single = partial(self.open_singly, 1)
             try:
-                return replays.native_difference(single, self._open_native, _STEPS_TO_TRUST)
+                return determinism.native_difference(single, self._open_native, _STEPS_TO_TRUST)
             except Exception:  # if the fault is the single env's, it will show again
                 return "errors"
 
@@ -177,10 +177,10 @@ class EnvFactory:
         """Ids are looked up here, where they were registered; files are imported over there."""
         return self.changed(self.target if isinstance(self.target, EnvSpec) else None)
 
-    def replay_briefly(self) -> replays.Replays | None:
+    def replay_briefly(self) -> determinism.Replays | None:
         """A brief replay on copies of its own. None if that fails, as the real ones then will."""
         with warnings.catch_warnings(action="ignore", category=SojournWarning), suppress(Exception):
-            return replays.replay(partial(self.open_singly, 1), _STEPS_TO_REPLAY, seconds=1)
+            return determinism.replay(partial(self.open_singly, 1), _STEPS_TO_REPLAY, seconds=1)
         return None
 
     def open_singly(self, copies: int) -> Source:

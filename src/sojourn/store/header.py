@@ -27,7 +27,7 @@ class StoredOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     objective: str | None = None
 
 
-class Race(msgspec.Struct, kw_only=True):
+class RaceResult(msgspec.Struct, kw_only=True):
     """How "auto" chose its algorithm."""
 
     winner: str
@@ -90,7 +90,7 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     init: str | None = None  # what the policy began as
     against: list[str] = []  # the policies that the best checkpoint was chosen against
     verdict: str | None = None
-    race: Race | None = None
+    race: RaceResult | None = None
     origin: Origin | None = None  # if the decisions came from a table
     fit: FitRecord | None = None  # if the policy was fitted to them
 

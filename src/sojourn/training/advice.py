@@ -22,7 +22,7 @@ class Advice(TimedCallback):
         self._first_durations: list[Array] | None = []
         self._observations: list[Nested] = []
         self._numbers = 0
-        if training.plan.resumed and training.progress >= 1:
+        if training.config.resumed and training.progress >= 1:
             warn(
                 f"{training.path} has spent its budget, which counts over all sittings "
                 f"({training.decisions:,} decisions in {training.seconds:.0f} s); "
@@ -43,7 +43,7 @@ class Advice(TimedCallback):
         if training.writer.has_dropped:
             self._warn_once(
                 "dropping",
-                f"the recorded decisions have reached --keep {training.plan.keep}, so the oldest "
+                f"the recorded decisions have reached --keep {training.config.keep}, so the oldest "
                 "are now dropped, and record-breaking episodes last; episode summaries all stay",
             )
 

@@ -20,22 +20,22 @@ from sojourn.learn.team import kind_of
 from sojourn.sources.collector import Collector
 from sojourn.sources.worker_collector import WorkerCollector
 from sojourn.sources.workers import WorkerPool
+from sojourn.training.budget import Stage
 from sojourn.training.callbacks import Callback, read_callbacks
-from sojourn.training.sitting import Sitting
-from sojourn.training.stage import Stage
-from sojourn.training.tally import TICK_SECONDS
+from sojourn.training.recorder import TICK_SECONDS
+from sojourn.training.session import Session
 
 # Completes about so many decisions, or fewer if that takes long, and records them.
 Collect: TypeAlias = Callable[[float], Transitions | None]
 
 
-def train_by_steps(sitting: Sitting, stage: Stage) -> None:
-    training, reports = sitting.training, sitting.reports
+def train_by_steps(session: Session, stage: Stage) -> None:
+    training, reports = session.training, session.reports
     learner, wild = training.learner, WildRewards()
     saved: list[Transitions] = []
     count, has_written = 0, False
-    with _collecting(sitting) as collect:
-        sitting.tally.tick()
+    with _collecting(session) as collect:
+        session.recorder.tick()
         while not stage.is_over:
             wanted = min(learner.least_batch - count, stage.decisions_left, reports.decisions_to_go)
             if batch := collect(wanted if has_written else 1):
@@ -51,31 +51,31 @@ def train_by_steps(sitting: Sitting, stage: Stage) -> None:
                 batch = learner.objective.for_learner(wild.tamed(batch))
                 reports.after_learning(learner.learn(batch, stage.progress))
             reports.evaluate_if_due(has_learned=not saved)
-            if sitting.tally.tick():
+            if session.recorder.tick():
                 refuse_shared_draws()
         refuse_shared_draws()
 
 
 @contextmanager
-def _collecting(sitting: Sitting) -> Iterator[Collect]:
-    training, plan, learner = sitting.training, sitting.plan, sitting.training.learner
-    seed = sitting.seed_for(training.decisions)  # a resumed run must not replay itself
-    if plan.resumed:
+def _collecting(session: Session) -> Iterator[Collect]:
+    training, config, learner = session.training, session.config, session.training.learner
+    seed = session.seed_for(training.decisions)  # a resumed run must not replay itself
+    if config.resumed:
         reseed_globals(seed)
-    if sitting.client is not None:
-        with _on_cluster(sitting, seed) as collect:
+    if session.client is not None:
+        with _on_cluster(session, seed) as collect:
             yield collect
         return
     with ExitStack() as stack:
-        source = sitting.source
-        if plan.is_auto:
-            source = stack.enter_context(closing(plan.open_source(kind_of(learner))))
+        source = session.source
+        if config.is_auto:
+            source = stack.enter_context(closing(config.open_source(kind_of(learner))))
         # A user's encoder may not travel, and a GPU does best with all copies in one batch.
-        can_travel = plan.encoder is None and plan.device == "cpu"
+        can_travel = config.encoder is None and config.device == "cpu"
         if isinstance(source, WorkerPool) and can_travel and training.actor.weights():
-            yield _in_workers(sitting, source, seed)
+            yield _in_workers(session, source, seed)
             return
-        here = _LocalCollecting(sitting, Collector(source, learner.objective, seed))
+        here = _LocalCollecting(session, Collector(source, learner.objective, seed))
         training.writer.fetch_overdue = here.write_overdue
         stack.callback(setattr, training.writer, "fetch_overdue", None)
         yield here.collect
@@ -84,9 +84,13 @@ def _collecting(sitting: Sitting) -> Iterator[Collect]:
 class _LocalCollecting:
     """Hands decisions on by the stretch, which costs far less than by the step."""
 
-    def __init__(self, sitting: Sitting, collector: Collector) -> None:
-        self._training, self._tally, self._collector = sitting.training, sitting.tally, collector
-        self._tells_each_step = _tells_each_step(sitting)
+    def __init__(self, session: Session, collector: Collector) -> None:
+        self._training, self._recorder, self._collector = (
+            session.training,
+            session.recorder,
+            collector,
+        )
+        self._tells_each_step = _tells_each_step(session)
         self._lock, self._deadline, self._written = threading.Lock(), math.inf, 0
 
     def collect(self, wanted: float) -> Transitions:
@@ -116,43 +120,43 @@ class _LocalCollecting:
     def _record(self) -> Transitions:
         with self._lock:
             written, self._written, self._deadline = self._written, 0, math.inf
-        self._tally.record(batch := self._collector.flush(), written)
+        self._recorder.record(batch := self._collector.flush(), written)
         return batch
 
 
-def _in_workers(sitting: Sitting, pool: WorkerPool, seed: int) -> Collect:
-    training, learner = sitting.training, sitting.training.learner
+def _in_workers(session: Session, pool: WorkerPool, seed: int) -> Collect:
+    training, learner = session.training, session.training.learner
     with training.off_the_clock():  # like the rest of their start
         workers = WorkerCollector(pool, learner.objective, _actor_builder(learner), seed)
-    one_step = _tells_each_step(sitting)
+    one_step = _tells_each_step(session)
 
     def collect(wanted: float) -> Transitions | None:
         spare = max(learner.rollout_size - learner.least_batch, 0)
         batch = workers.collect(training.actor, wanted, spare, one_step=one_step)
-        sitting.tally.record(batch)
+        session.recorder.record(batch)
         return batch
 
     return collect
 
 
 @contextmanager
-def _on_cluster(sitting: Sitting, seed: int) -> Iterator[Collect]:
+def _on_cluster(session: Session, seed: int) -> Iterator[Collect]:
     from sojourn.sources.cluster.collector import ClusterCollector
 
-    training, plan, learner = sitting.training, sitting.plan, sitting.training.learner
+    training, config, learner = session.training, session.config, session.training.learner
 
     def on_lost(streams: list[int]) -> None:
-        sitting.tally.interrupt(streams)
+        session.recorder.interrupt(streams)
         training.record_event("worker lost", {"streams": streams})
 
     def collect(_: float) -> Transitions | None:
         batch = cluster.step(training.actor, learner.rollout_size)
-        sitting.tally.record(batch)
+        session.recorder.record(batch)
         return batch
 
-    build_actor, envs = _actor_builder(learner), plan.envs_for(kind_of(learner))
+    build_actor, envs = _actor_builder(learner), config.envs_for(kind_of(learner))
     cluster = ClusterCollector(
-        sitting.client, plan.factory, envs, learner.objective, seed, build_actor, on_lost
+        session.client, config.factory, envs, learner.objective, seed, build_actor, on_lost
     )
     with closing(cluster):
         yield collect
@@ -163,6 +167,6 @@ def _actor_builder(learner: Learner) -> Callable[[], Actor]:
     return partial(actor_for_worker, kind_of(learner), on_cpu, learner.settings)
 
 
-def _tells_each_step(sitting: Sitting) -> bool:
-    users = read_callbacks(sitting.plan.options["callbacks"])
+def _tells_each_step(session: Session) -> bool:
+    users = read_callbacks(session.config.options["callbacks"])
     return any(type(user).on_transitions is not Callback.on_transitions for user in users)

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
+from sojourn.analysis.evaluate import Evaluation
 from sojourn.core.errors import InputError, warn
 from sojourn.core.transitions import Transitions
-from sojourn.evaluation.evaluate import Evaluation
 from sojourn.training.training import Training
 
 

@@ -13,15 +13,15 @@ from sojourn.learn.algorithms import name_of
 from sojourn.learn.team import kind_of
 from sojourn.progress import progress_bar
 from sojourn.training.callbacks import Callback, TimedCallback
-from sojourn.training.plan import Plan
+from sojourn.training.config import TrainingConfig
 from sojourn.training.training import Training
 
 
-def displays_for(plan: Plan) -> list[Callback]:
+def displays_for(config: TrainingConfig) -> list[Callback]:
     displays: list[Callback] = []
-    if plan.options.get("progress"):
+    if config.options.get("progress"):
         displays.append(ProgressBar() if sys.stderr.isatty() else ProgressLines())
-    if (folder := plan.options.get("tensorboard")) is not None:
+    if (folder := config.options.get("tensorboard")) is not None:
         displays.append(TensorBoardLog(folder))
     return displays
 
@@ -35,7 +35,7 @@ def _status(training: Training) -> str:
     recent = "no episode has ended" if score is None else f"score {score:.4g}"
     if training.learner.objective.is_average and training.recent_rate is not None:
         recent = f"reward rate {training.recent_rate:.4g}"
-    if training.plan.is_auto:
+    if training.config.is_auto:
         recent += f" ({name_of(kind_of(training.learner))})"
     return f"{'paused at ' * training.is_paused}{training.decisions:,} decisions, {recent}"
 

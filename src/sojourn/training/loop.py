@@ -18,75 +18,75 @@ from sojourn.runs.run import Run, UsersCode
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.training.advice import Advice
+from sojourn.training.budget import Stage
 from sojourn.training.by_scenarios import train_by_scenarios
 from sojourn.training.by_steps import train_by_steps
 from sojourn.training.callbacks import Callback, read_callbacks
+from sojourn.training.config import TrainingConfig
+from sojourn.training.diagnostics import diagnose
 from sojourn.training.display import displays_for, say_compiling
-from sojourn.training.head_start import HeadStart
-from sojourn.training.last_look import take_a_last_look
-from sojourn.training.plan import Plan
+from sojourn.training.evaluator import Rivals
 from sojourn.training.race import Race
-from sojourn.training.rivals import Rivals
-from sojourn.training.sitting import Sitting, derived_seed
-from sojourn.training.stage import Stage
-from sojourn.training.tally import Stopped
+from sojourn.training.recorder import Stopped
+from sojourn.training.session import Session, derived_seed
 from sojourn.training.training import Training
+from sojourn.training.warm_start import WarmStart
 
 
 class TrainingLoop:
-    """Runs a plan to its budget or a `stop`, and then any plan that the lab has put next."""
+    """Runs a config to its budget or a `stop`, and then any config that the lab has put next."""
 
-    def __init__(self, plan: Plan, callbacks: Sequence[Callback] = ()) -> None:
-        self.training = Training(plan)
-        users = read_callbacks(plan.options["callbacks"])
-        self._callbacks = [Advice(), *displays_for(plan), *callbacks, *users]
+    def __init__(self, config: TrainingConfig, callbacks: Sequence[Callback] = ()) -> None:
+        self.training = Training(config)
+        users = read_callbacks(config.options["callbacks"])
+        self._callbacks = [Advice(), *displays_for(config), *callbacks, *users]
 
     def stop(self) -> None:
         self.training.stop()
 
     def run(self) -> Run:
-        run = self._run_plan()
-        while plan := self.training.next_plan:
-            self.training = Training(plan)
-            run = self._run_plan()
+        run = self._run_once()
+        while config := self.training.next_config:
+            self.training = Training(config)
+            run = self._run_once()
         return run
 
-    def _run_plan(self) -> Run:
-        training, plan = self.training, self.training.plan
+    def _run_once(self) -> Run:
+        training, config = self.training, self.training.config
         with ExitStack() as stack:
-            if plan.options.get("progress"):
+            if config.options.get("progress"):
                 stack.enter_context(before_compiling(say_compiling))
             stack.enter_context(torch_at_work())
-            stack.enter_context(seeded_globals(derived_seed(plan.seed, "globals")))
-            client = stack.enter_context(plan.connect())
-            source = stack.enter_context(closing(plan.open_source(plan.learner_type)))
+            stack.enter_context(seeded_globals(derived_seed(config.seed, "globals")))
+            client = stack.enter_context(config.connect())
+            source = stack.enter_context(closing(config.open_source(config.learner_type)))
             training.metadata, opened = source.metadata, stack.enter_context(ExitStack())
-            sitting = Sitting(training, self._callbacks, source, client, opened)
-            race = Race(sitting) if plan.is_auto else None
+            session = Session(training, self._callbacks, source, client, opened)
+            race = Race(session) if config.is_auto else None
             if not race:
-                sitting.turn_to(sitting.new_learner(plan.learner_type, plan.settings))
-            head_start = HeadStart(sitting) if plan.init else None
-            rivals = Rivals(sitting) if plan.against else None
+                session.turn_to(session.new_learner(config.learner_type, config.settings))
+            warm_start = WarmStart(session) if config.init else None
+            rivals = Rivals(session) if config.against else None
             finishing = stack.enter_context(ExitStack())
-            training.writer = plan.open_writer(sitting.header)
+            training.writer = config.open_writer(session.header)
             stack.callback(self._close_writer)
-            if plan.resumed:
-                self._restore(sitting, race, rivals)
+            if config.resumed:
+                self._restore(session, race, rivals)
             began_at = training.decisions
             for callback in self._callbacks:
                 callback.on_start(training)
                 finishing.callback(callback.on_finish, training)
-            self._train(sitting, partial(_learn, sitting, race, head_start, rivals))
+            self._train(session, partial(_learn, session, race, warm_start, rivals))
         if training.progress >= 1 and training.decisions > began_at:
-            take_a_last_look(sitting)
-        run = Run(plan.path)
-        run.code = UsersCode(plan.factory, plan.learner_type, plan.encoder)
+            diagnose(session)
+        run = Run(config.path)
+        run.code = UsersCode(config.factory, config.learner_type, config.encoder)
         run.checkpoint = "best" if rivals else "latest"
         return run
 
-    def _restore(self, sitting: Sitting, race: Race | None, rivals: Rivals | None) -> None:
+    def _restore(self, session: Session, race: Race | None, rivals: Rivals | None) -> None:
         """Take up the run where it was left."""
-        training, reader, header = self.training, RunReader(self.training.path), sitting.header
+        training, reader, header = self.training, RunReader(self.training.path), session.header
         totals, before = reader.totals(), training.writer.header
         training.decisions, training.episodes = totals.decisions, totals.episodes
         training.seconds = before.seconds
@@ -102,11 +102,11 @@ class TrainingLoop:
         training.writer.update_header(**{name: getattr(header, name) for name in changes})
         best = reader.checkpoint("best")
         if best and rivals:
-            plan = training.plan
-            policy = Run(plan.path).whole_policy("best", plan.encoder, plan.learner_type)
+            config = training.config
+            policy = Run(config.path).whole_policy("best", config.encoder, config.learner_type)
             rivals.take_up(policy.actor)
         elif before.against and not rivals:
-            sitting.reports.keeps_best = False
+            session.reports.keeps_best = False
             training.writer.update_header(against=before.against)
             warn(
                 f"the best checkpoint was chosen against {', '.join(before.against)}, and stays "
@@ -115,7 +115,7 @@ class TrainingLoop:
         # Scores of training and of evaluation are not comparable.
         is_alike = bool(before.options.evaluate_every) == bool(header.options.evaluate_every)
         if best and best.score is not None and is_alike:
-            sitting.reports.best_score = best.score
+            session.reports.best_score = best.score
 
     def _record_change_of_env(self, before: Header, now: Header) -> None:
         was, is_now = ({"env": header.env, **header.env_options} for header in (before, now))
@@ -126,18 +126,18 @@ class TrainingLoop:
                 "its earlier episodes are from the old one, and evaluate will play the new one"
             )
 
-    def _train(self, sitting: Sitting, learn: Callable[[], None]) -> None:
-        training, header = self.training, sitting.header
+    def _train(self, session: Session, learn: Callable[[], None]) -> None:
+        training, header = self.training, session.header
         details = {"settings": header.settings, "versions": header.versions}
         details |= msgspec.to_builtins(header.options)
-        training.record_event("resume" if training.plan.resumed else "start", details)
+        training.record_event("resume" if training.config.resumed else "start", details)
         training.start_clock()
-        sitting.reports.start()
+        session.reports.start()
         try:
             with suppress(Stopped):
                 learn()
             training.checkpoint()
-            sitting.reports.finish()
+            session.reports.finish()
         except Diverged as error:
             training.record_event("error", {})
             raise SojournError(
@@ -156,7 +156,7 @@ class TrainingLoop:
 
     def _close_writer(self) -> None:
         training = self.training
-        if training.decisions or training.plan.resumed or training.stopping:
+        if training.decisions or training.config.resumed or training.stopping:
             training.writer.close()
         else:
             training.writer.discard()  # so that the same command works once the env is mended
@@ -169,30 +169,30 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> str:
 
 
 def _learn(
-    sitting: Sitting, race: Race | None, head_start: HeadStart | None, rivals: Rivals | None
+    session: Session, race: Race | None, warm_start: WarmStart | None, rivals: Rivals | None
 ) -> None:
-    training, began_at = sitting.training, sitting.training.decisions
+    training, began_at = session.training, session.training.decisions
 
     def begin() -> None:
-        if head_start:
-            head_start.give_to(training.learner)
+        if warm_start:
+            warm_start.give_to(training.learner)
             training.checkpoint()
             if rivals:
                 rivals.compare(is_head_start=True)
 
     def train(stage: Stage) -> None:
         if isinstance(training.learner, Search | SearchingTeam):
-            train_by_scenarios(sitting, stage, training.learner)
+            train_by_scenarios(session, stage, training.learner)
         else:
-            train_by_steps(sitting, stage)
+            train_by_steps(session, stage)
 
     if rivals:
-        sitting.reports.compare, sitting.reports.keeps_best = rivals.compare, False
+        session.reports.compare, session.reports.keeps_best = rivals.compare, False
     if race:
         race.run(begin, train)
     else:
         begin()
-        train(Stage(training, training.progress if head_start else 0))
+        train(Stage(training, training.progress if warm_start else 0))
     is_done = training.progress >= 1 or training.reached_target
     if rivals and is_done and training.decisions > began_at:
         rivals.compare()

@@ -7,15 +7,15 @@ import numpy as np
 
 from sojourn.core.estimate import estimate_known
 from sojourn.core.nested import Array
-from sojourn.evaluation.contest import Round
-from sojourn.evaluation.outcomes import MEASURES
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.auto import contenders
 from sojourn.learn.checkpoint import Diverged, algo_in, load_learner, read_checkpoint
-from sojourn.store.header import Race as Result
+from sojourn.scenarios.batches import Round
+from sojourn.scenarios.outcomes import MEASURES
+from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
-from sojourn.training.sitting import Sitting
-from sojourn.training.stage import Stage
+from sojourn.training.budget import Stage
+from sojourn.training.session import Session
 
 SHARE_TO_LEARN, SHARE_TO_JUDGE = 0.09, 0.02  # of the budget, for each contender
 _LEAST_SCENARIOS = 12
@@ -26,14 +26,14 @@ _CLEAR_CORRELATION = 2.5  # standard errors
 class Race:
     """A contender's own checkpoint marks its turn as done, so a race can be resumed anywhere."""
 
-    def __init__(self, sitting: Sitting) -> None:
-        self._sitting, plan = sitting, sitting.plan
-        entries = contenders(sitting.problem, plan.settings, plan.budget.decisions)  # type: ignore[arg-type]
-        self._learners = {name_of(k): sitting.new_learner(k, s) for k, s in entries.items()}
-        self._result = plan.resumed.race if plan.resumed else None
+    def __init__(self, session: Session) -> None:
+        self._session, config = session, session.config
+        entries = contenders(session.problem, config.settings, config.budget.decisions)  # type: ignore[arg-type]
+        self._learners = {name_of(k): session.new_learner(k, s) for k, s in entries.items()}
+        self._result = config.resumed.race if config.resumed else None
         self._done: set[str] = set()
         self._begun: set[str] = set()
-        sitting.turn_to(next(iter(self._learners.values())))
+        session.turn_to(next(iter(self._learners.values())))
 
     def restore(self, reader: RunReader) -> None:
         for name, learner in self._learners.items():
@@ -44,13 +44,13 @@ class Race:
             name := algo_in(read_checkpoint(latest.tensors))
         ) in self._learners:
             load_learner(self._learners[name], latest.tensors)
-            self._sitting.turn_to(self._learners[name])
+            self._session.turn_to(self._learners[name])
             self._begun.add(name)
 
     def run(self, begin: Callable[[], None], train: Callable[[Stage], None]) -> None:
         """`begin` readies the current learner if it is new, and `train` trains it."""
-        sitting, training = self._sitting, self._sitting.training
-        sitting.reports.follows_training = False
+        session, training = self._session, self._session.training
+        session.reports.follows_training = False
         for name in [] if self._result else list(self._learners):
             if name not in self._done and not training.stopping:
                 self._take_turn(name, begin, train)
@@ -60,19 +60,19 @@ class Race:
             return
         self._learners = {result.winner: self._learners[result.winner]}
         self._turn_to(result.winner)
-        sitting.reports.follows_training = True
-        train(Stage(training, sitting.plan.budget.spent(result.decisions, result.seconds)))
+        session.reports.follows_training = True
+        train(Stage(training, session.config.budget.spent(result.decisions, result.seconds)))
 
     def _take_turn(
         self, name: str, begin: Callable[[], None], train: Callable[[Stage], None]
     ) -> None:
-        training = self._sitting.training
+        training = self._session.training
         self._turn_to(name)
         training.record_event("contender", {"algo": name})
         if name not in self._begun:
             begin()
         start = training.progress
-        if name in self._begun:  # in an earlier sitting
+        if name in self._begun:  # in an earlier session
             start = min(start, len(self._done) * SHARE_TO_LEARN)
         try:
             train(Stage(training, start, min(start + SHARE_TO_LEARN, 1)))
@@ -83,20 +83,20 @@ class Race:
                 raise
             del self._learners[name]
             training.record_event("diverged", {"algo": name})
-        self._sitting.tally.interrupt()
+        self._session.recorder.interrupt()
 
     def _turn_to(self, name: str) -> None:
-        sitting = self._sitting
-        if sitting.training.learner is not self._learners[name]:
-            sitting.reports.finish()
-            sitting.training.forget_recent()
-            sitting.turn_to(self._learners[name])
+        session = self._session
+        if session.training.learner is not self._learners[name]:
+            session.reports.finish()
+            session.training.forget_recent()
+            session.turn_to(self._learners[name])
 
-    def _decide(self, train: Callable[[Stage], None]) -> Result | None:
+    def _decide(self, train: Callable[[Stage], None]) -> RaceResult | None:
         """On an endless task, a search that loses gets a second turn: it may have stalled, and
         the others seldom get much further. None if training is stopped in that turn.
         """
-        training = self._sitting.training
+        training = self._session.training
         result = self._judge(list(self._learners), "race")
         is_endless, budget = result.measure == "reward_rate", Stage(training).decisions
         has_lost = "search" in self._learners and result.winner != "search"
@@ -115,24 +115,28 @@ class Race:
         training.record_event("race", result)
         return result
 
-    def _judge(self, names: list[str], title: str) -> Result:
+    def _judge(self, names: list[str], title: str) -> RaceResult:
         """Their greedy policies play the same scenarios."""
-        sitting, training, goal = self._sitting, self._sitting.training, self._sitting.goal
+        session, training, criterion = (
+            self._session,
+            self._session.training,
+            self._session.criterion,
+        )
         learners = [self._learners[name] for name in names]
         self._turn_to(names[-1])
-        stage, contest = Stage(training), sitting.contest
+        stage, contest = Stage(training), session.contest
         decisions, most = SHARE_TO_JUDGE * stage.decisions, stage.decisions_left / 2
         round_ = Round(title, decisions, most, len(names), _LEAST_SCENARIOS)
         outcomes = contest.play(lambda members: learners[members[0]].actor, len(names), round_)
         merits = np.array([[contest.merit_of([each]) for each in own] for own in outcomes])
-        figures = [goal.sign * contest.merit_of(own) for own in outcomes]
-        winner = choose_winner(names, goal.sign * np.array(figures), merits, stage.decisions)
-        if "search" in names and goal.column not in MEASURES:
+        figures = [criterion.sign * contest.merit_of(own) for own in outcomes]
+        winner = choose_winner(names, criterion.sign * np.array(figures), merits, stage.decisions)
+        if "search" in names and criterion.column not in MEASURES:
             rewards = np.array([[each.plain_return for each in own] for own in outcomes])
             winner = winner if rises_with_reward(merits, rewards) else "search"
-        return Result(
+        return RaceResult(
             winner=winner,
-            measure=contest.goal.column,
+            measure=contest.criterion.column,
             figures={
                 n: f if math.isfinite(f) else None for n, f in zip(names, figures, strict=True)
             },

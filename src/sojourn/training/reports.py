@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 
+from sojourn.analysis.evaluate import summarise
 from sojourn.core.errors import ContractError
-from sojourn.evaluation.evaluate import summarise
-from sojourn.evaluation.outcomes import MEASURES
-from sojourn.evaluation.players import Players
-from sojourn.evaluation.scenarios import Play, scenario_seeds
 from sojourn.learn.checkpoint import Diverged
 from sojourn.learn.search import Search
 from sojourn.learn.team import kind_of
+from sojourn.scenarios.outcomes import MEASURES
+from sojourn.scenarios.player import ScenarioJob, scenario_seeds
+from sojourn.scenarios.pool import ScenarioPool
 from sojourn.training.callbacks import Callback
 from sojourn.training.training import Training
 
@@ -48,7 +48,7 @@ class Reports:
     @property
     def decisions_to_go(self) -> float:
         """Until the next evaluation."""
-        period = self._training.plan.evaluate_every
+        period = self._training.config.evaluate_every
         return period - self._training.decisions % period if period else math.inf
 
     def after_learning(self, figures: Mapping[str, float] | None) -> None:
@@ -64,7 +64,7 @@ class Reports:
             self._report()
 
     def evaluate_if_due(self, *, has_learned: bool = True) -> None:
-        training, period = self._training, self._training.plan.evaluate_every
+        training, period = self._training, self._training.config.evaluate_every
         if period:
             if is_due := training.decisions // period > self._evaluated_at // period:
                 self._evaluate()
@@ -84,7 +84,7 @@ class Reports:
             isinstance(name, str) and isinstance(value, Real) for name, value in figures.items()
         ):
             raise ContractError(
-                f"{training.plan.algo}.learn() must return None or a dict of plain numbers, "
+                f"{training.config.algo}.learn() must return None or a dict of plain numbers, "
                 f"not {figures!r}"
             )
         if "loss" in figures:
@@ -106,7 +106,7 @@ class Reports:
         if training.learner.objective.is_average:
             score, is_known = training.recent_rate, training.decisions >= _LEAST_DECISIONS
             metrics |= {} if score is None else {"reward_rate": score}
-        if score is not None and is_known and not training.plan.evaluate_every:
+        if score is not None and is_known and not training.config.evaluate_every:
             # A search's members are not its policy, and their scenarios differ in length.
             is_own = self.follows_training and not issubclass(kind_of(training.learner), Search)
             self._judge(score, is_own)
@@ -117,11 +117,11 @@ class Reports:
     def _evaluate(self) -> None:
         """Always on the same episodes, so that two results differ only by the policy."""
         training, self._evaluated_at = self._training, self._training.decisions
-        plan, actor = training.plan, training.whole_policy().actor
+        config, actor = training.config, training.whole_policy().actor
         gamma = training.learner.objective.gamma
-        with training.off_the_clock(), Players(plan.factory, gamma) as players:
-            seeds = scenario_seeds(plan.seed, range(EVALUATION_EPISODES), "evaluation")
-            result = summarise(players.play(Play(actor, seeds)), gamma)
+        with training.off_the_clock(), ScenarioPool(config.factory, gamma) as pool:
+            seeds = scenario_seeds(config.seed, range(EVALUATION_EPISODES), "evaluation")
+            result = summarise(pool.play(ScenarioJob(actor, seeds)), gamma)
         for name, figure in (
             {name: getattr(result, name) for name in MEASURES} | result.kpis
         ).items():
@@ -136,6 +136,6 @@ class Reports:
         if is_of_policy and self.keeps_best and score > self.best_score:
             self.best_score = score
             training.checkpoint("best", score)
-        if training.plan.stop_at is not None and score >= training.plan.stop_at:
+        if training.config.stop_at is not None and score >= training.config.stop_at:
             training.reached_target = True
             training.stop()

@@ -17,8 +17,8 @@ from sojourn.runs.run import Run
 from sojourn.sources.packing import pack, portable
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter, write_whole_run
+from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from sojourn.training.plan import Plan
 from sojourn.training.signals import run_until_signal
 
 MAX_RUNS = 10_000
@@ -29,30 +29,32 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Job:
+class SweepRun:
     label: str  # of its point on the grid
     path: Path
     env: Any
     arguments: dict[str, Any]
 
-    def plan(self, **defaults: Any) -> Plan:
-        return Plan(self.env, out=self.path, resume=self.path.exists(), **defaults | self.arguments)
+    def config(self, **defaults: Any) -> TrainingConfig:
+        return TrainingConfig(
+            self.env, out=self.path, resume=self.path.exists(), **defaults | self.arguments
+        )
 
     def is_finished(self) -> bool:
         """This also checks the arguments, and that an existing file was made with the same."""
-        plan = self.plan()
-        if (before := plan.resumed) is None:
+        config = self.config()
+        if (before := config.resumed) is None:
             return False
-        fresh = Plan(self.env, out=self.path.with_suffix(".unused"), **self.arguments)
+        fresh = TrainingConfig(self.env, out=self.path.with_suffix(".unused"), **self.arguments)
         if not fresh.would_make(before):
             raise InputError(f"{self.path} was made with other options; choose another --out")
         decisions = RunReader(self.path).totals().decisions
-        return plan.budget.spent(decisions, before.seconds) >= 1
+        return config.budget.spent(decisions, before.seconds) >= 1
 
 
 def make_jobs(
     env: str, folder: Path, grid: dict[str, list[Any]], seeds: int, arguments: dict[str, Any]
-) -> list[Job]:
+) -> list[SweepRun]:
     for name in {"seed", "out", "resume", "cluster", "serve", "router"} & {*grid, *arguments}:
         raise InputError(f"a sweep sets {name} itself")
     points = list(itertools.islice(itertools.product(*grid.values()), MAX_RUNS + 1))
@@ -63,20 +65,20 @@ def make_jobs(
         point = dict(zip(grid, values, strict=True))
         parts = [f"{name}={str(value).replace(' ', '')}" for name, value in point.items()]
         path = folder / (quote("_".join([*parts, f"seed={seed}"]), safe="=,") + ".db")
-        jobs[path] = Job(
+        jobs[path] = SweepRun(
             " ".join(parts) or "defaults", path, env, arguments | point | {"seed": seed}
         )
     return list(jobs.values())
 
 
-def run_here(jobs: list[Job]) -> Iterator[Job]:
+def run_here(jobs: list[SweepRun]) -> Iterator[SweepRun]:
     for job in jobs:
-        loop = TrainingLoop(job.plan(progress=sys.stderr.isatty()))
+        loop = TrainingLoop(job.config(progress=sys.stderr.isatty()))
         run_until_signal(loop.run, loop.stop)
         yield job
 
 
-def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
+def run_on_cluster(jobs: list[SweepRun], client: Any) -> Iterator[SweepRun]:
     """Each run trains whole on one worker, and its file comes back; no folder need be shared."""
     import distributed
 
@@ -84,13 +86,13 @@ def run_on_cluster(jobs: list[Job], client: Any) -> Iterator[Job]:
 
     pending = {}
     for job in jobs:
-        plan, begun = job.plan(), None
-        if plan.resumed:
-            RunWriter(job.path, None, plan.keep_bytes).close()  # folds in the log of a killed run
+        config, begun = job.config(), None
+        if config.resumed:
+            RunWriter(job.path, None, config.keep_bytes).close()  # folds in the log of a killed run
             begun = job.path.read_bytes()
-        env = portable(plan.factory).env
-        code = {"encoder": plan.encoder, "algo": plan.learner_type}
-        task = pack((env, plan.factory.name, job.arguments | code))
+        env = portable(config.factory).env
+        code = {"encoder": config.encoder, "algo": config.learner_type}
+        task = pack((env, config.factory.name, job.arguments | code))
         pending[dask.submit(client, _train_elsewhere, task, begun)] = job, bool(begun)
     for future in distributed.as_completed(list(pending), loop=client.loop):
         job, was_begun = pending.pop(future)
@@ -109,18 +111,18 @@ def _train_elsewhere(task: bytes, begun: bytes | None) -> bytes:
         path = Path(folder, "run.db")
         if begun:
             path.write_bytes(begun)
-        plan = Plan(env, out=path, resume=bool(begun), **arguments)
-        plan.env_name = name
+        config = TrainingConfig(env, out=path, resume=bool(begun), **arguments)
+        config.env_name = name
         with _ONE_AT_A_TIME:
-            TrainingLoop(plan).run()
+            TrainingLoop(config).run()
         return path.read_bytes()
 
 
-def summarise(jobs: list[Job]) -> dict[str, dict[str, Estimate]]:
+def summarise(jobs: list[SweepRun]) -> dict[str, dict[str, Estimate]]:
     """For each point of the grid, the mean over seeds of each run's last training episodes."""
     import pandas as pd
 
-    def figures(job: Job) -> dict[str, Any]:
+    def figures(job: SweepRun) -> dict[str, Any]:
         run = Run(job.path)
         episodes = run.episodes().query("not interrupted").tail(RECENT_EPISODES)
         if (rate := run.reader.recent_rate()) is None and episodes.empty:

@@ -19,7 +19,7 @@ from sojourn.learn.policy import Policy, policy_of_role
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of
 from sojourn.store.writer import RunWriter, add_metric_to_closed
-from sojourn.training.plan import Plan
+from sojourn.training.config import TrainingConfig
 
 RECENT_EPISODES = 100
 
@@ -40,9 +40,9 @@ class Training:
     writer: RunWriter
     metadata: Mapping[str, Any]  # the environment's
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.next_plan: Plan | None = None  # set before a `stop`, it is run next
+    def __init__(self, config: TrainingConfig) -> None:
+        self.config = config
+        self.next_config: TrainingConfig | None = None  # set before a `stop`, it is run next
         self.decisions = self.episodes = 0
         self.seconds = 0.0
         self.recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
@@ -56,12 +56,12 @@ class Training:
     @property
     def path(self) -> Path:
         """The run file."""
-        return self.plan.path
+        return self.config.path
 
     @property
     def progress(self) -> float:
         """The share of the budget that is spent, from 0 to 1."""
-        return self.plan.budget.spent(self.decisions, self.seconds)
+        return self.config.budget.spent(self.decisions, self.seconds)
 
     @property
     def recent_score(self) -> float | None:
@@ -108,7 +108,7 @@ class Training:
     @property
     def settings(self) -> Settings:
         """As the run file states them: those of a race, and not of its current contender."""
-        return self.plan.settings if self.plan.is_auto else self.learner.settings
+        return self.config.settings if self.config.is_auto else self.learner.settings
 
     def forget_recent(self) -> None:
         """For when another policy takes over."""

@@ -8,10 +8,10 @@ import numpy as np
 import simpy
 
 from sojourn.core.errors import ContractError
+from sojourn.sources.accounts import KpiAccount, RewardAccount
 from sojourn.sources.arrival_log import Event
 from sojourn.sources.base import Window
 from sojourn.sources.roles import NO_ROLE, RoleLogs
-from sojourn.sources.simpy.accounts import KpiAccount, RewardAccount
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.masks import offered_in

@@ -1,0 +1,1 @@
+"""What users ask about a policy or an env: compare, evaluate, tune, explain and check."""

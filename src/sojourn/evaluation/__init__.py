@@ -1,1 +1,0 @@
-"""Judging policies, and checking environments."""

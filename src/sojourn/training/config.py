@@ -1,0 +1,306 @@
+"""The arguments of a training, checked and completed before anything is started or written."""
+
+import math
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from sojourn.analysis.policies import as_callable, name_of_policy, read_rivals
+from sojourn.core.discount import choose_gamma, given_gamma, log_of
+from sojourn.core.errors import InputError, positive_number, whole_number
+from sojourn.core.objective import choose_objective
+from sojourn.learn.algorithms import find_learner, name_of, online_algorithm, stored_learner
+from sojourn.learn.auto import Auto
+from sojourn.learn.learner import Learner
+from sojourn.learn.nets.runtime import find_device
+from sojourn.learn.search import Search
+from sojourn.learn.settings import Settings
+from sojourn.runs.run import with_fixed_policies
+from sojourn.scenarios.outcomes import Criterion
+from sojourn.sources.base import Source
+from sojourn.sources.factory import EnvFactory
+from sojourn.sources.loading import load_object
+from sojourn.sources.options import EnvOptions, env_options
+from sojourn.spaces.names import fitting_names
+from sojourn.spaces.roles import ROLES_KEY
+from sojourn.store.header import Header, StoredOptions, to_json
+from sojourn.store.paths import refuse_existing, unused_path
+from sojourn.store.reader import RunReader
+from sojourn.store.retention import DEFAULT_KEEP, parse_keep
+from sojourn.store.wal import warn_of_network_folder
+from sojourn.store.writer import RunWriter
+from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions, settings_among
+
+DEFAULT_DECISIONS = 100_000
+DEFAULT_ENVS = 16
+DEFAULT_ENVS_PER_WORKER = 4
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at whichever limit comes first. Both count over all sittings of a run."""
+
+    decisions: int | None
+    seconds: float | None
+
+    def spent(self, decisions: int, seconds: float) -> float:
+        shares = decisions / (self.decisions or math.inf), seconds / (self.seconds or math.inf)
+        return min(max(shares), 1.0)
+
+
+class TrainingConfig:
+    """`arguments` are `TrainingOptions` and settings. A resumed run supplies those left out."""
+
+    def __init__(self, env: Any, **arguments: Any) -> None:
+        self.env = env
+        given = {k: v for k, v in arguments.items() if k in OPTIONS and v is not None}
+        self.given = cast(TrainingOptions, given)
+        self.path = self._path()
+        self.resumed = self._header_to_resume() if given.get("resume") else None
+        self.renumber = "out" not in given  # whether a name that is taken gives way to the next
+        if not (self.resumed or self.renumber):
+            refuse_existing(self.path)
+        self.options = options = cast(TrainingOptions, DEFAULTS | self._stored(given) | given)
+
+        self.learner_type = self._learner_type()
+        self.algo = name_of(self.learner_type)
+        self.settings = self._settings(settings_among(arguments, self.learner_type))
+        self.encoder = self._encoder()
+        self.memory = self._memory()
+        self.device = find_device(options["device"])
+        self.seed = whole_number("seed", options["seed"], minimum=0)
+        self._gamma = given_gamma(options.get("gamma"), options.get("half_life"))
+        self._objective = options.get("objective")
+        choose_objective(self._objective, self._gamma is not None)
+        self.budget = self._budget()
+
+        for_env = {name: given[name] for name in given.keys() & EnvOptions.__annotations__}
+        stored = self.resumed.env_options if self.resumed else None
+        self.factory = EnvFactory(env, **env_options(with_fixed_policies(for_env), stored))
+        self.env_name = self.factory.name
+        self.workers = whole_number("workers", options["workers"], minimum=0)
+        self.cluster = options.get("cluster")
+        if self.workers and self.cluster is not None:
+            raise InputError("give workers or cluster, not both")
+        self.is_auto = self.learner_type is Auto
+        self.plays_scenarios = self.is_auto or issubclass(self.learner_type, Search)
+        self.envs = self.envs_for(self.learner_type)
+        self.keep = options.get("keep", DEFAULT_KEEP)
+        self.keep_bytes = parse_keep(self.keep)
+        self.evaluate_every, self.stop_at = self._evaluation_period(), self._target_score()
+        init = None if self.resumed else options.get("init")
+        self.init = None if init is None else (name_of_policy(init), as_callable(init))
+        self.against = read_rivals(options.get("against"))
+        if self.is_auto and self.budget == Budget(None, None):
+            raise InputError(
+                'algo="auto" shares out a budget, so it needs --decisions or --seconds'
+            )
+        if self.plays_scenarios:
+            self._need_own_copies(f"algo={self.algo!r}", "use ppo")
+        for option in ("init", "against"):
+            if getattr(self, option):
+                self._need_own_copies(option, "leave it out")
+
+    def envs_for(self, kind: type[Learner]) -> int:
+        """More copies make cheaper steps but fewer updates, which only a long run can afford."""
+        if "envs" in self.options:
+            return whole_number("envs", self.options["envs"])
+        copies = DEFAULT_ENVS if self.cluster is None else DEFAULT_ENVS_PER_WORKER
+        if self.workers > 1:
+            copies *= 2  # each worker pays for each step, however few copies it has
+        if self.factory.is_native_vector:
+            budget = self.budget
+            is_long = (budget.decisions or math.inf) >= 1e6 and (budget.seconds or math.inf) >= 20
+            copies = kind.most_copies if is_long else 32
+        return max(copies, self.workers)
+
+    def criterion_for(self, header: Header, metadata: Mapping[str, Any]) -> Criterion:
+        """What policies are judged by, wherever this training compares them."""
+        measure = self.settings.measure if self.plays_scenarios else None  # type: ignore[attr-defined]
+        is_stated = self._gamma is not None or metadata.get("gamma") is not None
+        return Criterion.for_learning(measure, header.objective, is_stated)
+
+    def connect(self) -> AbstractContextManager[Any]:
+        """The Dask client to collect through, or None."""
+        if self.cluster is None:
+            return nullcontext()
+        from sojourn.sources.cluster.dask import connect
+
+        return connect(self.cluster)
+
+    def open_source(self, kind: type[Learner]) -> Source:
+        """Where `kind` collects elsewhere, one copy serves to tell the spaces and the metadata."""
+        if self.cluster is not None or issubclass(kind, Auto | Search):
+            return self.factory.open_to_train(1)
+        return self.factory.open_to_train(self.envs_for(kind), self.workers)
+
+    def open_writer(self, header: Header) -> RunWriter:
+        """This settles `path`, which another training may have taken since it was chosen."""
+        warn_of_network_folder(self.path)
+        new = None if self.resumed else header
+        writer = RunWriter(self.path, new, self.keep_bytes, renumber=self.renumber)
+        self.path = writer.path
+        return writer
+
+    def would_make(self, header: Header) -> bool:
+        """Whether this config, but for its budget, is the one that made the run with `header`."""
+        ours = self.env_name, self.algo, self.factory.stored_options, self._stored_envs
+        stored = EnvFactory(None, **env_options({}, header.env_options)).stored_options
+        theirs = header.env, header.algo, stored, header.options.envs
+        aims = (self._gamma, self._objective), (header.options.gamma, header.options.objective)
+        is_alike = to_json((ours, self.memory)) == to_json((theirs, header.memory))
+        is_alike &= aims[0] == aims[1]
+        return is_alike and self.settings == self.settings.changed(header.settings)
+
+    def header_for(self, source: Source) -> Header:
+        """What the run file should now say. A resumed run must be the same problem."""
+        metadata, has_gamma = source.metadata, self._gamma is not None
+        objective = choose_objective(self._objective, has_gamma, metadata.get("objective"))
+        if self.resumed and not self.given.keys() & {"objective", "gamma", "half_life"}:
+            objective = self.resumed.objective
+        is_average = objective == "average"
+        header = Header.new(
+            source.observation_space,
+            source.action_space,
+            env=self.env_name,
+            env_options=self.factory.stored_options,
+            objective=objective,
+            gamma=1.0 if is_average else choose_gamma(self._gamma, declared=metadata.get("gamma")),
+            init=self.init[0] if self.init else self.resumed and self.resumed.init,
+            against=list(self.against),
+            algo=self.algo,
+            settings=self.settings.as_data(),
+            custom_encoder=self.encoder is not None,
+            memory=self.memory,
+            roles=metadata.get(ROLES_KEY, []),
+            names=fitting_names(source.metadata, source.observation_space, source.action_space),
+            seed=self.seed,
+            options=StoredOptions(
+                gamma=self._gamma,
+                decisions=self.budget.decisions,
+                seconds=self.budget.seconds,
+                envs=self._stored_envs,
+                objective=self._objective,
+                keep=str(self.keep),
+                evaluate_every=self.evaluate_every,
+                stop_at=self.stop_at,
+            ),
+        )
+        if before := self.resumed:
+            for name in ("objective", "roles"):
+                if getattr(header, name) != getattr(before, name):
+                    self._refuse_change(name, getattr(before, name), getattr(header, name))
+            if not math.isclose(log_of(header.gamma), log_of(before.gamma), rel_tol=1e-9):
+                self._refuse_change("gamma", before.gamma, header.gamma)
+            for i, name in enumerate(["observation_space", "action_space"]):
+                if getattr(header, name) != getattr(before, name):
+                    self._refuse_change(name, before.spaces[i], header.spaces[i])
+        return header
+
+    @property
+    def _stored_envs(self) -> int | None:
+        """Each contender of a race has its own default."""
+        return self.options.get("envs") if self.is_auto else self.envs
+
+    def _path(self) -> Path:
+        if (out := self.given.get("out")) is None:
+            if self.given.get("resume"):
+                raise InputError("resume needs the run file to go on with: give --out")
+            return unused_path(EnvFactory(self.env).name)
+        if not isinstance(out, str | os.PathLike):
+            raise InputError(f"out must be a path, not {out!r}")
+        return Path(out).expanduser()
+
+    def _header_to_resume(self) -> Header:
+        if not self.path.exists():
+            raise InputError(
+                f"there is no run to resume at {self.path}; drop --resume to start one"
+            )
+        return RunReader(self.path).header()
+
+    def _stored(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The resumed run's options, less those that something `given` stands in for."""
+        if not self.resumed:
+            return {}
+        stored = msgspec.to_builtins(self.resumed.options) | {"seed": self.resumed.seed or 0}
+        if not {"decisions", "seconds"} & stored.keys():
+            stored["decisions"] = math.inf
+        for rivals in ({"gamma", "half_life"}, {"decisions", "seconds"}):
+            if rivals & given.keys():
+                stored = {name: stored[name] for name in stored.keys() - rivals}
+        return dict(stored)
+
+    def _learner_type(self) -> type[Learner]:
+        if not self.resumed:
+            return find_learner(self.options["algo"])
+        if (before := self.resumed.algo) is None:
+            raise InputError(f"cannot resume {self.path}: it holds data, and was never trained")
+        if "algo" not in self.given:
+            return online_algorithm(name_of(stored_learner(self.path, before, None)))
+        if name_of(kind := find_learner(self.given["algo"])) != before:
+            self._refuse_change("algo", before, name_of(kind))
+        return kind
+
+    def _settings(self, changes: dict[str, Any]) -> Settings:
+        before = self.learner_type.Settings().changed(self.resumed.settings if self.resumed else {})
+        settings = before.changed(changes)
+        for name in self.learner_type.structural_settings if self.resumed else ():
+            if getattr(settings, name) != getattr(before, name):
+                self._refuse_change(name, getattr(before, name), getattr(settings, name))
+        return settings
+
+    def _encoder(self) -> Any:
+        encoder = self.options.get("encoder")
+        if self.resumed and (was_own := self.resumed.custom_encoder) != (encoder is not None):
+            kinds = ["the default", "your own"]
+            self._refuse_change("encoder", kinds[was_own], kinds[not was_own])
+        return load_object(encoder) if isinstance(encoder, str) else encoder
+
+    def _memory(self) -> bool:
+        before = bool(self.resumed and self.resumed.memory)
+        if not isinstance(memory := self.given.get("memory", before), bool):
+            raise InputError(f"memory must be true or false, not {memory!r}")
+        if self.resumed and memory != before:
+            self._refuse_change("memory", before, memory)
+        if memory and not self.learner_type.offers_memory:
+            raise InputError(f"{self.algo} cannot learn a policy with memory; use ppo")
+        return memory
+
+    def _budget(self) -> Budget:
+        decisions, seconds = self.options.get("decisions"), self.options.get("seconds")
+        if decisions is seconds is None:
+            decisions = DEFAULT_DECISIONS
+        return Budget(
+            None if decisions in (None, math.inf) else whole_number("decisions", decisions),
+            None if seconds is None else positive_number("seconds", seconds),
+        )
+
+    def _evaluation_period(self) -> int | None:
+        if (period := self.options.get("evaluate_every")) is None:
+            return None
+        self._need_own_copies("evaluate_every", "use stop_at alone")
+        return whole_number("evaluate_every", period)
+
+    def _need_own_copies(self, option: str, instead: str) -> None:
+        if self.factory.is_unity:
+            raise InputError(f"{option} cannot run a second Unity scene; {instead}")
+        if self.factory.is_built:
+            raise InputError(
+                f"{option} needs copies of its own, and {self.env_name} is built already; "
+                "pass a function that builds it"
+            )
+
+    def _target_score(self) -> float | None:
+        score = self.options.get("stop_at")
+        if score is not None and not (isinstance(score, Real) and math.isfinite(score)):
+            raise InputError(f"stop_at must be a score, not {score!r}")
+        return None if score is None else float(score)
+
+    def _refuse_change(self, name: str, before: object, now: object) -> None:
+        raise InputError(f"cannot resume {self.path}: its {name} was {before}, and is now {now}")

@@ -1,0 +1,104 @@
+"""One session of a training: all that stays open while its learners take their turns."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.errors import SojournError
+from sojourn.core.objective import objective_for
+from sojourn.learn.algorithms import checked_actor, name_of
+from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.search import USUAL_PAIRS
+from sojourn.learn.settings import Settings
+from sojourn.learn.team import kind_of, learner_for
+from sojourn.scenarios.batches import Contest
+from sojourn.scenarios.pool import ScenarioPool
+from sojourn.sources.base import Source
+from sojourn.training.callbacks import Callback
+from sojourn.training.recorder import TrainingRecorder
+from sojourn.training.reports import Reports
+from sojourn.training.training import Training
+
+
+class Session:
+    """`source` is the config's own, and `client` its Dask client or None. `stack` closes them."""
+
+    def __init__(
+        self,
+        training: Training,
+        callbacks: Sequence[Callback],
+        source: Source,
+        client: Any,
+        stack: ExitStack,
+    ) -> None:
+        self.training, self.config, self.callbacks = training, training.config, callbacks
+        self.source, self.client, self._stack = source, client, stack
+        self.header = header = self.config.header_for(source)
+        self.criterion = self.config.criterion_for(header, source.metadata)
+        self.recorder = TrainingRecorder(training, callbacks, header.gamma)
+        self.reports = Reports(training, callbacks)
+
+    @cached_property
+    def pool(self) -> ScenarioPool:
+        """For scenarios: as many copies as a search has members."""
+        config = self.config
+        members = 2 * (getattr(config.settings, "pairs", None) or USUAL_PAIRS)
+        pool = ScenarioPool(
+            config.factory,
+            self.header.gamma,
+            workers=config.workers * config.plays_scenarios,
+            cluster=self.client if config.plays_scenarios else None,
+            copies=members,
+        )
+        return self._stack.enter_context(pool)
+
+    @cached_property
+    def contest(self) -> Contest:
+        """On `pool`. Its decisions are counted and recorded."""
+        play_all = partial(self.recorder.play, self.pool)
+        return Contest(play_all, self.criterion, self.header.gamma, self.config.seed)
+
+    @property
+    def problem(self) -> Problem:
+        """With an objective that nothing has been told yet."""
+        config, source = self.config, self.source
+        objective = objective_for(self.header.objective, self.header.gamma)
+        spaces = source.observation_space, source.action_space
+        return Problem(
+            *spaces, objective, source.copies, config.device, config.encoder, config.memory
+        )
+
+    def new_learner(self, kind: type[Learner], settings: Settings) -> Learner:
+        config, problem = self.config, self.problem
+        if config.is_auto and self.client is None:
+            problem = replace(problem, copies=config.envs_for(kind))
+        rng = np.random.default_rng(config.seed)
+
+        def build(own: Problem) -> Learner:
+            learner = kind(own, settings, rng)
+            if not hasattr(learner, "actor"):
+                raise SojournError(f"{name_of(kind)}.__init__() must call super().__init__() first")
+            learner.has_head_start = self.header.init is not None
+            return learner
+
+        with seeded_torch(self.seed_for("weights")):
+            return learner_for(problem, kind, build)
+
+    def turn_to(self, learner: Learner) -> None:
+        """Make it the one that collects, is saved and is watched."""
+        self.training.actor = checked_actor(kind_of(learner), learner.actor, learner.problem)
+        self.training.learner = learner
+
+    def seed_for(self, purpose: str | int) -> int:
+        return derived_seed(self.config.seed, purpose)
+
+
+def derived_seed(seed: int, purpose: str | int) -> int:
+    """Unrelated seeds for each purpose, so that runs with seeds 0 and 1 share no environment."""
+    key = int.from_bytes(str(purpose).encode())
+    return int(np.random.SeedSequence([seed, key]).generate_state(1)[0] >> 2)
