@@ -202,4 +202,3 @@ def test_the_command_takes_rules_from_files_and_prints_the_verdict(cli, tmp_path
     result = cli("train", WORKSHOP_ID, "--decisions", 3000, *flags.split())
     assert "learned policy is ahead of random" in " ".join(result.out.split())
     assert "today" in result.out
-    assert "--best" in result.out

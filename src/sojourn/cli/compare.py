@@ -10,10 +10,12 @@ from sojourn.cli.options import (
     EncoderName,
     Env,
     Json,
+    Latest,
     Measure,
     OwnLearner,
     Report,
     Warmup,
+    checkpoint_name,
     connect_securely,
     flags,
     option,
@@ -39,6 +41,7 @@ def compare(
     opponent: Opponent = None,
     seat: Seat = None,
     best: Best = False,
+    latest: Latest = False,
     encoder: EncoderName = None,
     algo: OwnLearner = None,
     out: Report = None,
@@ -56,7 +59,7 @@ def compare(
     named: dict[str, Any] = {}
     for name, text in by_name(policies).items():
         run = as_run(text)
-        named[name] = run.choosing("best" if best else "latest", encoder, algo) if run else text
+        named[name] = run.choosing(checkpoint_name(best, latest), encoder, algo) if run else text
     with ExitStack() as stack:
         connect_securely(options, stack)
         result = compare(

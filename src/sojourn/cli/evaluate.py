@@ -8,9 +8,11 @@ from sojourn.cli.options import (
     EncoderName,
     HalfLife,
     Json,
+    Latest,
     OwnLearner,
     RunPath,
     Seed,
+    checkpoint_name,
     option,
     with_flags,
 )
@@ -31,6 +33,7 @@ def evaluate(
     half_life: HalfLife = None,
     seed: Seed = 0,
     best: Best = False,
+    latest: Latest = False,
     sample: Annotated[
         bool, Option("--sample", help="Draw actions as training does, not the greedy ones.")
     ] = False,
@@ -49,7 +52,7 @@ def evaluate(
 
     run, gamma = open_run(run_path), given_gamma(gamma, half_life)
     factory, gamma = factory_of(run, env, options), run.gamma if gamma is None else gamma
-    policy = run.whole_policy("best" if best else "latest", encoder, algo)
+    policy = run.whole_policy(checkpoint_name(best, latest), encoder, algo)
     result = evaluate_on(factory, policy, episodes, gamma, seed, sample, not no_baseline, run)
     if json:
         print_json(_as_data(result))

@@ -6,7 +6,7 @@ from typer import Argument
 
 from sojourn.cli.log_options import LogGamma, LogHalfLife, log_source, reads_log
 from sojourn.cli.logs import describe_log
-from sojourn.cli.options import EncoderName, RunPath, option, parse_value
+from sojourn.cli.options import EncoderName, Latest, RunPath, checkpoint_name, option, parse_value
 from sojourn.cli.output import print_fields
 from sojourn.cli.show import print_summary
 from sojourn.core.discount import describe_gamma, given_gamma
@@ -21,6 +21,7 @@ def export(
         str | None,
         option("WHERE", "A new file. For minari: an id such as me/shop-v0, or a folder."),
     ] = None,
+    latest: Latest = False,
     encoder: EncoderName = None,
     role: Annotated[str | None, option("NAME", "For onnx: whose policy to write.")] = None,
 ) -> None:
@@ -42,7 +43,8 @@ def export(
     elif to == "onnx":
         from sojourn.interop.onnx import export_onnx
 
-        policy, suffix = run.policy(encoder=encoder, role=role), f"-{role}" if role else ""
+        policy = run.policy(checkpoint_name(False, latest), encoder=encoder, role=role)
+        suffix = f"-{role}" if role else ""
         name = run.path.stem + re.sub(r"[^\w-]", "_", suffix)
         path = Path(out) if out else run.path.with_name(f"{name}.onnx")
         export_onnx(policy, path)

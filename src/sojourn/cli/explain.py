@@ -11,9 +11,11 @@ from sojourn.cli.options import (
     Best,
     EncoderName,
     Json,
+    Latest,
     Measure,
     OwnLearner,
     Warmup,
+    checkpoint_name,
     connect_securely,
     flags,
     option,
@@ -43,6 +45,7 @@ def explain(
     opponent: Opponent = None,
     seat: Seat = None,
     best: Best = False,
+    latest: Latest = False,
     encoder: EncoderName = None,
     algo: OwnLearner = None,
     json: Json = False,
@@ -58,7 +61,7 @@ def explain(
     with ExitStack() as stack:
         connect_securely(options, stack)
         result = explain(
-            run.choosing("best" if best else "latest", encoder, algo) if run else policy,
+            run.choosing(checkpoint_name(best, latest), encoder, algo) if run else policy,
             env,
             scenarios=scenarios,
             max_leaves=max_leaves,

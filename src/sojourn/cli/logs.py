@@ -129,7 +129,7 @@ def recommend(
     if out:
         refuse_to_write(out)
     run = open_run(run_path)
-    policy = run.whole_policy("latest", encoder, algo)
+    policy = run.whole_policy("chosen", encoder, algo)
     frame, separator, _ = recommend_for_file(run.reader.header(), policy, table, Reading(**options))
     if out:
         write_table(frame, out, separator)

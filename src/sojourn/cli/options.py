@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -40,7 +40,8 @@ Settings = Annotated[
 Config = Annotated[
     Path | None, option("FILE.toml", "Options and settings; the command line overrides them.")
 ]
-Best = Annotated[bool, Option("--best", help="Use a run's best checkpoint, not its latest.")]
+Best = Annotated[bool, Option("--best", help="Use a run's best checkpoint, even if not chosen.")]
+Latest = Annotated[bool, Option("--latest", help="Use a run's last checkpoint, not the chosen.")]
 Warmup = Annotated[float, option("TIME", "Time at the start of a scenario that does not count.")]
 Measure = Annotated[
     str | None, option("NAME", "What to judge by: a measure, or a KPI as min:NAME or max:NAME.")
@@ -210,3 +211,9 @@ def read_config(path: Path) -> dict[str, Any]:
     if isinstance(config.get("settings"), dict):
         config |= config.pop("settings")
     return {key.replace("-", "_"): value for key, value in config.items()}
+
+
+def checkpoint_name(best: bool, latest: bool) -> Literal["chosen", "latest", "best"]:
+    if best and latest:
+        raise InputError("give --best or --latest, not both")
+    return "best" if best else "latest" if latest else "chosen"

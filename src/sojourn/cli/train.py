@@ -62,5 +62,4 @@ def train(
                 again += f" --{name} {shlex.quote(code)}"
         for role, rule in loop.training.config.factory.fixed.items():
             again += f" --fixed {shlex.quote(f'{role}={rule.text}')}"
-        again += " --best" * bool(loop.training.config.against)
         print(f"\nNext: sojourn evaluate {path}{printable(again)}")

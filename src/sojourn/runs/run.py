@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, Unpack, get_args
 
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from sojourn.logs.fit_report import FitReport
     from sojourn.logs.options import LogOptions
     from sojourn.oar.dates import TimeUnit
+
+
+CheckpointName: TypeAlias = Literal["chosen", "latest", "best"]
 
 
 class UsersCode(NamedTuple):
@@ -55,7 +58,7 @@ class Run:
         self.path = Path(path).expanduser()
         self.reader = RunReader(self.path.absolute())
         self.code = UsersCode()
-        self.checkpoint: Literal["latest", "best"] = "latest"  # where it stands in for a policy
+        self.checkpoint: CheckpointName = "chosen"  # where it stands in for a policy
         header = self.reader.header()
         self.env, self.algo, self.gamma = header.env, header.algo, header.gamma
         self.objective, self.roles = header.objective, header.roles
@@ -75,12 +78,12 @@ class Run:
 
     @property
     def verdict(self) -> str | None:
-        """How the best checkpoint did on fresh scenarios, against the policies in `against`."""
+        """How the chosen checkpoint did on fresh scenarios, against the policies in `against`."""
         return self.reader.header().verdict
 
     def policy(
         self,
-        checkpoint: Literal["latest", "best"] = "latest",
+        checkpoint: CheckpointName = "chosen",
         *,
         encoder: Encoder | str | None = None,
         algo: type[Learner] | str | None = None,
@@ -92,7 +95,9 @@ class Run:
         your own learner as `algo`, needs it again here, unless this `Run` came from `train`.
 
         Args:
-            checkpoint: "latest", or "best" for the one that scored highest in training.
+            checkpoint: "chosen" is the one that the verdict is about: the best in the evaluations
+                of `against` or `evaluate_every`, and the last if there were none. "latest" is
+                always the last. "best" goes by the training episodes if there were no evaluations.
             encoder: as for `train`.
             algo: as for `train`.
             role: whose policy, in a run of several roles.
@@ -102,7 +107,7 @@ class Run:
 
     def whole_policy(
         self,
-        checkpoint: Literal["latest", "best"],
+        checkpoint: CheckpointName,
         encoder: Encoder | str | None = None,
         algo: type[Learner] | str | None = None,
     ) -> Policy:
@@ -111,10 +116,11 @@ class Run:
         from sojourn.learn.checkpoint import actor_weights, actor_with, algo_in, read_checkpoint
         from sojourn.learn.learner import Problem
 
-        if checkpoint not in ("latest", "best"):
-            raise unknown_name("checkpoint", checkpoint, ["latest", "best"])
+        if checkpoint not in (known := get_args(CheckpointName)):
+            raise unknown_name("checkpoint", checkpoint, known)
         header = self.reader.header()
-        saved = self.reader.checkpoint(checkpoint) or self.reader.checkpoint("latest")
+        name = header.chosen_checkpoint if checkpoint == "chosen" else checkpoint
+        saved = self.reader.checkpoint(name) or self.reader.checkpoint("latest")
         if saved is None or header.algo is None:
             raise InputError(f"{self.path} holds no policy")
         encoder = self.code.encoder if encoder is None else encoder
@@ -134,9 +140,7 @@ class Run:
         actor = actor_with(actor_weights(arrays), kind, problem, kind.Settings().changed(settings))
         return Policy(actor, *header.spaces, header.names)
 
-    def choosing(
-        self, checkpoint: Literal["latest", "best"], encoder: str | None, algo: str | None
-    ) -> Self:
+    def choosing(self, checkpoint: CheckpointName, encoder: str | None, algo: str | None) -> Self:
         """For commands, whose flags hold for several runs: each takes only the code it needs."""
         from sojourn.learn.algorithms import ALGORITHMS
 
@@ -242,7 +246,7 @@ class Run:
         """
         from sojourn.logs.recommend import recommend_for_frame
 
-        return recommend_for_frame(self.reader.header(), self.whole_policy("latest"), table)
+        return recommend_for_frame(self.reader.header(), self.whole_policy("chosen"), table)
 
     def __fspath__(self) -> str:
         return str(self.reader.path)

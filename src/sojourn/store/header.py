@@ -37,6 +37,16 @@ class RaceResult(msgspec.Struct, kw_only=True):
     seconds: float
 
 
+class ClosingCheck(msgspec.Struct, kw_only=True):
+    """The chosen checkpoint on whole scenarios, where training's own were others' or cut short."""
+
+    decisions: int  # of the run by then
+    scenarios: int
+    score: float | None
+    reward_rate: float | None
+    kpis: dict[str, float | None]
+
+
 class Derivation(msgspec.Struct, kw_only=True):
     """How observations were derived from a table's own columns, for `recommend` to do likewise."""
 
@@ -88,7 +98,10 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     seconds: float = 0.0  # of training, over all sittings
     options: StoredOptions = StoredOptions()
     init: str | None = None  # what the policy began as
-    against: list[str] = []  # the policies that the best checkpoint was chosen against
+    awaiting_init: list[str] = []  # the algorithms that have yet to begin as that
+    against: list[str] = []  # the policies that the verdict is against
+    is_evaluated: bool = False  # whether evaluations chose the best checkpoint
+    closing: ClosingCheck | None = None
     verdict: str | None = None
     race: RaceResult | None = None
     origin: Origin | None = None  # if the decisions came from a table
@@ -109,6 +122,11 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
             | {"python": platform.python_version(), "sqlite": sqlite3.sqlite_version},
             **fields,
         )
+
+    @property
+    def chosen_checkpoint(self) -> Literal["latest", "best"]:
+        """The run's policy. Before version 0.2, only `against` tells of evaluations."""
+        return "best" if self.is_evaluated or self.against else "latest"
 
     @cached_property
     def spaces(self) -> tuple[Space, Space]:

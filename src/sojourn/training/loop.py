@@ -81,7 +81,6 @@ class TrainingLoop:
             diagnose(session)
         run = Run(config.path)
         run.code = UsersCode(config.factory, config.learner_type, config.encoder)
-        run.checkpoint = "best" if rivals else "latest"
         return run
 
     def _restore(self, session: Session, race: Race | None, rivals: Rivals | None) -> None:
