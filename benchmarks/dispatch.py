@@ -16,8 +16,8 @@ import numpy as np
 from examples import dispatch as city
 from sojourn.analysis.evaluate import evaluate
 from sojourn.api import prepare
-from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import take
+from sojourn.scenarios.intervals import estimate_mean
 from sojourn.sources.base import Arrivals
 from sojourn.sources.factory import EnvFactory
 

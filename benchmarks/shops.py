@@ -15,10 +15,10 @@ import numpy as np
 
 import sojourn
 from examples import shop
-from sojourn.core.estimate import estimate_mean
 from sojourn.envs import shops
 from sojourn.envs.shops.features import STATIC as STATIC_FEATURES
 from sojourn.envs.shops.instances import TAILLARD
+from sojourn.scenarios.intervals import estimate_mean
 
 STATIC = "sojourn/JobShop-v0"
 SAMPLES = 128

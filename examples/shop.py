@@ -22,6 +22,7 @@ class Job:
     times: list  # its time on each
     due: float
     queued: float = 0.0
+    lateness: object = None  # Sojourn
 
 
 class Shop:
@@ -59,9 +60,9 @@ class Shop:
             del job.route[0], job.times[0]
             if job.route:
                 self.enqueue(job)
-            else:
-                self.count_late(-1 if sim.now > job.due else 0)
-                self.agents.record("tardiness", max(sim.now - job.due, 0))  # Sojourn
+            elif job.lateness:  # Sojourn
+                job.lateness.stop()  # Sojourn
+                self.count_late(-1)
 
     def describe(self, job):
         now, times = self.sim.now, job.times
@@ -76,7 +77,12 @@ class Shop:
             self.wake_up[number].succeed()
 
     def fall_due(self, event):
-        self.count_late(1 if event.value.route else 0)
+        job = event.value
+        job.lateness = self.agents.timer("tardiness")  # Sojourn
+        if job.route:
+            self.count_late(1)
+        else:
+            job.lateness.stop()  # Sojourn
 
     def count_late(self, change):
         if change:

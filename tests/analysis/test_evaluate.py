@@ -49,7 +49,7 @@ def test_an_endless_run_of_instant_actions_cannot_hang_it():
 
 
 def test_an_episode_without_end_cannot_hang_it(monkeypatch):
-    monkeypatch.setattr("sojourn.scenarios.player.MAX_EPISODE_DECISIONS", 50)
+    monkeypatch.setattr("sojourn.scenarios.stepping.MAX_EPISODE_DECISIONS", 50)
     with pytest.raises(SojournError, match="--horizon"):
         sojourn.evaluate(Scripted({}), lambda obs, mask: 0)
 

@@ -9,7 +9,7 @@ import pytest
 
 import sojourn
 from examples import dispatch, shop, shop_plain
-from sojourn.scenarios.player import scenario_seeds
+from sojourn.scenarios.jobs import scenario_seeds
 from tests.support.choices import Nearest, nearest
 
 MASKED = partial(Nearest, masked=True)

@@ -18,6 +18,7 @@ from gymnasium.spaces import Box, Discrete
 import sojourn
 from sojourn import SojournError, SojournWarning
 from sojourn.core.generators import global_state, moved_since
+from sojourn.sources import determinism
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.simpy import Simulation
 from tests.support.envs import Bandit

@@ -10,7 +10,7 @@ import sojourn
 from examples import port
 from examples.nim import Nim
 from sojourn import SojournError
-from sojourn.scenarios.player import scenario_seeds
+from sojourn.scenarios.jobs import scenario_seeds
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.simpy import Simulation
 from tests.support.collecting import collect

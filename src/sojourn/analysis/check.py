@@ -23,7 +23,9 @@ from sojourn.core.errors import (
 )
 from sojourn.core.generators import seeded_globals
 from sojourn.core.nested import Nested, concatenate, leaves, take
+from sojourn.core.objective import choose_objective
 from sojourn.core.ragged import stated_flags
+from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.runs.run import with_fixed_policies
 from sojourn.sources import determinism
 from sojourn.sources.audit import KEEPS_STATISTICS
@@ -79,7 +81,7 @@ def check(
                     if steps := _step_at_random(
                         findings, source, decisions, seed, feed, 2 * timeout
                     ):
-                        _describe(findings, Arrivals.join(steps), "horizon" in source.metadata)
+                        _describe(findings, Arrivals.join(steps), HORIZON_KEY in source.metadata)
                 if findings.ok and factory.can_reopen:
                     _replay(findings, factory, seed, feed, timeout)
         except ContractError as error:
@@ -134,6 +136,7 @@ class _Watched:
 
     def __init__(self, source: Source, feed: Callable[[], None]) -> None:
         self._source, self._feed, self.reset, self.close = source, feed, source.reset, source.close
+        self.stagger = source.stagger
         self.observation_space, self.action_space = source.observation_space, source.action_space
         self.metadata, self.copies = source.metadata, source.copies
 
@@ -148,7 +151,10 @@ def _read_metadata(findings: Findings, source: Source, given: float | None) -> N
     except InputError as error:
         findings.breaches.append(str(error))
     try:
-        if (declared := source.metadata.get("gamma")) is not None:
+        objective = choose_objective(None, given is not None, source.metadata.get("objective"))
+        if objective == "average":
+            findings.objective, findings.gamma = objective, 1.0
+        elif (declared := source.metadata.get("gamma")) is not None:
             findings.gamma = choose_gamma(None, declared=declared)
             findings.gamma_origin = "from the env's metadata"
     except InputError as error:

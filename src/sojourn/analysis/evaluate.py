@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from sojourn.analysis.policies import (
-    AnyPolicy,
-    Playable,
-    actor_for,
-    as_callable,
-    problem_of,
-)
-from sojourn.core.actor import Actor
+from sojourn.analysis.policies import AnyPolicy, Playable, actor_for, as_callable
+from sojourn.analysis.question import Question
+from sojourn.analysis.verdicts import SEED_ADVICE
 from sojourn.core.discount import choose_gamma, given_gamma
-from sojourn.core.episodes import EpisodeTotals
 from sojourn.core.errors import InputError, warn, whole_number
-from sojourn.core.estimate import Estimate, estimate_known, estimate_ratio
-from sojourn.core.kpis import column_name
+from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
-from sojourn.core.objective import Objective
 from sojourn.core.text import printable
 from sojourn.learn.policy import Policy
 from sojourn.runs.run import Run, as_run
-from sojourn.scenarios.outcomes import MEASURES, Outcome
-from sojourn.scenarios.player import COPIES, MAX_EPISODE_DECISIONS, ScenarioJob, scenario_seeds
+from sojourn.scenarios.criterion import Figures
+from sojourn.scenarios.endless import play_episodes
+from sojourn.scenarios.intervals import estimate_mean, linearised
+from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
+from sojourn.scenarios.outcomes import MEASURES, EpisodeSums, Outcome
+from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
-from sojourn.sources.base import Source
-from sojourn.sources.collector import Collector
+from sojourn.scenarios.results import are_all_the_same
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import RandomActor, RuleError
@@ -60,6 +54,7 @@ class Evaluation:
         score: the episode's own score, or else its plain return.
         random: the same for a policy that picks allowed actions evenly.
         kpis: by name, each over the scenarios in which it was a number.
+        is_one_scenario: whether all were the very same, so that the intervals say nothing.
     """
 
     episodes: int
@@ -70,6 +65,7 @@ class Evaluation:
     score: Estimate
     random: Evaluation | None = None
     kpis: dict[str, Estimate] = field(default_factory=dict)
+    is_one_scenario: bool = False
 
     def __repr__(self) -> str:
         columns = {"policy": self} | ({"random": self.random} if self.random else {})
@@ -86,6 +82,8 @@ class Evaluation:
         ]
         lines = [row[0].ljust(24) + "".join(cell.rjust(22) for cell in row[1:]) for row in rows]
         footer = f"Means of {self.episodes:,} episodes with 95% intervals; gamma {self.gamma:.9g}."
+        if self.is_one_scenario:
+            footer = f"All {self.episodes:,} scenarios were the same one. {SEED_ADVICE}."
         return "\n".join([*lines, "", footer])
 
 
@@ -109,8 +107,7 @@ def evaluate(
     Args:
         env: as for `train`; or a run, to evaluate on its own env.
         policy: a `Policy`, a `Run`, a run's path, or any callable from one observation and its
-            mask (None if there is none) to an action. Several episodes run side by side, so a
-            callable should keep no state of its own.
+            mask (None if there is none) to an action.
         episodes: how many scenarios to play. Each has an episode for each of its agents.
         gamma: the discount per unit of time. Default: the run's, else the env's, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
@@ -123,8 +120,10 @@ def evaluate(
         raise InputError("evaluate needs a policy as well as an env, or else a run")
     run = as_run(policy)
     chosen = as_callable(run or policy)
-    factory, gamma = problem_of(env, [run] if run else [], given_gamma(gamma, half_life), options)
-    return evaluate_on(factory, chosen, episodes, gamma, seed, sample, baseline, run)
+    question = Question(env, [run] if run else [], given_gamma(gamma, half_life), options)
+    return evaluate_on(
+        question.factory, chosen, episodes, question.gamma, seed, sample, baseline, run
+    )
 
 
 def evaluate_on(
@@ -141,44 +140,48 @@ def evaluate_on(
     episodes, seed = whole_number("episodes", episodes), whole_number("seed", seed, minimum=0)
     if sample and not isinstance(policy, Policy):
         raise InputError("sample applies to a trained policy; a rule draws its own actions")
-    seeds = scenario_seeds(seed, range(episodes))
-    with ExitStack() as stack:
-        play: Callable[[Actor, bool], list[Outcome]]
-        if factory.is_unity:
-            source: Any = stack.enter_context(closing(factory.open(1)))
-            gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
-            play = partial(_play_episodes, source, episodes, gamma, seed)
-        else:
-            copies = episodes if episodes < COPIES else None
-            pool = stack.enter_context(ScenarioPool(factory, gamma, copies=copies))
-            source, gamma = pool.local, pool.local.gamma
-            play = partial(_play_scenarios, pool, seeds)
-        outcomes = play(actor_for(policy, source), sample)
-        result = summarise(outcomes, gamma)
-        if run and not sample and factory.name == run.env:
-            _warn_if_below_training(outcomes, run, factory)
-        if baseline:
-            random = play(RandomActor(source.action_space, seed), True)
-            result = replace(result, random=summarise(random, gamma))
-    return result
+    play = _play_endless_scene if factory.is_unity else _play_scenarios
+    policies: list[Playable] = [policy, "random"] if baseline else [policy]
+    gamma, (outcomes, *chance) = play(factory, policies, episodes, gamma, seed, sample)
+    if run and not sample and factory.name == run.env:
+        _warn_if_below_training(outcomes, run, factory)
+    result = summarise(outcomes, gamma)
+    return replace(result, random=summarise(chance[0], gamma)) if chance else result
 
 
 def summarise(outcomes: Sequence[Outcome], gamma: float) -> Evaluation:
-    sums = {name: np.array([o.by_agents[name] for o in outcomes]) for name in outcomes[0].by_agents}
-    names = dict.fromkeys(name for outcome in outcomes for name in outcome.kpis)
-    kpis = {name: np.array([o.kpis.get(name, np.nan) for o in outcomes]) for name in names}
+    figures, sums = Figures([outcomes]), _episode_sums(outcomes)
+    kpis = {name: figures.samples(name)[0] for name in figures.columns if name not in MEASURES}
     for name, values in kpis.items():
         if missing := np.count_nonzero(np.isnan(values)):
             warn(f"the KPI {name!r} is NaN or was never recorded in {missing} scenarios, left out")
     return Evaluation(
         episodes=len(outcomes),
         gamma=gamma,
-        discounted_return=estimate_ratio(sums["discounted"], sums["episodes"]),
-        plain_return=estimate_ratio(sums["reward"], sums["episodes"]),
-        reward_rate=estimate_ratio(sums["reward"], sums["time"]),
-        score=estimate_ratio(sums["score"], sums["episodes"]),
-        kpis={column_name(name): estimate_known(values) for name, values in kpis.items()},
+        discounted_return=estimate_mean(linearised(sums["discounted"], sums["episodes"])),
+        plain_return=estimate_mean(linearised(sums["reward"], sums["episodes"])),
+        reward_rate=estimate_mean(linearised(sums["reward"], sums["time"])),
+        score=estimate_mean(linearised(sums["score"], sums["episodes"])),
+        kpis={name: estimate_mean(values) for name, values in kpis.items()},
+        is_one_scenario=len(outcomes) > 1 and are_all_the_same(outcomes),
     )
+
+
+def episode_scores(outcomes: Sequence[Outcome]) -> Array:
+    """For each scenario that has any, the mean score of its episodes, as training counts them."""
+    sums = [each.by_episodes for each in outcomes if each.is_whole]
+    return np.array([each.score / each.episodes for each in sums if each.episodes])
+
+
+def _episode_sums(outcomes: Sequence[Outcome]) -> dict[str, Array]:
+    """A scenario with one agent, or with no decision, is one episode with the scenario's totals."""
+    rows = [
+        each.by_episodes
+        if each.agents > 1 and each.by_episodes.episodes
+        else (1, each.duration, each.plain_return, each.discounted_return, each.score)
+        for each in outcomes
+    ]
+    return dict(zip(EpisodeSums._fields, np.array(rows, float).T, strict=True))
 
 
 def falls_far_short(greedy: Array, sampled: Array) -> bool:
@@ -194,54 +197,50 @@ def _warn_if_below_training(outcomes: list[Outcome], run: Run, factory: EnvFacto
     if (
         len(trained) < 10
         or header.fit
-        or "search" in (run.algo, run.winner)  # which is greedy, and may cut its episodes
+        or "search" in (run.algo, run.winner)  # whose training episodes were not the policy's own
         or to_json(header.env_options) != to_json(factory.stored_options)
     ):
         return
-    scores = np.array([o.by_agents["score"] / (o.by_agents["episodes"] or 1) for o in outcomes])
-    if falls_far_short(scores, trained):
+    if len(scores := episode_scores(outcomes)) and falls_far_short(scores, trained):
         warn(GREEDY_FALLS_SHORT.format(scores.mean(), trained.mean()))
 
 
 def _play_scenarios(
-    pool: ScenarioPool, seeds: list[int], actor: Actor, sample: bool
-) -> list[Outcome]:
-    try:
-        return pool.play(ScenarioJob(actor, seeds, sample=sample))
-    except RuleError as error:
-        if not isinstance(own := error.__cause__, Exception):
-            raise
-        own.add_note(str(error))
-    raise own  # as it was raised, for a caller that catches its rule's errors
+    factory: EnvFactory,
+    policies: list[Playable],
+    count: int,
+    gamma: float | None,
+    seed: int,
+    sample: bool,
+) -> tuple[float, list[list[Outcome]]]:
+    with ScenarioPool(factory, gamma, copies=count if count < COPIES else None) as pool:
+        seeds, actors = (
+            scenario_seeds(seed, range(count)),
+            [actor_for(p, pool.local) for p in policies],
+        )
+        try:
+            return pool.local.gamma, pool.play(
+                [ScenarioJob(a, seeds, sample=sample) for a in actors]
+            )
+        except RuleError as error:
+            if not isinstance(own := error.__cause__, Exception):
+                raise
+            own.add_note(str(error))
+        raise own  # as it was raised, for a caller that catches its rule's errors
 
 
-def _play_episodes(
-    source: Source, episodes: int, gamma: float, seed: int, actor: Actor, sample: bool
-) -> list[Outcome]:
-    """For a scene that runs without end: the first `episodes` to start, of any of its agents.
-
-    The first to end would favour short ones.
-    """
-    collector, totals = Collector(source, Objective(gamma), seed * 1009), EpisodeTotals(gamma)
-    rng = np.random.default_rng([seed, 1]) if sample else None
-    counted: set[int] = set()
-    finished: list[Outcome] = []
-    while len(finished) < episodes:
-        starting = collector.arrivals.stream[collector.arrivals.first]
-        counted.update(starting[: episodes - len(finished) - len(counted)].tolist())
-        for stream, count, time, reward, discounted, score, _ in totals.add(
-            collector.step(actor, rng)
-        ).tolist():
-            if stream in counted:
-                counted.remove(stream)
-                sums = {
-                    "episodes": 1,
-                    "time": time,
-                    "reward": reward,
-                    "discounted": discounted,
-                    "score": score,
-                }
-                finished.append(Outcome(count, time, reward, discounted, score, {}, sums))
-        if totals.longest_unfinished() > MAX_EPISODE_DECISIONS:
-            raise InputError(f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions")
-    return finished
+def _play_endless_scene(
+    factory: EnvFactory,
+    policies: list[Playable],
+    count: int,
+    gamma: float | None,
+    seed: int,
+    sample: bool,
+) -> tuple[float, list[list[Outcome]]]:
+    with closing(factory.open(1)) as source:
+        discount = choose_gamma(gamma, declared=source.metadata.get("gamma"))
+        actors = [actor_for(policy, source) for policy in policies]
+        return discount, [
+            play_episodes(source, count, discount, seed, a, sample or isinstance(a, RandomActor))
+            for a in actors
+        ]

@@ -7,14 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from sojourn.analysis.compare import (
-    against,
-    compare_actors,
-    count_scenarios,
-    default_measure,
-    name_of,
-    read_warmup,
-)
+from sojourn.analysis.compare import compare_actors
 from sojourn.analysis.explaining.code import RuleWriter
 from sojourn.analysis.explaining.examples import Examples, StateSample
 from sojourn.analysis.explaining.features import ActionParts, features_of
@@ -37,9 +30,9 @@ from sojourn.analysis.policies import (
     AnyPolicy,
     actor_for,
     as_callable,
-    problem_of,
     refuse_several_roles,
 )
+from sojourn.analysis.question import Question, read_scenarios, read_warmup, seated
 from sojourn.core.actor import Actor
 from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, fraction, whole_number
@@ -47,8 +40,9 @@ from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
 from sojourn.progress import progress_bar
 from sojourn.runs.run import as_run
-from sojourn.scenarios.outcomes import Criterion
-from sojourn.scenarios.player import COPIES, ScenarioJob, scenario_seeds
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
+from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import RandomActor, RuleActor
@@ -102,7 +96,7 @@ def explain(
         progress: show a bar on standard error. Default: only if that is a terminal.
         **options: the options of `train` that say how to build the env, such as `horizon`.
     """
-    scenarios, seed = count_scenarios(scenarios), whole_number("seed", seed, minimum=0)
+    scenarios, seed = read_scenarios(scenarios), whole_number("seed", seed, minimum=0)
     tolerance, warmup = fraction("tolerance", tolerance), read_warmup(warmup)
     if (max_leaves := whole_number("max_leaves", max_leaves)) > MAX_LEAVES:
         raise InputError(f"max_leaves can be {MAX_LEAVES} at most, not {max_leaves}")
@@ -110,68 +104,62 @@ def explain(
     chosen = as_callable(run or policy, "the policy comes first, and the env after it")
     if env is None and not run:
         raise InputError("explain needs an env as well, unless the policy is a run")
-    factory, gamma = problem_of(
-        run if env is None else env, runs, given_gamma(gamma, half_life), options
-    )
-    with ScenarioPool(factory, gamma, workers=workers, cluster=cluster) as pool:
+    question = Question(run if env is None else env, runs, given_gamma(gamma, half_life), options)
+    with ScenarioPool(question.factory, question.gamma, workers=workers, cluster=cluster) as pool:
         seeds = scenario_seeds(seed, range(scenarios), "choosing a tree")
         refuse_several_roles("explain", pool.local)
-        play = ScenarioJob(actor_for(chosen, pool.local), seeds, warmup=warmup)
-        if play.actor.has_memory:
+        job = ScenarioJob(actor_for(chosen, pool.local), seeds, warmup=warmup, is_final=False)
+        if job.actor.has_memory:
             raise InputError("a policy with memory cannot be explained by one observation alone")
-        if opponent is not None or seat is not None:
-            play = against(play, opponent, seat, pool.local)
-        criterion = Criterion.of(default_measure(pool.local, runs) if measure is None else measure)
+        job = seated(job, opponent, seat, pool.local)
+        criterion = question.criterion(pool.local.metadata, measure)
         with progress_bar(progress) as show:
             is_choice = isinstance(pool.local.observation_space, Candidates)
             kind = PriorityExplainer if is_choice else _Explainer
-            result = kind(pool, play, criterion, seed, show).run(max_leaves, tolerance)
-    if opponent is None:
-        return result
-    return replace(result, comparison=replace(result.comparison, opponent=name_of(opponent)))
+            return kind(pool, job, criterion, seed, show).run(max_leaves, tolerance)
 
 
 class _Explainer:
-    """`play` has the policy, and the scenarios that choose among the trees."""
+    """`job` has the policy, and the scenarios that choose among the trees."""
 
     def __init__(
         self,
         pool: ScenarioPool,
-        play: ScenarioJob,
+        job: ScenarioJob,
         criterion: Criterion,
         seed: int,
         show: Callable[[float, str], None],
     ) -> None:
-        self._pool, self._play, self._criterion = pool, play, criterion
+        self._pool, self._job, self._criterion = pool, job, criterion
         self._seed, self._show = seed, show
         player = pool.local
         self._features = features_of(player.observation_space, player.names.features)
         self._parts = ActionParts(player.action_space, player.names.actions)
         self._writer = RuleWriter(self._features, self._parts, player.observation_space)
         self._rng, self._visits = np.random.default_rng(seed), itertools.count()
-        wanted = _EXAMPLES_A_SCENARIO * max(len(play.seeds), 20)
+        wanted = _EXAMPLES_A_SCENARIO * max(len(job.seeds), 20)
         width = len(self._features) + self._parts.width
         self._size = max(min(wanted, _MOST_EXAMPLES, _MOST_NUMBERS // width), 100)
 
     def run(self, max_leaves: int, tolerance: float) -> Explanation:
-        play, parts = self._play, self._parts
+        job, parts = self._job, self._parts
         self._show(0, "watching the policy")
         scorer = TreeScorer(
-            self._pool, play, self._criterion, RandomActor(parts.space, 0), tolerance
+            self._pool, job, self._criterion, RandomActor(parts.space, 0), tolerance
         )
         if len(self._pool.local.seats) > 1 and scorer.lead_over_random == (0, 0, 0):
             raise InputError(
                 "in this game every policy scores the same against itself; "
                 "give the trees an opponent to be judged against, such as --opponent random"
             )
-        sample = self._sample(play, self._size)
-        examples = Examples.of(play.actor, sample.requests(), parts)
+        sample = self._sample(job, self._size)
+        examples = Examples.of(job.actor, sample.requests(), parts)
         trials = self._trials(examples, sample.relative_durations(), scorer, max_leaves)
         best, played = choose(trials, scorer)
 
         self._show(1, "measuring the loss")
-        actors = {POLICY: play.actor, TREE: self._actor(best.tree)}
-        fresh = replace(play, seeds=scenario_seeds(self._seed, range(len(play.seeds))))
+        actors = {POLICY: job.actor, TREE: self._actor(best.tree)}
+        fresh = replace(job, seeds=scenario_seeds(self._seed, range(len(job.seeds))), is_final=True)
         comparison = compare_actors(self._pool, actors, fresh, self._criterion, self._seed)
         shares = TreeFitter(examples, parts).importance()
         order = np.argsort(-shares, kind="stable").tolist()
@@ -210,30 +198,28 @@ class _Explainer:
             return by_decision(examples.weighted_by(durations, parts), leaves)
 
         def visit(tree: Tree) -> Examples:
-            play = replace(
-                self._play, actor=self._actor(tree), most_decisions=scorer.most_decisions
-            )
-            states = self._sample(play, self._size // 3).requests()
-            return Examples.of(self._play.actor, states, parts)
+            job = replace(self._job, actor=self._actor(tree), most_decisions=scorer.most_decisions)
+            states = self._sample(job, self._size // 3).requests()
+            return Examples.of(self._job.actor, states, parts)
 
         is_uneven = len(durations) and durations.max() > 1.5 * durations.min()
         fits: list[Fit] = [by_decision, by_time] if is_uneven else [by_decision]
         return try_trees(
-            sizes, examples, fits, visit, lambda tree: scorer.merits(self._actor(tree))
+            sizes, examples, fits, visit, lambda tree: scorer.fitness(self._actor(tree))
         )
 
     def _actor(self, tree: Tree) -> Actor:
         return RuleActor(self._writer.rule(tree), self._parts.space)
 
-    def _sample(self, play: ScenarioJob, size: int) -> StateSample:
+    def _sample(self, job: ScenarioJob, size: int) -> StateSample:
         """From scenarios that nothing else plays. Short ones may give fewer than `size`."""
         sample = StateSample(size, self._parts, self._rng)
         purpose = f"visit {next(self._visits)}"
         for first in range(0, size // 16, COPIES):
             numbers = range(first, first + COPIES)
-            seats = [play.seats[n % len(play.seats)] for n in numbers] if play.seats else ()
+            seats = [job.seats[n % len(job.seats)] for n in numbers] if job.seats else ()
             seeds = scenario_seeds(self._seed, numbers, purpose)
-            sample.visit(self._pool.local, replace(play, seeds=seeds, seats=seats, first=first))
+            sample.visit(self._pool, replace(job, seeds=seeds, seats=seats, first=first))
             if sample.seen >= size:
                 break
         return sample
@@ -242,9 +228,9 @@ class _Explainer:
         """In states of the policy's that no tree was fitted on."""
         if not self._parts.choices:
             return None
-        states = self._sample(self._play, self._size // 4).requests()
+        states = self._sample(self._job, self._size // 4).requests()
         ours, theirs = (
-            Examples.of(actor, states, self._parts) for actor in (tree, self._play.actor)
+            Examples.of(actor, states, self._parts) for actor in (tree, self._job.actor)
         )
         is_same = (ours.choices == theirs.choices).all(axis=1)[theirs.is_free(self._parts)]
         return float(is_same.mean()) if len(is_same) else 1.0
@@ -252,13 +238,13 @@ class _Explainer:
 
 def _losses_by_size(played: list[Trial], chosen: Trial, scorer: TreeScorer) -> dict[int, Estimate]:
     """Of the best tree of each size, but of the chosen one for its own."""
-    worst_first = sorted(played, key=lambda trial: trial.mean_merit)
+    worst_first = sorted(played, key=lambda trial: trial.mean_fitness)
     losses = {count_leaves(trial.tree): scorer.loss(trial) for trial in [*worst_first, chosen]}
     return dict(sorted(losses.items()))
 
 
 def _notes(scorer: TreeScorer, chosen: Trial, loss: Estimate, max_leaves: int) -> Iterator[str]:
-    if not scorer.is_about_as_good(chosen.merits, scorer.policy_merits):
+    if not scorer.is_about_as_good(chosen.fitness, scorer.policy_fitness):
         yield (
             f"no tree of up to {max_leaves} leaves did about as well as the policy, so this is the "
             "smallest that came close to the best of them. A feature that says more, such as the "

@@ -15,7 +15,6 @@ from sojourn.core.errors import InputError
 from sojourn.core.estimate import Estimate
 from sojourn.core.publish import publish
 from sojourn.core.text import format_table, printable
-from sojourn.scenarios.outcomes import MEASURES
 from sojourn.spaces.actors import Rule
 
 if TYPE_CHECKING:
@@ -74,13 +73,15 @@ class Explanation:
 
     @property
     def measure(self) -> str:
-        return MEASURES.get(self.comparison.criterion.column, self.comparison.criterion.column)
+        return self.comparison.criterion.label
 
     @property
     def headline(self) -> str:
         loss, allowed = self.loss, self.allowed_loss
-        if loss.high < 0:
+        if self.comparison.is_ahead(self.stand_in(), POLICY):
             result = "does better than"
+        elif self.comparison.failures(self.stand_in(), POLICY):
+            result = "may fall short of"
         elif is_within(loss, allowed) and not is_unsure(loss, allowed):
             result = "does about as well as"
         else:
@@ -114,21 +115,37 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rule (.py), a report (.html) or the map (.png, .svg or .pdf)."""
-        from sojourn.analysis.reports.explanation import save_explanation
         from sojourn.pictures import save_figure
 
         path = explanation_path(path)
         if path.suffix.lower() == ".py":
-            about = f"{self.headline} on {self.comparison.env}. {self.verdict}"
+            about = f"{self.headline} on {self.comparison.setup}. {self.verdict}"
             comments = [f"# {line}" for line in textwrap.wrap(printable(about), 96)]
             # Python would take an encoding from a comment on the second line, so that is blank.
             text = "\n".join([_FIRST_LINE, "#", *comments, "", "", self.source])
             with publish(path, overwrite=True) as draft:
                 draft.write_text(text, "utf-8")
         elif path.suffix.lower() in (".html", ".htm"):
-            save_explanation(self, path)
+            self._save_page(path)
         else:
             save_figure(self.plot(), path)
+
+    def _save_page(self, path: Path) -> None:
+        from sojourn.pictures import as_data_url
+
+        drawn = self.action_map
+        self.comparison.save_page(
+            path,
+            "explanation.html",
+            explanation=self,
+            notes=self.notes,
+            # A picture for each panel, so that they stack on a phone.
+            maps=drawn and [as_data_url(drawn.draw([i])) for i in range(drawn.panels)],
+            losses={
+                self.size_in_words(size) + " (chosen)" * (size == self.leaves): loss
+                for size, loss in self.losses_by_size.items()
+            },
+        )
 
     def to_data(self) -> dict[str, Any]:
         return {

@@ -29,6 +29,7 @@ class Findings:
     env: str
     observation_space: Space | None = None  # None if the env could not be built
     action_space: Space | None = None
+    objective: str = "discounted"
     gamma: float = DEFAULT_GAMMA
     gamma_origin: str = "the default"
     reward_timing: str = "start"
@@ -84,8 +85,11 @@ def _fields(findings: Findings) -> dict[str, object]:
         "durations": durations if findings.timed else "not reported, so every action lasts 1",
         "reward timing": rewards,
         "masks": "none" if share is None else f"{share:.0%} of actions allowed on average",
-        "gamma": f"{describe_gamma(findings.gamma)} ({findings.gamma_origin})",
     }
+    if is_average := findings.objective == "average":
+        fields["objective"] = "average: the reward per unit of time, in the long run"
+    else:
+        fields["gamma"] = f"{describe_gamma(findings.gamma)} ({findings.gamma_origin})"
     if sizes := findings.set_sizes:
         fields["candidates"] = (
             f"{min(sizes):,} to {max(sizes):,} a decision, {sum(sizes) / len(sizes):.3g} on "
@@ -93,7 +97,7 @@ def _fields(findings: Findings) -> dict[str, object]:
         )
     if findings.repeats is not None:
         fields["replay"] = f"one seed {'repeats' if findings.repeats else 'does not repeat'}"
-    if figures.get("mean"):
+    if figures.get("mean") and not is_average:
         kept = float((findings.gamma**findings.durations).mean())
         reach = f"about {1 / (1 - kept):,.0f} decisions" if kept < 1 else "without limit"
         fields["look-ahead"] = f"{reach}: an action keeps {kept:.4g} of what follows, on average"

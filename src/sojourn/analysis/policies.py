@@ -11,8 +11,8 @@ from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import map_leaves
 from sojourn.learn.policy import Policy, policies_by_role
-from sojourn.runs.run import Run, as_run, factory_of, with_fixed_policies
-from sojourn.sources.factory import EnvFactory
+from sojourn.runs.run import Run, as_run
+from sojourn.sources.fixed_rules import random_rule
 from sojourn.sources.loading import load_object
 from sojourn.spaces.actors import RandomActor, Rule, RuleActor
 from sojourn.spaces.roles import ROLES_KEY, RolesActor, RoleSpaces, roles_in
@@ -73,7 +73,7 @@ def by_name(policies: Sequence[Any]) -> dict[str, Any]:
     return named
 
 
-def read_rivals(given: Any) -> dict[str, Any]:
+def read_baselines(given: Any) -> dict[str, Any]:
     """The policies in `against`, which may be one, a list or a dict, each ready to be called."""
     if not isinstance(given, Mapping):
         given = by_name(given if isinstance(given, list | tuple) else [given] * (given is not None))
@@ -93,10 +93,14 @@ def actor_for(policy: Playable, source: HasSpaces) -> Actor:
             "role, or hold all but one to a rule with --fixed or fixed="
         )
     actors = {
-        name: _actor_of_one(_part_for(name, policy), own)
+        name: _actor_of_role(_part_for(name, policy), own)
         for name, own in ({role.name: role.spaces for role in roles} or {names[0]: spaces}).items()
     }
     return RolesActor(actors, spaces) if roles else actors[names[0]]
+
+
+def actor_of(policy: AnyPolicy, source: HasSpaces) -> Actor:
+    return actor_for(as_playable(policy), source)
 
 
 def refuse_several_roles(command: str, source: HasSpaces) -> None:
@@ -120,6 +124,12 @@ def _part_for(role: str, policy: Any) -> Any:
     return policy
 
 
+def _actor_of_role(policy: Any, spaces: RoleSpaces) -> Actor:
+    """Beside other roles, chance is a rule, which gets a generator for each scenario."""
+    is_random = isinstance(policy, str)
+    return _actor_of_one(random_rule(spaces.action_space) if is_random else policy, spaces)
+
+
 def _actor_of_one(policy: Any, spaces: RoleSpaces) -> Actor:
     if isinstance(policy, str):
         return RandomActor(spaces.action_space, 0)
@@ -136,21 +146,3 @@ def _form(space: Space) -> object:
     """What a network depends on. Bounds may differ, as they do between variants of a problem."""
     shapes = map_leaves(lambda leaf: getattr(leaf, "width", leaf.shape), layout_of(space).structure)
     return shapes, branches_of(space).tolist()
-
-
-def problem_of(
-    env: Any, runs: Sequence[Run], gamma: float | None, options: Mapping[str, Any]
-) -> tuple[EnvFactory, float | None]:
-    """The env to play, and gamma. A run lends its gamma, and for its own env its options too.
-
-    `env` may be a run itself. Of several `runs` the first has the say, so that all play one env.
-    """
-    if isinstance(env, Policy):
-        raise InputError("the env comes first, and the policy after it")
-    own, options = as_run(env), with_fixed_policies(options)
-    lender = own or next((run for run in runs if run.env == EnvFactory(env).name), None)
-    factory = (
-        factory_of(lender, None if own else env, options) if lender else EnvFactory(env, **options)
-    )
-    lender = lender or next(iter(runs), None)
-    return factory, lender.gamma if lender and gamma is None else gamma

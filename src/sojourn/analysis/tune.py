@@ -1,37 +1,35 @@
 """`tune`: the best values for the few numbers in a user's own rule."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from numbers import Integral, Real
 from typing import Any, Unpack
 
 import numpy as np
 
-from sojourn.analysis.compare import compare_actors, count_scenarios, read_warmup
+from sojourn.analysis.compare import compare_actors
 from sojourn.analysis.comparison import Comparison
-from sojourn.analysis.policies import problem_of, refuse_several_roles
+from sojourn.analysis.parameters import Parameters
+from sojourn.analysis.policies import refuse_several_roles
+from sojourn.analysis.question import Question, read_scenarios, read_warmup
 from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, whole_number
-from sojourn.core.nested import Array
-from sojourn.core.objective import choose_objective
 from sojourn.core.text import printable
 from sojourn.progress import progress_bar
-from sojourn.scenarios.batches import Contest, Round
-from sojourn.scenarios.outcomes import Criterion, Outcome
-from sojourn.scenarios.player import COPIES, ScenarioJob, scenario_seeds
+from sojourn.scenarios.batches import Batch, BatchPlayer
+from sojourn.scenarios.criterion import Criterion, Figures
+from sojourn.scenarios.jobs import ScenarioJob, Watch, scenario_seeds
+from sojourn.scenarios.outcomes import Outcome
+from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.loading import load_object
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import Rule, RuleActor
-from sojourn.spaces.structure import Space
 
-MAX_PARAMS = 100
 _FIRST_SPREAD = 0.3  # of each range
 _GENERATIONS = 12, 4  # at least, and for each parameter
 _FINALISTS_SHARE = 0.25  # of the decisions
+_FINAL_BATCHES = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,147 +94,99 @@ def tune(
         progress: show a bar on standard error. Default: only if that is a terminal.
         **options: the options of `train` that say how to build the env, such as `horizon`.
     """
-    ranges = _Ranges(load_object(rule) if isinstance(rule, str) else rule, params)
+    parameters = Parameters(load_object(rule) if isinstance(rule, str) else rule, params)
     budget, seed = whole_number("decisions", decisions), whole_number("seed", seed, minimum=0)
-    seeds, warmup = scenario_seeds(seed, range(count_scenarios(scenarios))), read_warmup(warmup)
-    factory, gamma = problem_of(env, [], given_gamma(gamma, half_life), options)
-    with ScenarioPool(factory, gamma, workers=workers, cluster=cluster, copies=COPIES) as pool:
+    seeds, warmup = scenario_seeds(seed, range(read_scenarios(scenarios))), read_warmup(warmup)
+    question = Question(env, [], given_gamma(gamma, half_life), options)
+    spread = {"workers": workers, "cluster": cluster, "copies": COPIES}
+    with ScenarioPool(question.factory, question.gamma, **spread) as pool:
         refuse_several_roles("tune", pool.local)
-        declared, space = pool.local.metadata, pool.local.action_space
-        objective = choose_objective(objective, gamma is not None, declared.get("objective"))
-        is_stated = gamma is not None or declared.get("gamma") is not None
-        criterion = Criterion.for_learning(measure, objective, is_stated)
-        search = _Search(pool, ranges, criterion, budget, seed)
-        best = search.run(progress)
-        rules = {"untuned": ranges.rule_with(ranges.untuned), "tuned": ranges.rule_with(best)}
-        actors = {name: RuleActor(each, space) for name, each in rules.items()}
-        play = ScenarioJob(actors["tuned"], seeds, warmup=warmup)
-        comparison = compare_actors(pool, actors, play, criterion, seed, progress)
-    return Tuning(best, rules["tuned"], comparison, search.decisions)
+        criterion = question.criterion(pool.local.metadata, measure, objective)
+        search = _ParameterSearch(pool, parameters, criterion, budget, seed)
+        with progress_bar(progress) as show:
+            best = search.best_of(search.finalists(show))
+        versions = {"untuned": parameters.untuned, "tuned": best}
+        actors = {name: search.actor_for([values]) for name, values in versions.items()}
+        job = ScenarioJob(actors["tuned"], seeds, warmup=warmup)
+        comparison = compare_actors(pool, actors, job, criterion, seed, progress)
+    return Tuning(best, parameters.rule_with(best), comparison, search.decisions)
 
 
-class _Ranges:
-    """Between the rule's parameters and points of the unit cube."""
-
-    def __init__(self, rule: Any, params: object) -> None:
-        if not callable(rule):
-            raise InputError(f"rule must be callable as rule(obs, mask, **params), not {rule!r}")
-        if not isinstance(params, Mapping) or not 0 < len(params) <= MAX_PARAMS:
-            raise InputError(
-                f'params must be a dict of 1 to {MAX_PARAMS} ranges, such as {{"k": (0, 5)}}'
-            )
-        self._rule, self._bounds = rule, {name: _range(name, params[name]) for name in params}
-        signature = inspect.signature(rule)
-        try:
-            signature.bind(None, None, **self._bounds)
-        except TypeError as error:
-            call = f"rule(obs, mask, {', '.join(f'{name}=...' for name in params)})"
-            raise InputError(f"the rule cannot be called as {call}: {error}") from None
-        defaults: dict[str, Any] = {
-            name: parameter.default
-            for name, parameter in signature.parameters.items()
-            if name in params and isinstance(parameter.default, Real)
-        }
-        self._whole = {
-            name
-            for name, bounds in self._bounds.items()
-            if all(isinstance(each, Integral) for each in (*bounds, defaults.get(name)))
-        }
-        self.untuned = self.values_at(np.full(len(params), 0.5)) | defaults
-
-    def __len__(self) -> int:
-        return len(self._bounds)
-
-    def values_at(self, point: Array) -> dict[str, float]:
-        values = {}
-        for (name, (low, high)), share in zip(self._bounds.items(), point.tolist(), strict=True):
-            whole = min(low + math.floor(share * (high - low + 1)), high)
-            values[name] = whole if name in self._whole else low + share * (high - low)
-        return values
-
-    def holds(self, values: Mapping[str, float]) -> bool:
-        return all(low <= values[name] <= high for name, (low, high) in self._bounds.items())
-
-    def rule_with(self, values: Mapping[str, float]) -> Rule:
-        return partial(self._rule, **values)
-
-
-def _range(name: object, given: Any) -> tuple[float, float]:
-    is_pair = isinstance(given, list | tuple) and len(given) == 2
-    if not (is_pair and all(isinstance(each, Real) and math.isfinite(each) for each in given)):
-        raise InputError(f"the range of {name} must be two finite numbers, not {given!r}")
-    if given[0] >= given[1]:
-        raise InputError(f"the range of {name} must go from low to high, not {given!r}")
-    return given[0], given[1]
-
-
-class _Rules(RuleActor):
-    """Streams take the rules in turn."""
-
-    def __init__(self, rules: Sequence[Rule], action_space: Space) -> None:
-        super().__init__(rules[0], action_space)
-        self._rules = rules
-
-    def action_for(self, stream: int, obs: Any, mask: Any) -> Any:
-        return self._rules[stream % len(self._rules)](obs, mask)
-
-
-class _Search:
+class _ParameterSearch:
     def __init__(
-        self, pool: ScenarioPool, ranges: _Ranges, criterion: Criterion, budget: int, seed: int
-    ):
-        self._pool, self._ranges, self._budget, self._seed = pool, ranges, budget, seed
-        self._contest = Contest(self._play, criterion, pool.local.gamma, seed)
+        self,
+        pool: ScenarioPool,
+        parameters: Parameters,
+        criterion: Criterion,
+        budget: int,
+        seed: int,
+    ) -> None:
+        self._pool, self._parameters, self._budget, self._seed = pool, parameters, budget, seed
         self.decisions = 0
+        # A default may be a corner, such as "never", in which time happens not to matter.
+        middle = parameters.values_at(np.full(len(parameters), 0.5))
+        probe = ScenarioJob(self.actor_for([middle]), [], name="the rule")
+        self._batches = BatchPlayer(self._play, pool.local, criterion, probe, seed)
 
-    def run(self, progress: bool | None) -> dict[str, float]:
+    def actor_for(self, versions: Sequence[Mapping[str, float]]) -> RuleActor:
+        rules = list(map(self._parameters.rule_with, versions))
+        return RuleActor(rules, self._pool.local.action_space)
+
+    def finalists(self, show: Callable[[float, str], None]) -> list[dict[str, float]]:
+        """The untuned rule, and the late stages of CMA-ES, which wanders with the noise."""
         from cmaes import CMA
 
-        count, ranges = len(self._ranges), self._ranges
-        size = max(COPIES, 4 + int(3 * math.log(count)))
-        cube = np.tile([0.0, 1.0], (count, 1))
-        cma = CMA(np.full(count, 0.5), _FIRST_SPREAD, cube, seed=self._seed, population_size=size)
+        parameters, batches, count = self._parameters, self._batches, len(self._parameters)
+        size, cube = max(COPIES, 4 + int(3 * math.log(count))), np.tile([0.0, 1.0], (count, 1))
+        (seed,) = scenario_seeds(self._seed, range(1), "cma")
+        cma = CMA(parameters.start, _FIRST_SPREAD, cube, seed=seed, population_size=size)
         budget = (1 - _FINALISTS_SHARE) * self._budget
         trial = budget / size / (_GENERATIONS[0] + _GENERATIONS[1] * count)
-        means = []
-        with progress_bar(progress) as show:
-            while self.decisions < budget:
-                points = [cma.ask() for _ in range(size)]
-                merits = self._merits(list(map(ranges.values_at, points)), trial)
-                if self._contest.ran_short:
-                    break
-                cma.tell(list(zip(points, (-merits).tolist(), strict=True)))
-                means.append(cma.mean.clip(0, 1))
-                show(self.decisions / self._budget, f"{self.decisions:,} decisions")
-            if not means:
-                raise InputError(
-                    f"{self._budget:,} decisions are too few for {size} versions of the rule to "
-                    "play a scenario each; raise decisions, or set a horizon"
-                )
-            # The search wanders with the noise, so a longer trial settles between its late stages.
-            late = [np.mean(means[-max(len(means) // part, 1) :], axis=0) for part in (2, 4, 16)]
-            untuned = [ranges.untuned] * ranges.holds(ranges.untuned)
-            return self._best_of([*map(ranges.values_at, late), *untuned])
+        means, has_looked_again = [], False
+        batches.begin(budget)
+        batches.prepare(self._batch(trial))
+        while self.decisions < budget:
+            points = [cma.ask() for _ in range(size)]
+            actor = self.actor_for(list(map(parameters.values_at, points)))
+            fitness = batches.fitness(actor, size, self._batch(trial))
+            if batches.ran_short:
+                break
+            if len(np.unique(fitness)) > 1:  # ties would only make it wander
+                cma.tell(list(zip(points, (-fitness).tolist(), strict=True)))
+            means.append(cma.mean.clip(0, 1))
+            if self.decisions > budget / 3 and not has_looked_again:
+                has_looked_again = True
+                batches.look_again(self.actor_for([parameters.values_at(means[-1])]))
+            show(self.decisions / self._budget, f"{self.decisions:,} decisions")
+        if not means:
+            raise InputError(
+                f"{self._budget:,} decisions are too few for {size} versions of the rule to "
+                "play a scenario each; raise decisions, or set a horizon"
+            )
+        late = [np.mean(means[-max(len(means) // part, 1) :], axis=0) for part in (2, 4, 16)]
+        versions = [parameters.untuned] * parameters.holds(parameters.untuned)
+        versions += map(parameters.values_at, late)
+        return [each for i, each in enumerate(versions) if each not in versions[:i]]
 
-    def _best_of(self, finalists: list[dict[str, float]]) -> dict[str, float]:
-        finalists = [each for i, each in enumerate(finalists) if each not in finalists[:i]]
-        trial = 0.8 * (self._budget - self.decisions) / len(finalists)
-        if len(finalists) == 1 or trial < 1:
-            return finalists[0]
-        merits = self._merits(finalists, trial)
-        return finalists[0 if self._contest.ran_short else int(merits.argmax())]
+    def best_of(self, finalists: list[dict[str, float]]) -> dict[str, float]:
+        """By several batches, so that one which overruns the budget loses only itself."""
+        trial = 0.9 * (self._budget - self.decisions) / len(finalists) / _FINAL_BATCHES
+        actor, outcomes = self.actor_for(finalists), [list[Outcome]() for _ in finalists]
+        for _ in range(_FINAL_BATCHES):
+            if len(finalists) == 1 or trial < 1 or self.decisions >= self._budget:
+                break
+            played = self._batches.play([actor], self._batch(trial), len(finalists))
+            if self._batches.ran_short:
+                break
+            outcomes = [before + more for before, more in zip(outcomes, played, strict=True)]
+        if not outcomes[0]:
+            return finalists[-1]  # for the verdict to judge against the untuned rule
+        return finalists[int(self._batches.criterion.fitness(Figures(outcomes)).argmax())]
 
-    def _merits(self, values: list[dict[str, float]], trial: float) -> Array:
-        rules, space = list(map(self._ranges.rule_with, values)), self._pool.local.action_space
-        left = self._budget - self.decisions
-        merits = self._contest.merits(
-            lambda members: _Rules([rules[each] for each in members], space),
-            len(rules),
-            Round(f"tune {self.decisions}", trial, left, self._pool.count, player="the rule"),
-        )
-        return np.nan_to_num(merits, nan=-1e30, neginf=-1e30, posinf=1e30)
+    def _batch(self, decisions: float) -> Batch:
+        return Batch("tune", decisions, self._budget - self.decisions, policy_name="the rule")
 
-    def _play(self, plays: Sequence[ScenarioJob], _: object) -> list[list[Outcome]]:
-        results = list(self._pool.map(plays))
+    def _play(self, jobs: Sequence[ScenarioJob], watch: Watch | None) -> list[list[Outcome]]:
+        results = self._pool.play(jobs, watch=watch)
         self.decisions += sum(outcome.decisions for each in results for outcome in each)
         return results

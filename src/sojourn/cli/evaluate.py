@@ -64,6 +64,7 @@ def _as_data(result: "Evaluation") -> dict[str, Any]:
     from sojourn.scenarios.outcomes import MEASURES
 
     data = {"episodes": result.episodes, "gamma": result.gamma}
+    data |= {"is_one_scenario": True} if result.is_one_scenario else {}
     measures = {name: getattr(result, name)._asdict() for name in MEASURES}
     if result.kpis:
         measures["kpis"] = {name: each._asdict() for name, each in result.kpis.items()}

@@ -49,8 +49,8 @@ def plot(
 
 def summarise(run: "Run") -> dict[str, Any]:
     header, totals = run.reader.header(), run.reader.totals()
-    recent = totals.recent_scores
-    return {
+    recent, closing = totals.recent_scores, run.reader.closing_check()
+    facts = {
         "path": str(run.path),
         "env": header.env,
         "env_options": header.env_options,
@@ -76,11 +76,18 @@ def summarise(run: "Run") -> dict[str, Any]:
         "recorded_decisions": totals.recorded_decisions,
         "bytes": run.path.stat().st_size,
         "checkpoints": run.reader.checkpoint_ages(),
+        "chosen": header.chosen_checkpoint,
+        "closing_scenarios": closing and closing.scenarios,
         "settings": header.settings,
         "versions": header.versions,
         "columns": header.origin and {"obs": header.origin.obs, "action": header.origin.action},
         "fit": header.fit and run.report().to_data(),
     }
+    if closing:
+        facts |= {"recent_score": closing.score, "recent_episodes": closing.scenarios}
+        facts["kpis"] = closing.kpis
+        facts["reward_rate"] = closing.reward_rate if header.objective == "average" else None
+    return facts
 
 
 def print_summary(run: "Run", *, brief: bool = False) -> None:
@@ -105,7 +112,12 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     else:
         fields["data"] = amount
     fields |= {"began as": facts["init"], "race": facts["race"] and _race(facts["race"])}
-    if facts["reward_rate"] is not None:
+    if count := facts["closing_scenarios"]:
+        label, figure = ("score", facts["recent_score"])
+        if facts["objective"] == "average":
+            label, figure = "reward rate", facts["reward_rate"]
+        fields[label] = figure is not None and f"{figure:.5g} on {count:,} whole scenarios"
+    elif facts["reward_rate"] is not None:
         fields["reward rate"] = f"{facts['reward_rate']:.5g} toward the end of training"
     elif facts["recent_episodes"] and not facts["fit"]:  # those are the log's, not the policy's
         fields["score"] = (
@@ -125,7 +137,10 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
             "observations": columns.get("obs") or _named(run.observation_space, names.features),
             "actions": columns.get("action") or _named(run.action_space, names.actions),
             "recorded": f"{facts['recorded_decisions']:,} decisions",
-            "checkpoints": ", ".join(f"{name} at {age:,} decisions" for name, age in ages),
+            "checkpoints": ", ".join(
+                f"{name} at {age:,} decisions" + " (chosen)" * (name == facts["chosen"])
+                for name, age in ages
+            ),
             "settings": facts["algo"] and _pairs({"seed": facts["seed"]} | facts["settings"]),
             "created": facts["created"],
             "versions": _pairs(facts["versions"]),

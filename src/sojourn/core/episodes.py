@@ -88,9 +88,9 @@ class EpisodeKpis:
                     finished[row] = self._running.pop(stream).means()
         return finished
 
-    def forget(self, streams: list[int]) -> None:
-        for stream in streams:
-            self._running.pop(stream, None)
+    def close(self, stream: int) -> Kpis:
+        """The means so far of an episode that is cut short."""
+        return self._running.pop(stream, KpiMeans()).means()
 
 
 @kernel

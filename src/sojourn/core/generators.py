@@ -62,8 +62,8 @@ _borrowers = _Borrowers()
 
 
 @contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    """Seed the generators inside the block, and give the caller's state back after it.
+def seeded_globals(seed: int | None) -> Iterator[None]:
+    """Seed the generators inside the block, given one, and restore the caller's state after it.
 
     There is one set for all threads. So while blocks overlap they are left alone, and
     `refuse_shared_draws` tells whether that has mattered.
@@ -76,7 +76,8 @@ def seeded_globals(seed: int) -> Iterator[None]:
         shared.threads.add(thread)
         if len(shared.threads) > 1:
             shared.state_when_shared = shared.state_when_shared or before
-        reseed_globals(seed)
+        if seed is not None:
+            reseed_globals(seed)
     try:
         yield
     finally:

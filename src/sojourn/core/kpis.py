@@ -1,4 +1,4 @@
-"""KPIs: the user's own figures, such as a wait or a queue's length, which no learner needs."""
+"""KPIs: the user's own figures, such as a wait or a queue's length."""
 
 import math
 from collections.abc import Mapping
@@ -67,3 +67,6 @@ class KpiMeans:
 
     def means(self) -> Kpis:
         return {name: total / count for name, (total, count) in self.sums.items()}
+
+    def counts(self) -> dict[str, int]:
+        return {name: int(count) for name, (_, count) in self.sums.items()}

@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.nested import Array
+from sojourn.envs.horizon import HORIZON_KEY
 
 
 class Copies(ABC):
@@ -32,7 +33,7 @@ class Copies(ABC):
         self.length, self._kpi_names = positive_number("length", length), kpi_names
         self.metadata: dict[str, Any] = {
             "objective": "average",
-            "horizon": length,
+            HORIZON_KEY: length,
             "feature_names": feature_names,
             "action_names": action_names,
             "render_modes": [],

@@ -6,19 +6,25 @@ import gymnasium
 
 from sojourn.core.errors import positive_number
 
+HORIZON_KEY = "sojourn.horizon"  # of an env's metadata: the time from which nothing counts
+# Ten durations of 0.1 add up to a hair under 1, and should still reach a horizon of 1.
+ROUNDING = 1 - 1e-12
+
 
 class Horizon(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
     """Truncate each episode at the first decision at or after `horizon` units of time.
 
     Gymnasium's `TimeLimit` counts decisions, which gives a policy of long actions more time to
-    earn in. The action that crosses the horizon runs to its end.
+    earn in. The action that crosses the horizon runs to its end, and is learned from whole. When
+    policies are judged, only what it pays before the horizon counts.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any], horizon: float) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, horizon=horizon)
         gymnasium.Wrapper.__init__(self, env)
-        # Ten durations of 0.1 add up to a hair under 1, and should still reach a horizon of 1.
-        self._limit = positive_number("horizon", horizon) * (1 - 1e-12)
+        horizon = positive_number("horizon", horizon)
+        self._limit, inner = horizon * ROUNDING, env.metadata.get(HORIZON_KEY, horizon)
+        self.metadata = {**env.metadata, HORIZON_KEY: min(horizon, inner)}
         self._elapsed = 0.0
 
     def reset(

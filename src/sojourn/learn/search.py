@@ -77,7 +77,7 @@ class SearchSettings(Settings):
 
 
 class Search(Learner):
-    """Training has the members of `generation` play, and brings their merits to `select`."""
+    """Training has the members that `ask` gives play, and brings their fitness to `tell`."""
 
     Settings = SearchSettings
     fixed_settings: ClassVar[tuple[str, ...]] = ("hidden", "pairs", "amounts", "measure")
@@ -91,7 +91,7 @@ class Search(Learner):
         self.pairs = settings.pairs or self._defaults.pairs
         self.heeds_gaps = self._defaults.heeds_gaps
         self.generations, self._velocity = 0, np.zeros(len(self.actor.vector))
-        self._usual_gap = 0.0  # between the merits of a pair
+        self._usual_gap = 0.0  # between the fitness of a pair
         self._memory = 0.0  # for how many decisions the slowest feature stays much the same
         self._are_amounts = np.zeros(len(self.actor.codec.branches), bool)
 
@@ -136,7 +136,7 @@ class Search(Learner):
         trial: float = min(max(_MEMORIES_A_TRIAL * self._memory, least), _MOST_LENGTHENING * least)
         return self.settings.trial or trial
 
-    def generation(self, progress: float) -> Generation:
+    def ask(self, progress: float) -> Generation:
         """Its members have the current weights plus noise, and then minus the same noise."""
         settings, centre = self.settings, self.actor.vector
         self._noise = self.actor.noise(self.pairs, self.rng)
@@ -154,17 +154,19 @@ class Search(Learner):
         vectors: Array = centre + self._spread * np.concatenate([self._noise, -self._noise])
         return lambda members: Population(self.actor, vectors[members].astype(np.float32))
 
-    def select(self, merits: Array, progress: float) -> dict[str, float]:
-        """Step toward the better of each pair, by rank. A member without a merit is the worst."""
-        settings, merits = self.settings, np.nan_to_num(merits, nan=-np.inf, neginf=-np.inf)
+    def tell(self, fitness: Array, progress: float) -> dict[str, float]:
+        """Step toward the better of each pair, by rank. A member without a fitness is the worst."""
+        settings, fitness = self.settings, np.nan_to_num(fitness, nan=-np.inf, neginf=-np.inf)
         if self._tries_all_amounts:
-            side, pair = divmod(merits.argmax(), self.pairs)
+            side, pair = divmod(fitness.argmax(), self.pairs)
             self.actor.vector[:] += (-1) ** side * self._spread * self._noise[pair]
             self.generations += 1
             return {"noise": self._spread}
-        ranks = (merits[:, None] > merits).mean(axis=1) - (merits[:, None] < merits).mean(axis=1)
+        ranks = (fitness[:, None] > fitness).mean(axis=1) - (fitness[:, None] < fitness).mean(
+            axis=1
+        )
         plus, minus = ranks.reshape(2, -1)
-        weight = self._weight_of(merits) if self.heeds_gaps else 1
+        weight = self._weight_of(fitness) if self.heeds_gaps else 1
         direction = weight * (plus - minus) @ self._noise / self.pairs
         self._velocity += (1 - self._defaults.momentum) * (direction - self._velocity)
         fading = 1 - (1 - _LAST_STEP) * progress if settings.anneal else 1
@@ -192,9 +194,9 @@ class Search(Learner):
         """The first generation tries each amount across its range, and the best is kept."""
         return bool(self._are_amounts.any()) and not (self.generations or self.has_head_start)
 
-    def _weight_of(self, merits: Array) -> float:
+    def _weight_of(self, fitness: Array) -> float:
         """By ranks alone, a calm scenario would count as much as one where much was at stake."""
-        pairs = merits.reshape(2, -1)
+        pairs = fitness.reshape(2, -1)
         gaps = np.abs(np.subtract(*pairs[:, np.isfinite(pairs).all(axis=0)]))
         if not gaps.any():
             return 1.0

@@ -130,12 +130,12 @@ class SearchingTeam(Team):
     def trial_decisions(self, budget: float, progress: float) -> float:
         return max(each.trial_decisions(budget, progress) for each in self.members.values())
 
-    def generation(self, progress: float) -> Generation:
-        by_role = {role: each.generation(progress) for role, each in self.members.items()}
+    def ask(self, progress: float) -> Generation:
+        by_role = {role: each.ask(progress) for role, each in self.members.items()}
         return lambda chosen: RolesActor({r: g(chosen) for r, g in by_role.items()}, self._spaces)
 
-    def select(self, merits: Array, progress: float) -> Any:
-        return self._by_role({r: m.select(merits, progress) for r, m in self.members.items()})
+    def tell(self, fitness: Array, progress: float) -> Any:
+        return self._by_role({r: m.tell(fitness, progress) for r, m in self.members.items()})
 
 
 def learner_for(

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from sojourn.core.errors import InputError, unknown_name
-from sojourn.core.estimate import estimate_mean
 from sojourn.core.nested import Array
 from sojourn.core.text import printable
 from sojourn.pictures import Picture
 from sojourn.runs.frames import episodes_of, metrics_of
+from sojourn.scenarios.intervals import estimate_mean
 from sojourn.store.reader import RunReader
 
 X_LABELS = {"decisions": "decisions", "seconds": "seconds of training", "episodes": "episodes"}
@@ -35,6 +35,8 @@ def draw_curves(runs: Sequence[RunReader], x: str, y: str) -> Figure:
         shared = os.path.commonpath([run.path.parent for run in runs])
         names = [os.path.relpath(run.path, shared) for run in runs]
 
+    if y == "score" and any(map(_is_mostly_cut, runs)):
+        y = "reward_rate"
     curves = {name: _curve(run, x, y) for name, run in zip(names, runs, strict=True)}
     has_band = any((low != high).any() for _, _, low, high in curves.values())
     label = Y_LABELS.get(y, printable(y)) + ": moving mean and middle half" * has_band
@@ -43,8 +45,9 @@ def draw_curves(runs: Sequence[RunReader], x: str, y: str) -> Figure:
 
 def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:
     """For each group of runs, the mean of their moving means, with its 95% interval."""
-    are_average = (run.header().objective == "average" for runs in groups.values() for run in runs)
-    curves, y = {}, "reward_rate" if any(are_average) else "score"
+    every = [run for runs in groups.values() for run in runs]
+    has_rate = any(run.header().objective == "average" or _is_mostly_cut(run) for run in every)
+    curves, y = {}, "reward_rate" if has_rate else "score"
     for label, runs in groups.items():
         each = [_curve(run, "decisions", y) for run in runs]
         along = np.linspace(max(c[0, 0] for c in each), min(c[0, -1] for c in each), 200)
@@ -56,6 +59,11 @@ def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:
         "decisions",
         f"{Y_LABELS[y]}: mean over seeds, 95% interval",
     )
+
+
+def _is_mostly_cut(run: RunReader) -> bool:
+    """As a search's scenarios may be, which then have no score to draw."""
+    return run.header().algo in ("search", "auto") and run.share_interrupted() > 0.5
 
 
 def _draw(curves: dict[str, Array], runs: Sequence[RunReader], x: str, y_label: str) -> Figure:
@@ -87,11 +95,12 @@ def _curve(run: RunReader, x: str, y: str) -> Array:
         y == "reward_rate" and x != "episodes" and run.recent_rate() is not None
     ):
         return _metric_curve(run, x, y, figures)
+    is_mean = y == "reward_rate" or y not in Y_LABELS  # which a part of an episode has too
     episodes = episodes.assign(
         reward_rate=episodes["reward"] / episodes["duration"],
         decisions=episodes["decisions"].cumsum(),
         episodes=episodes.index,
-    )[~episodes["interrupted"]].dropna(subset=y)
+    )[~episodes["interrupted"] | (is_mean and _is_mostly_cut(run))].dropna(subset=y)
     if episodes.empty:
         raise InputError(
             f"{run.path} has no finished episode {f'with a {y} ' * (y not in Y_LABELS)}to plot"

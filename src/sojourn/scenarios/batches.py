@@ -1,158 +1,184 @@
-"""Many policies on the same scenarios, for about a given number of decisions each."""
+"""Many policies on common random numbers, for about a given number of decisions each."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from sojourn.core.actor import Actor
 from sojourn.core.discount import log_of
 from sojourn.core.nested import Array
-from sojourn.core.transitions import Transitions
-from sojourn.scenarios.outcomes import Criterion, Outcome
-from sojourn.scenarios.player import ScenarioJob, scenario_seeds
+from sojourn.scenarios.criterion import Criterion, Figures
+from sojourn.scenarios.intervals import estimate_mean
+from sojourn.scenarios.jobs import ScenarioJob, Watch, scenario_seeds
+from sojourn.scenarios.outcomes import MEASURES, Outcome
+from sojourn.scenarios.pilot import SHORT_SCENARIO, Pilot, Play
+from sojourn.scenarios.player import ScenarioPlayer
 
-# One actor for these members: it acts for `members[stream % len(members)]`.
-ActorFor: TypeAlias = Callable[[Array], Actor]
-Watch: TypeAlias = Callable[[Transitions], None]
-PlayAll: TypeAlias = Callable[[Sequence[ScenarioJob], Watch | None], list[list[Outcome]]]
-
-_FIRST_SCENARIO_DECISIONS = 2000, 20_000  # the bounds on how long to wait for its end
-_WEIGHT_LEFT = 0.01  # where the discount has come to this, the rest of a scenario is not played
+_WEIGHT_LEFT = 0.01  # where the discount has come to this, the rest of a scenario tells little
 _PATIENCE = 5  # a scenario is cut off after this many times the decisions that it should take
+_MOST_SCENARIOS = 1000
+
+
+def count_scenarios(decisions: float, each: float, least: int = 1) -> int:
+    """How many scenarios of `each` decisions make about `decisions`."""
+    return int(np.clip(np.round(decisions / max(each, 1e-3)), least, max(least, _MOST_SCENARIOS)))
 
 
 @dataclass(frozen=True)
-class Round:
-    """One turn of all the members.
+class Batch:
+    """One turn of several policies.
 
     Attributes:
-        name: rounds of different names have no scenario in common.
-        decisions: about how many each member gets.
-        most_in_all: the decisions after which the round is cut short, fair or not.
-        parts: into how many plays to split the members, to be played at the same time.
-        least_scenarios: how many to spread the decisions over, if they can be cut.
-        player: what messages call a member.
-        watch: gets every decision.
-        heats: member i shares its scenarios only with the others of heat `i % heats`.
+        name: it sets the scenarios apart from those of an earlier sitting.
+        decisions: about how many each policy gets.
+        limit: the decisions in all after which the batch is cut off, fair or not.
+        least_scenarios: how many to spread the decisions over, if scenarios can be cut.
+        seed_groups: member i shares its scenarios only with those of group `i % seed_groups`.
+        policy_name: what messages call a policy.
     """
 
     name: str
     decisions: float
-    most_in_all: float
-    parts: int = 1
+    limit: float = math.inf
     least_scenarios: int = 1
-    player: str = "the policy"
+    seed_groups: int = 1
+    policy_name: str = "the policy"
     watch: Watch | None = None
-    heats: int = 1
 
 
-class Contest:
-    """Decides how many scenarios make up a round, and where to cut one that would go on.
+class BatchPlayer:
+    """Decides how many scenarios make up a batch, and whether they may be cut short.
 
-    A scenario that ends by itself is played whole. One that runs to a time limit is a sample of
-    an endless process, so a shorter stretch will do, and it is the same stretch for every member.
+    They are played whole, unless whole ones have shown that the later part is like the earlier.
+    Then a stretch will do, and it is the same stretch for every policy.
+
+    Attributes:
+        ran_short: whether its limit has spoilt the last batch.
     """
 
-    def __init__(self, play_all: PlayAll, criterion: Criterion, gamma: float, seed: int) -> None:
-        self._play_all, self._criterion, self._seed = play_all, criterion, seed
-        is_discounted = criterion.column == "discounted_return" and 0 < gamma < 1
+    def __init__(
+        self,
+        play: Play,
+        player: ScenarioPlayer,
+        criterion: Criterion,
+        probe: ScenarioJob,
+        seed: int,
+    ) -> None:
+        """`probe` has an actor to look at the scenarios with."""
+        self._play, self._criterion, self._seed = play, criterion, seed
+        self._probe, self.pilot = probe.actor, Pilot(play, player, probe, seed)
+        is_discounted = criterion.column == "discounted_return" and 0 < player.gamma < 1
         self._time_that_counts = (
-            math.log(_WEIGHT_LEFT) / log_of(gamma) if is_discounted else math.inf
+            math.log(_WEIGHT_LEFT) / log_of(player.gamma) if is_discounted else math.inf
         )
-        self._is_endless: bool | None = None
-        self.ran_short = False  # whether `most_in_all` has spoilt the last round
-        self._decisions_per_time, self._whole_decisions = 1.0, math.inf
+        self._budget, self._batches, self._is_measure_known = 0.0, 0, False
+        self._can_cut: bool | None = None
+        self._last_cut, self.ran_short = math.inf, False
+
+    def begin(self, budget: float) -> None:
+        """Before the first batch. `budget` is that of all of them."""
+        self._budget = budget
+        self.pilot.look(budget)
+
+    def prepare(self, batch: Batch) -> None:
+        """If `batch` would gain by cutting scenarios short, find out whether it may."""
+        pilot = self.pilot
+        if self._can_cut is None and self._cut_for(batch) < math.inf:
+            depends = pilot.depends_on_time(self._budget)
+            self._can_cut = not (depends or pilot.terminates) and self._survives_a_cut()
+            if depends is None and self._can_cut:
+                pilot.warn_of_unseen_times(self._budget)
+
+    def look_again(self, actor: Actor) -> None:
+        """Once a policy has learned, a drift that outlasts the cut is no longer its own fault."""
+        if self._last_cut < math.inf and self.pilot.whole:
+            budget, cut = self._budget / 4, self._last_cut
+            self._can_cut = not (
+                self.pilot.depends_on_time(budget, actor, cut) or self._kpi_drifts(actor)
+            )
+
+    def cost_of(self, batch: Batch) -> float:
+        """About how many decisions it takes for each policy."""
+        count, _, each = self._size(batch)
+        return count * each
+
+    def play(self, actors: Sequence[Actor], batch: Batch, members: int = 1) -> list[list[Outcome]]:
+        """The outcomes of each policy. Each of `actors` stands for so many `members`."""
+        policies, (count, until, usual) = len(actors) * members, self._size(batch)
+        count = int(max(min(count, batch.limit / policies), 1))
+        share = np.floor(batch.limit / policies / count)
+        most = max(math.ceil(min(_PATIENCE * max(usual, batch.decisions), share)), 1)
+        self._batches += 1
+        numbers, purpose = range(count * batch.seed_groups), f"{batch.name} {self._batches}"
+        seeds = np.reshape(scenario_seeds(self._seed, numbers, purpose), (count, -1))
+        seeds = seeds[:, np.arange(members) % batch.seed_groups].ravel().tolist()
+        cuts = {"until": until, "most_decisions": most}
+        jobs = [
+            ScenarioJob(actor, seeds, 0, batch.policy_name, members, is_final=False, **cuts)  # type: ignore[arg-type]
+            for actor in actors
+        ]
+        played = self._play(jobs, batch.watch)
+        every = [outcome for own in played for outcome in own]
+        self.ran_short = any(o.decisions >= share and not o.has_reached(until) for o in every)
+        if not self.ran_short:
+            self._last_cut = until
+            self.pilot.take_note(every)
+        if self.pilot.whole:
+            self._refuse_unknown_measure(every)
+        return [own[i::members] for own in played for i in range(members)]
 
     @property
     def criterion(self) -> Criterion:
-        """An endless total counts as a rate, which is fair even to a member that is cut off."""
-        is_rate = self._is_endless and self._criterion.column in ("score", "plain_return")
+        """A total that is cut counts as a rate, which is fair even to a member that is cut off."""
+        is_total = self._criterion.column in ("score", "plain_return")
+        is_rate = is_total and self._last_cut < math.inf
         return self._criterion._replace(column="reward_rate") if is_rate else self._criterion
 
-    def merits(self, actor_for: ActorFor, members: int, round_: Round) -> Array:
-        """How well each member does: higher is better, and NaN where it lacks the figure."""
-        return np.array(list(map(self.merit_of, self.play(actor_for, members, round_))))
+    def fitness(self, actor: Actor, members: int, batch: Batch) -> Array:
+        figures = Figures(self.play([actor], batch, members))
+        return self.criterion.fitness(figures)
 
-    def play(self, actor_for: ActorFor, members: int, round_: Round) -> list[list[Outcome]]:
-        """The outcomes of each member, scenario by scenario."""
-        decisions, most_in_all = round_.decisions, round_.most_in_all
-        if self._is_endless is None:
-            shortest, longest = _FIRST_SCENARIO_DECISIONS
-            is_rate = self._criterion.column == "reward_rate"  # which any stretch will do for
-            wait = shortest if is_rate else np.clip(decisions * members / 2, shortest, longest)
-            most_in_all -= self._sound_out(actor_for, min(wait, most_in_all / 2), round_)
-        count, until, usual = self._scenarios_for(decisions, round_.least_scenarios)
-        count = int(max(min(count, most_in_all / members), 1))
-        share = np.floor(most_in_all / members / count)
-        most = max(math.ceil(min(_PATIENCE * max(usual, decisions), share)), 1)
-        seeds = np.array(scenario_seeds(self._seed, range(count * round_.heats), round_.name))
-        groups = np.array_split(np.arange(members), min(round_.parts, members))
-        plays = [
-            ScenarioJob(
-                actor_for(group),
-                seeds.reshape(count, -1)[:, group % round_.heats].ravel().tolist(),
-                name=round_.player,
-                until=until,
-                most_decisions=most,
-            )
-            for group in groups
-        ]
-        results = zip(groups, self._play_all(plays, round_.watch), strict=True)
-        outcomes = [each[i :: len(group)] for group, each in results for i in range(len(group))]
-        everything = [outcome for each in outcomes for outcome in each]
-        self.ran_short = any(each.decisions >= share for each in everything)
-        self._take_note(everything, until)
-        return outcomes
+    def _size(self, batch: Batch) -> tuple[int, float, float]:
+        """How many scenarios, the time at which each is cut, and the decisions that each takes."""
+        pilot = self.pilot
+        until = self._cut_for(batch) if self._can_cut else math.inf
+        each = min(pilot.decisions, until * pilot.pace)
+        each = batch.decisions / batch.least_scenarios if each == math.inf else each
+        return count_scenarios(batch.decisions, each), until, each
 
-    def merit_of(self, outcomes: Sequence[Outcome]) -> float:
-        column, sign = self.criterion
-        if column == "reward_rate":
-            time = sum(each.duration for each in outcomes)
-            return sign * sum(each.plain_return for each in outcomes) / time if time else math.nan
-        return sign * float(np.mean([each.figures().get(column, np.nan) for each in outcomes]))
+    def _cut_for(self, batch: Batch) -> float:
+        """Infinite if whole scenarios cost little more."""
+        pilot = self.pilot
+        until = min(self._time_that_counts, batch.decisions / batch.least_scenarios / pilot.pace)
+        is_short = pilot.decisions <= max(SHORT_SCENARIO, 1.5 * until * pilot.pace)
+        return math.inf if is_short or pilot.terminates else until
 
-    def _sound_out(self, actor_for: ActorFor, most: float, round_: Round) -> int:
-        """Play one scenario, to learn how time passes and whether it may be cut."""
-        play = ScenarioJob(actor_for(np.arange(1)), scenario_seeds(self._seed, range(1), "first"))
+    def _survives_a_cut(self) -> bool:
+        """A figure that comes only with the last step would be lost."""
+        column, whole = self._criterion.column, self.pilot.whole
+        if column in MEASURES:
+            is_own = (not math.isclose(each.score, each.plain_return) for each in whole)
+            return column != "score" or not any(is_own)
+        until = SHORT_SCENARIO / self.pilot.pace
+        return (
+            column in Figures([self.pilot.play(self._probe, range(1), "cut", until=until)]).columns
+        )
 
-        def first(decisions: float) -> Outcome:
-            cut = replace(play, name=round_.player, most_decisions=max(math.ceil(decisions), 1))
-            return self._play_all([cut], round_.watch)[0][0]
+    def _kpi_drifts(self, actor: Actor) -> bool:
+        """A simulation gives its KPIs only as totals, so those of its halves are compared."""
+        column, pilot = self._criterion.column, self.pilot
+        if column in MEASURES or 5 * pilot.decisions > self._budget / 8:
+            return False
+        whole = pilot.play(actor, range(3), "drift")
+        half = pilot.play(actor, range(3), "drift", until=whole[0].duration / 2)
+        samples = Figures([whole, half]).samples(column)
+        gap = estimate_mean(samples[0] - samples[1])
+        return not gap.low * gap.high <= 0 and not abs(gap.mean) <= 0.1 * abs(samples[0].mean())
 
-        whole, column = first(most), self._criterion.column
-        if whole.by_agents["episodes"]:
-            self._criterion.merits([whole])  # which refuses a misspelt measure
-        self._is_endless = bool(whole.duration) and not whole.has_terminated
-        self._take_note([whole], math.inf)
-        if not self._is_endless or whole.decisions < 3 or column == "reward_rate":
-            return whole.decisions
-        # A figure that comes only with the last step would be lost by a cut.
-        part = first(min(whole.decisions // 2, 1000))
-        is_own_score = column == "score" and not math.isclose(whole.score, whole.plain_return)
-        self._is_endless = bool(part.figures().get(column)) and not is_own_score
-        return whole.decisions + part.decisions
-
-    def _scenarios_for(self, decisions: float, least: int) -> tuple[int, float, float]:
-        """How many, the time at which each is cut, and the decisions that each should take."""
-        until = min(self._time_that_counts, decisions / least / self._decisions_per_time)
-        if not self._is_endless:
-            until = self._time_that_counts
-        usual = min(self._whole_decisions, until * self._decisions_per_time)
-        until = until if usual < self._whole_decisions else math.inf
-        usual = decisions / least if usual == math.inf else max(usual, 1)
-        return max(round(decisions / usual), 1), until, usual
-
-    def _take_note(self, outcomes: Sequence[Outcome], until: float) -> None:
-        clocks = [(each.decisions, each.by_agents["clock"]) for each in outcomes]
-        if paces := [decisions / clock for decisions, clock in clocks if clock]:
-            self._decisions_per_time = float(np.median(paces)) or self._decisions_per_time
-        ended = [each for each in outcomes if each.by_agents["episodes"]]
-        if len(ended) > len(outcomes) / 2 and all(each.duration < 0.999 * until for each in ended):
-            self._whole_decisions = float(np.mean([each.decisions for each in ended]))
-        if self._criterion.column != "reward_rate" and any(
-            each.has_terminated for each in outcomes
-        ):
-            self._is_endless = False
+    def _refuse_unknown_measure(self, outcomes: list[Outcome]) -> None:
+        if self._is_measure_known:
+            return
+        self._criterion.refuse_unknown(Figures([self.pilot.whole + outcomes]))
+        self._is_measure_known = True

@@ -1,131 +1,99 @@
-"""Playing scenarios: seeded runs of a simulator that are the same for every policy."""
+"""Playing scenarios in this process, so that none can touch another."""
 
-import math
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from enum import Enum, auto
 from typing import Any
 
-import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from sojourn.core.actor import Actor, Requests
 from sojourn.core.discount import choose_gamma
 from sojourn.core.errors import InputError
-from sojourn.core.generators import (
-    global_state,
-    globals_kept,
-    moved_since,
-    seed_globals,
-    set_global_state,
-)
-from sojourn.core.nested import Array, Nested, map_leaves, put
-from sojourn.core.objective import Objective
-from sojourn.core.transitions import Transitions
-from sojourn.scenarios.outcomes import Outcome, OutcomeTotals
-from sojourn.sources.base import ScenarioSource, Window
-from sojourn.sources.collector import Collector
+from sojourn.core.generators import global_state, globals_kept, moved_since, seed_globals
+from sojourn.scenarios.jobs import ScenarioJob, Watch
+from sojourn.scenarios.outcomes import Outcome
+from sojourn.scenarios.seating import Seating, rules_in
+from sojourn.scenarios.stepping import play_group
+from sojourn.scenarios.user_state import UserState
+from sojourn.sources.base import ScenarioSource
 from sojourn.sources.factory import EnvFactory
-from sojourn.spaces.actors import RandomActor, RuleActor, RuleError
 from sojourn.spaces.names import fitting_names
-from sojourn.spaces.roles import actors_within
-from sojourn.spaces.structure import layout_of
 
-MAX_EPISODE_DECISIONS = 100_000
 COPIES, NATIVE_COPIES = 16, 128
-_SECONDS_AT_ONCE, _BYTES_AT_ONCE, _STEPS_AT_ONCE = 0.1, 1_000_000, 64
 
 
-def scenario_seeds(seed: int, numbers: range, purpose: str = "") -> list[int]:
-    """The environment's seed for each of these scenarios. Purposes have none in common."""
-    key = int.from_bytes(f"scenario {purpose}".encode())
-    sequences = (np.random.SeedSequence([seed, key, number]) for number in numbers)
-    return [int(sequence.generate_state(1)[0] >> 1) for sequence in sequences]
+class _Isolation(Enum):
+    """From the fastest way to play to the safest."""
 
-
-@dataclass(frozen=True)
-class ScenarioJob:
-    """One actor on some scenarios. It sees `stream % len(seeds)` as each one's place in `seeds`.
-
-    Attributes:
-        first: the number of the first scenario, for messages.
-        name: the policy's, for messages.
-        until: the time after which nothing counts, and the scenario may be cut short.
-        most_decisions: cut each scenario short after about this many.
-        opponent: in a game, it takes every seat but the one in `seats`, which alone counts.
-        seats: for each scenario, the place in `possible_agents` that `actor` takes.
-    """
-
-    actor: Actor
-    seeds: Sequence[int]
-    first: int = 0
-    name: str = "the policy"
-    sample: bool = False
-    warmup: float = 0.0
-    until: float = math.inf
-    most_decisions: float = math.inf
-    opponent: Actor | None = None
-    seats: Sequence[int] = field(default_factory=tuple)
-
-    @property
-    def actors(self) -> list[Actor | None]:
-        return actors_within(self.actor) + actors_within(self.opponent)
-
-    @property
-    def has_random_actions(self) -> bool:
-        return self.sample or any(isinstance(each, RandomActor) for each in self.actors)
+    SIDE_BY_SIDE = auto()
+    ONE_AT_A_TIME = auto()  # for a global generator, or one simulator behind all copies
+    AFRESH = auto()  # and each from the state that the user's code had at first
 
 
 class ScenarioPlayer:
-    """Keeps copies of an environment, and plays scenarios on them side by side.
+    """Keeps copies of an environment, and plays each scenario as it would go if it came first.
 
-    A model that draws from a global generator, or whose copies share a simulator, gives a scenario
-    that depends on its neighbours. Once that shows, scenarios are played one at a time.
+    Scenarios run side by side until that shows to be unsafe. If they change something that the
+    user's code keeps, they are played again afresh. So a list that only logs keeps all its entries,
+    and a counter that steers a rule is found out.
     """
 
     def __init__(
         self, factory: EnvFactory, gamma: float | None = None, copies: int | None = None
     ) -> None:
-        self._factory = factory
+        self._factory, self._isolation, self._groups = factory, _Isolation.SIDE_BY_SIDE, 0
         self.chunk = copies or (NATIVE_COPIES if factory.seeds_native_copies else COPIES)
+        self._env_state, self._rules_state = UserState(_code_of(factory)), UserState([])
         with globals_kept():
-            seed_globals(0)
-            before, self._source = global_state(), self._open(self.chunk)
-            self._is_alone = bool(moved_since(before)) or self._shares_state()
-            if self._is_alone and self._source.copies > 1 and factory.can_reopen:
-                self._source.close()
-                seed_globals(0)  # what a copy draws while it is built must be the same for all
-                self._source = self._open(1)
-        source, self._is_alone_at_first = self._source, self._is_alone
+            self._source = self._open_safely()
+        source = self._source
         self.observation_space, self.action_space = source.observation_space, source.action_space
-        self.metadata, self.copies = source.metadata, source.copies
-        self.name, self.names = (
-            factory.name,
-            fitting_names(source.metadata, source.observation_space, source.action_space),
-        )
+        self.metadata, self.copies, self.name = source.metadata, source.copies, factory.name
+        self.names = fitting_names(source.metadata, source.observation_space, source.action_space)
         self.seats: list[Any] = getattr(source, "seats", [])
+        self.has_time_limit = source.has_time_limit
         self.gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
-        self._rows_at_once = _BYTES_AT_ONCE // (256 + layout_of(self.observation_space).nbytes)
-        self.decisions = 0  # all that it has made, whether or not they counted
 
-    def play(
-        self, play: ScenarioJob, watch: Callable[[Transitions], None] | None = None
-    ) -> list[Outcome]:
-        """`watch` gets every completed decision, with streams as the actor sees them."""
+    def expect(self, jobs: Sequence[ScenarioJob]) -> None:
+        """Take note of the state of their rules, before any of them is played."""
+        self._rules_state = UserState(rule for job in jobs for rule in rules_in(job))
+
+    def play(self, job: ScenarioJob, watch: Watch | None = None) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        if play.has_random_actions:  # they depend on the grouping, so earlier plays must not set it
-            self._is_alone = self._is_alone_at_first
         with globals_kept():
-            while (done := len(outcomes)) < len(play.seeds):
-                count = min(1 if self._is_alone else self.copies, len(play.seeds) - done)
-                outcomes += self._play_together(play, done, count, watch)
+            while (done := len(outcomes)) < len(job.seeds):
+                size = self.copies if self._isolation is _Isolation.SIDE_BY_SIDE else 1
+                outcomes += self._play_group(job.part(done, size), watch)
         return outcomes
 
     def close(self) -> None:
         self._source.close()
 
+    def _open_safely(self) -> ScenarioSource:
+        factory = self._factory
+        seed_globals(0)
+        seeded, source = global_state(), self._open(self.chunk)
+        is_shared = bool(moved_since(seeded))
+        if build := getattr(source, "build", None):  # a Simulation, which each run builds anew
+            self._env_state = UserState([build, *_rules_of(factory)])
+        self._rebuilds = self._env_state.has_changed() and not build
+        if factory.seeds_native_copies or not factory.can_reopen:
+            return source
+        if found := factory.replay_briefly():
+            is_shared |= found.is_shared or bool(found.global_generators)
+        if found and found.outlasts_reset:
+            self._rebuilds = not build
+            self._isolate(_Isolation.AFRESH)
+        elif is_shared:
+            self._isolation = _Isolation.ONE_AT_A_TIME
+        if is_shared and source.copies > 1:
+            source.close()
+            return self._open(1)
+        return source
+
     def _open(self, copies: int) -> ScenarioSource:
         factory = self._factory
+        seed_globals(0)  # what a copy draws while it is built must be the same for all
         source = (
             factory.open(copies) if factory.seeds_native_copies else factory.open_singly(copies)
         )
@@ -134,140 +102,70 @@ class ScenarioPlayer:
             raise InputError(f"{factory.name} cannot be started from a seed for each scenario")
         return source
 
-    def _shares_state(self) -> bool:
-        factory = self._factory
-        if self._source.copies == 1 or factory.seeds_native_copies or not factory.can_reopen:
-            return False
-        found = factory.replay_briefly()
-        return found is not None and (found.is_shared or bool(found.global_generators))
-
-    def _play_together(
-        self,
-        play: ScenarioJob,
-        offset: int,
-        count: int,
-        watch: Callable[[Transitions], None] | None,
-    ) -> list[Outcome]:
-        """The outcomes of `count` scenarios, or none if they turn out to disturb each other."""
-        source, seeds = self._source, play.seeds[offset : offset + count]
-        window = Window(play.warmup, play.until, self.gamma)
-        seed_globals(seeds[0])
-        seeded, rng = global_state(), np.random.default_rng([seeds[0], 1])
-        # Keeping a rule's draws apart is slow. It waits for a need, unless a replay would show.
-        is_apart = self._is_alone or (count == 1 and watch is not None)
-        actor = _Seated(play, offset, source.copies, is_apart)
-        totals = OutcomeTotals(source.copies, window, play.seats[offset : offset + count])
-        collector = Collector(source, Objective(self.gamma), partial(source.start, seeds, window))
-        ends_surely = source.has_time_limit or "horizon" in source.metadata
-        is_cut = play.until < math.inf and not hasattr(source, "totals")
-        most = play.most_decisions
-        if not (ends_surely or is_cut):
-            most = min(most, MAX_EPISODE_DECISIONS)
-        steps = played = 0
-        next_look, is_over = 1 if is_cut else math.inf, False
-        while not is_over:
-            deadline = time.monotonic() + _SECONDS_AT_ONCE
-            rows = min(self._rows_at_once, most * count - played)
-            while source.running:
-                collector.advance(actor, rng)
-                steps += 1
-                is_full = collector.completed >= rows or steps >= min(most, next_look)
-                if is_full or not steps % _STEPS_AT_ONCE or time.monotonic() > deadline:
-                    break
-            totals.add(batch := collector.flush())
-            self.decisions, played = self.decisions + len(batch), played + len(batch)
-            # A step may complete the decisions of many agents, or of none.
-            is_over = not source.running or played >= most * count or (steps >= most and played > 0)
-            if steps == next_look:
-                share = totals.least_clock(count) / play.until
-                is_over |= share >= 1
-                next_look += math.ceil(steps * min(1, (1 - share) / (2 * share or 1)))
-            if watch:
-                batch.stream = actor.renumbered(batch.stream)
-                watch(_truncated(batch) if is_over and source.running else batch)
-        if source.running and most < play.most_decisions:
-            raise InputError(
-                f"an episode has not ended after {MAX_EPISODE_DECISIONS:,} decisions; "
-                "give it a time limit with --horizon or sojourn.Horizon"
-            )
+    def _play_group(self, job: ScenarioJob, watch: Watch | None) -> list[Outcome]:
+        """Their outcomes; or none, if they turn out to need a safer way of playing."""
+        if self._isolation is _Isolation.AFRESH:
+            return [self._play_afresh(job, watch)]
+        is_apart = self._isolation is _Isolation.ONE_AT_A_TIME
+        seed_globals(job.seeds[0])
+        seeded = global_state()
+        seating = Seating(job, self.copies, self._has_state, keeps_draws_apart=is_apart)
+        try:
+            outcomes = play_group(self._source, job, seating, self.gamma, watch)
+        except Exception:
+            if watch or not self._has_state():  # a watcher's own error must not be retried
+                raise
+            return self._isolate(_Isolation.AFRESH)  # where it comes again, if it is their own
         if not is_apart and moved_since(seeded):
-            self._is_alone = True
-            return []
-        outcomes = totals.outcomes(count)
-        if hasattr(source, "totals"):  # a SimPy model keeps exact accounts of its own
-            for outcome, (span, reward, discounted, kpis) in zip(
-                outcomes, source.totals(), strict=True
-            ):
-                outcome.duration, outcome.discounted_return, outcome.kpis = span, discounted, kpis
-                outcome.plain_return = outcome.score = reward
+            return self._isolate(_Isolation.ONE_AT_A_TIME)
+        for index in self._to_replay(job, outcomes):
+            if not self._play_afresh(job.part(index, 1), None).is_like(outcomes[index]):
+                return self._isolate(_Isolation.AFRESH)
         return outcomes
 
+    def _play_afresh(self, job: ScenarioJob, watch: Watch | None) -> Outcome:
+        with ExitStack() as stack:
+            for state in (self._rules_state, self._env_state):
+                stack.enter_context(state.as_at_first(job.seeds[0]))
+            source = stack.enter_context(closing(self._open(1))) if self._rebuilds else self._source
+            seed_globals(job.seeds[0])
+            seating = Seating(job, source.copies, lambda: None, keeps_draws_apart=True)
+            return play_group(source, job, seating, self.gamma, watch)[0]
 
-def _truncated(batch: Transitions) -> Transitions:
-    """With each stream's last row as the end of its episode."""
-    last = len(batch) - 1 - np.unique(batch.stream[::-1], return_index=True)[1]
-    batch.truncated[last] = ~batch.terminated[last]
-    return batch
+    def _to_replay(self, job: ScenarioJob, outcomes: list[Outcome]) -> Sequence[int]:
+        """All that a verdict rests on. A search makes do with one in ever fewer groups."""
+        self._groups += not job.is_final
+        if not ((job.is_final or self._groups.bit_count() == 1) and self._has_state()):
+            return []
+        # Where one was stopped for its many decisions depends on its neighbours.
+        fair = [i for i, each in enumerate(outcomes) if each.has_reached(job.until)]
+        return fair if job.is_final else fair[-1:]
+
+    def _has_state(self) -> bool:
+        return self._rules_state.has_changed() or self._env_state.has_changed()
+
+    def _isolate(self, isolation: _Isolation) -> list[Outcome]:
+        self._isolation = isolation
+        if isolation is _Isolation.AFRESH:  # so that the next call of the user's starts alike
+            self._rules_state.restore()
+            self._env_state.restore()
+        return []
 
 
-class _Seated(Actor):
-    """Hands each request to the actor or the opponent, and names the scenario if either fails."""
+def _code_of(factory: EnvFactory) -> Iterator[Any]:
+    """What builds the env. One that is built already cannot start afresh."""
+    if not factory.can_reopen or factory.seeds_native_copies:
+        return
+    target = factory.target
+    if isinstance(target, EnvSpec):
+        yield target.kwargs
+        target = target.entry_point
+        target = load_env_creator(target) if isinstance(target, str) else target
+    yield (target,)  # not as a root, which would be looked into even if it is a library's
+    yield factory.env_args
+    yield from (wrapper.function for wrapper in factory.options["wrappers"] or ())
+    yield from _rules_of(factory)
 
-    def __init__(self, play: ScenarioJob, offset: int, copies: int, is_apart: bool) -> None:
-        self._play, self._offset, self._copies = play, offset, copies
-        self._is_in_order = offset == 0 and copies == len(play.seeds)
-        # A rule that draws from a global generator must not use up the scenario's numbers.
-        has_rule = any(isinstance(each, RuleActor) for each in play.actors)
-        self._own_state = None
-        if is_apart and has_rule:
-            with globals_kept():
-                seed_globals(play.seeds[offset] + 1)
-                self._own_state = global_state()
 
-    def renumbered(self, streams: Array) -> Array:
-        if self._is_in_order:
-            return streams
-        seat, copy = np.divmod(streams, self._copies)
-        numbers: Array = seat * len(self._play.seeds) + self._offset + copy
-        return numbers
-
-    def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
-        if not self._is_in_order:
-            requests = replace(requests, stream=self.renumbered(requests.stream))
-        if self._own_state is None:
-            return self._act(requests, rng), None
-        models_state = global_state()
-        set_global_state(self._own_state)
-        actions, self._own_state = self._act(requests, rng), global_state()
-        set_global_state(models_state)
-        return actions, None
-
-    def _act(self, requests: Requests, rng: np.random.Generator | None) -> Nested:
-        play = self._play
-        if play.opponent is None:
-            return self._ask(play.actor, play.name, requests, rng)
-        seat, scenario = np.divmod(requests.stream, len(play.seeds))
-        is_ours, actions = seat == np.take(play.seats, scenario), None
-        for actor, name, rows in [
-            (play.actor, play.name, is_ours),
-            (play.opponent, "the opponent", ~is_ours),
-        ]:
-            if rows.any():
-                own = self._ask(actor, name, requests.select(rows), rng)
-                if actions is None:
-                    actions = map_leaves(
-                        lambda leaf: np.resize(leaf, (len(is_ours), *leaf.shape[1:])), own
-                    )
-                put(actions, rows, own)
-        return actions
-
-    def _ask(self, actor: Actor, name: str, requests: Requests, rng: Any) -> Nested:
-        try:
-            draws = isinstance(actor, RandomActor) or (
-                self._play.sample and actor is self._play.actor
-            )
-            return actor.act(requests, rng if draws else None)[0]
-        except RuleError as error:
-            number = self._play.first + requests.stream[error.row] % len(self._play.seeds)
-            message = f"{name}, in scenario {number}, {error.fault}"
-            raise RuleError(error.row, error.fault, message) from error.__cause__
+def _rules_of(factory: EnvFactory) -> list[Any]:
+    return [rule.function for rule in factory.fixed.values()]

@@ -1,20 +1,21 @@
-"""Scenarios played here, in subprocesses or on a cluster, with the same results."""
+"""The one call that plays policies on scenarios: here, in subprocesses or on a cluster."""
 
 import asyncio
 import itertools
+import math
 import pickle
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from sojourn.core.errors import InputError, SojournError, whole_number
 from sojourn.core.generators import seeded_globals
+from sojourn.scenarios.jobs import ScenarioJob, Watch
 from sojourn.scenarios.outcomes import Outcome
-from sojourn.scenarios.player import ScenarioJob, ScenarioPlayer
+from sojourn.scenarios.player import ScenarioPlayer
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.packing import pack, portable
 from sojourn.sources.workers import Processes
@@ -35,18 +36,18 @@ class ScenarioPool(ExitStack):
         super().__init__()
         if whole_number("workers", workers, minimum=0) and cluster is not None:
             raise InputError("give workers or cluster, not both")
-        self._factory, self._gamma, self._copies = factory, gamma, copies
+        self.factory, self._gamma, self._copies = factory, gamma, copies
         self._workers, self._cluster = workers, cluster
         self._processes: Processes | None = None
         self._client: Any = None
 
     def __enter__(self) -> Self:
         try:
-            self.enter_context(seeded_globals(0))
-            self.local = ScenarioPlayer(self._factory, self._gamma, self._copies)
-            self.callback(self.local.close)
+            self.enter_context(seeded_globals(None))  # each scenario seeds them
             if self._workers or self._cluster is not None:
-                self._setup = pack((portable(self._factory), self._gamma, self._copies))
+                self._setup = pack((portable(self.factory), self._gamma, self._copies))
+            self.local = ScenarioPlayer(self.factory, self._gamma, self._copies)
+            self.callback(self.local.close)
             if self._workers:
                 self._processes = _start_players(self._setup, self._workers)
                 self.callback(self._processes.close)
@@ -64,52 +65,65 @@ class ScenarioPool(ExitStack):
         return self
 
     @property
-    def count(self) -> int:
-        """How many plays can run at once."""
-        return len(self._client.nthreads()) or 1 if self._client else self._workers or 1
-
-    @property
-    def are_remote(self) -> bool:
+    def is_remote(self) -> bool:
         return bool(self._processes or self._client)
 
-    def play(self, play: ScenarioJob) -> list[Outcome]:
-        return list(itertools.chain.from_iterable(self.map(self.chunks_of(play))))
+    def play(
+        self,
+        jobs: Sequence[ScenarioJob],
+        *,
+        watch: Watch | None = None,
+        on_outcomes: Callable[[ScenarioJob, list[Outcome]], None] | None = None,
+    ) -> list[list[Outcome]]:
+        """For each job, the outcome of each of its scenarios. They are the same wherever played.
 
-    def chunks_of(self, play: ScenarioJob) -> list[ScenarioJob]:
-        """The same cuts for any number of workers, so that even rounding is the same."""
+        Args:
+            jobs: they take turns, so that a fault in the last shows early.
+            watch: gets every decision. All is then played in this process.
+            on_outcomes: is told of each part of a job as it is done.
+        """
+        is_remote = self.is_remote and watch is None
+        by_job = [self._parts_of(job, is_remote) for job in jobs]
+        turns = itertools.zip_longest(*by_job)
+        parts = [(index, part) for turn in turns for index, part in enumerate(turn) if part]
+        if not is_remote:
+            self.local.expect(jobs)
+            played: Iterator[list[Outcome]] = (self.local.play(part, watch) for _, part in parts)
+        elif self._processes:
+            played = self._map_over_processes((part for _, part in parts), self._processes)
+        else:
+            played = self._map_over_cluster(part for _, part in parts)
+        results: list[list[Outcome]] = [[] for _ in jobs]
+        for (index, part), outcomes in zip(parts, played, strict=True):
+            results[index] += outcomes
+            if on_outcomes:
+                on_outcomes(part, outcomes)
+        return results
+
+    def _parts_of(self, job: ScenarioJob, is_remote: bool) -> list[ScenarioJob]:
+        """One policy's are the same for any number of workers, so that even rounding is."""
         size = self.local.chunk if self.local.copies == 1 else self.local.copies
-        return [
-            replace(
-                play,
-                seeds=play.seeds[start : start + size],
-                seats=play.seats[start : start + size],
-                first=play.first + start,
-            )
-            for start in range(0, len(play.seeds), size)
-        ]
-
-    def map(self, plays: Iterable[ScenarioJob]) -> Iterator[list[Outcome]]:
-        """The outcomes of each play, in order."""
-        if self._processes:
-            return self._map_over_processes(plays, self._processes)
-        return self._map_over_cluster(plays) if self._client else map(self.local.play, plays)
+        if is_remote and job.members > 1:
+            workers = len(self._client.nthreads()) or 1 if self._client else self._workers
+            size = math.ceil(len(job.seeds) / workers)
+        return [job.part(start, size) for start in range(0, len(job.seeds), size)]
 
     def _map_over_processes(
-        self, plays: Iterable[ScenarioJob], processes: Processes
+        self, jobs: Iterable[ScenarioJob], processes: Processes
     ) -> Iterator[list[Outcome]]:
         busy: list[Any] = []
-        for worker, play in zip(itertools.cycle(processes.workers), plays):
+        for worker, job in zip(itertools.cycle(processes.workers), jobs):
             if worker in busy:
                 yield busy.pop(0).receive()
-            worker.send(("play", pack(play)))
+            worker.send(("play", pack(job)))
             busy.append(worker)
         yield from (worker.receive() for worker in busy)
 
-    def _map_over_cluster(self, plays: Iterable[ScenarioJob]) -> Iterator[list[Outcome]]:
+    def _map_over_cluster(self, jobs: Iterable[ScenarioJob]) -> Iterator[list[Outcome]]:
         from sojourn.sources.cluster import dask
 
         task = partial(dask.submit, self._client, _play_on_cluster, self._key, self._setup)
-        for future in [task(pack(play)) for play in plays]:
+        for future in [task(pack(job)) for job in jobs]:
             try:
                 yield dask.result_of(future)
             except dask.LOST as error:
@@ -124,7 +138,7 @@ def _start_players(setup: bytes, count: int) -> Processes:
     return Processes(partial(_RemotePlayer, setup), [1] * count)
 
 
-# The rest runs on the workers, whose environments outlive each play.
+# The rest runs on the workers, whose environments outlive each job.
 
 
 class _RemotePlayer:
@@ -134,24 +148,25 @@ class _RemotePlayer:
         self.metadata, self.copies, self.close = player.metadata, player.copies, player.close
 
     def play(self, packed: bytes) -> list[Outcome]:
-        return self._player.play(pickle.loads(packed))
+        self._player.expect([job := pickle.loads(packed)])
+        return self._player.play(job)
 
 
 # Dask's own threads draw from the global `random`, so each worker plays in a subprocess.
-_pool: dict[str, Processes] = {}
+_players: dict[str, Processes] = {}
 _PLAYING = threading.Lock()  # a worker may have several threads
 
 
 def _play_on_cluster(key: str, setup: bytes, packed: bytes) -> list[Outcome]:
     with _PLAYING:
-        if key not in _pool:
-            _pool[key] = _start_players(setup, 1)
-        (worker,) = _pool[key].workers
+        if key not in _players:
+            _players[key] = _start_players(setup, 1)
+        (worker,) = _players[key].workers
         worker.send(("play", packed))
         outcomes: list[Outcome] = worker.receive()
     return outcomes
 
 
 async def _close_on_cluster(key: str) -> None:
-    if player := _pool.pop(key, None):
+    if player := _players.pop(key, None):
         await asyncio.to_thread(player.close)

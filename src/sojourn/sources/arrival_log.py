@@ -39,12 +39,12 @@ class ArrivalLog:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def start(self, stream: int, obs: Any, mask: Any = None) -> None:
-        """`stream` begins an episode and needs its first decision."""
+    def start(self, stream: int, obs: Any, mask: Any = None, time: float = 0.0) -> None:
+        """`stream` begins an episode, at this `time` of its scenario, and needs a decision."""
         if not self._has_started:
             self._has_started = True
             _warn_of_undeclared_keys(self._structure, obs)
-        self.add(stream, obs, mask, 0.0, 1.0, None, _FIRST)
+        self.add(stream, obs, mask, 0.0, time, None, _FIRST)
 
     def arrive(
         self,

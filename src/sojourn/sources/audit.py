@@ -4,6 +4,8 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
+from inspect import getattr_static
 from numbers import Real
 from typing import Any
 
@@ -18,6 +20,7 @@ from sojourn.spaces.masks import MASK_KEYS, mask_method, offered_in
 AUDITED_STEPS = 60
 KEEPS_STATISTICS = "keeps statistics that no run file holds"
 
+_SPACES = ("action_space", "observation_space")
 _STATISTICS_WRAPPERS = ("NormalizeObservation", "NormalizeReward")
 _SKIPPING_WRAPPERS = ("MaxAndSkipObservation", "RepeatAction")
 _LIKE_A_DURATION = re.compile(
@@ -26,6 +29,7 @@ _LIKE_A_DURATION = re.compile(
     re.IGNORECASE,
 )
 _LIKE_A_MASK = re.compile(r"mask|(legal|valid|avail\w*|allowed)_?(action|move)", re.IGNORECASE)
+_NO_MASK = Real | np.bool_ | str | None  # such as a switch that is called `masked`
 
 
 def layers_of(env: Any) -> Iterator[Any]:
@@ -107,14 +111,43 @@ class StepAudit:
         is_continuous = isinstance(self._env.action_space, spaces.Box)
         if is_continuous or mask_method(self._env) or set(MASK_KEYS) & set(outer):
             return
-        methods = [name for name in dir(self._env.unwrapped) if not name.startswith("_")]
-        for where, names in [("info", infos[-1]), ("observation", outer + inner), ("env", methods)]:
+        env = self._env.unwrapped
+        members = {name: getattr_static(env, name, None) for name in dir(env) if name[0] != "_"}
+        in_info, in_env = (
+            [name for name, value in each.items() if not isinstance(value, _NO_MASK)]
+            for each in (infos[-1], members)
+        )
+        for where, names in [("info", in_info), ("observation", outer + inner), ("env", in_env)]:
             for name in filter(_LIKE_A_MASK.search, map(str, names)):
                 warn(
                     f"the {where}'s {name!r} looks like an action mask, but is not read; "
                     'if it is one, offer it as info["action_mask"]'
                 )
                 return
+
+
+class SpaceAudit:
+    """A policy is built for the spaces that an env has at first, so they must stay as they are."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._steps = env, 0
+        self._spaces = {name: deepcopy(getattr(env, name, None)) for name in _SPACES}
+
+    def check(self) -> None:
+        """After a step. Comparing spaces is slow, so it looks ever more seldom."""
+        self._steps += 1
+        if self._steps > AUDITED_STEPS and self._steps.bit_count() > 2:
+            return
+        for name, first in self._spaces.items():
+            if (now := getattr(self._env, name, None)) != first and repr(now) != repr(first):
+                raise changed_space(name, first, now)
+
+
+def changed_space(name: str, first: object, now: object) -> ContractError:
+    return ContractError(
+        f"the env's {name} was {first}, and is now {now}; keep one space that holds every case, "
+        'and say what is allowed in info["action_mask"], or offer sojourn.Candidates'
+    )
 
 
 class _AuditedStep:

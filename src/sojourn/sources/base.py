@@ -10,6 +10,7 @@ import numpy as np
 
 from sojourn.core.generators import seed_globals
 from sojourn.core.nested import Array, Nested, concatenate, take
+from sojourn.sources.accounts import Totals
 from sojourn.spaces.structure import Space
 
 
@@ -24,9 +25,9 @@ class Arrivals:
 
     stream: Array
     obs: Nested
-    first: Array  # the row opens an episode, so the columns below say nothing
+    first: Array  # the row opens an episode, so of the columns below only `duration` is read
     reward: Array  # the plain total since the stream's last decision
-    duration: Array  # the time since the stream's last decision
+    duration: Array  # the time since the stream's last decision, or since the scenario began
     timed: Array  # the environment stated that duration
     terminated: Array
     truncated: Array
@@ -94,7 +95,7 @@ class Source(Protocol):
 
     observation_space: Space
     action_space: Space
-    metadata: Mapping[str, Any]  # may hold "gamma" and "reward_timing"
+    metadata: Mapping[str, Any]  # may hold "gamma", "reward_timing" and `HORIZON_KEY`
     copies: int
 
     def reset(self, seed: int) -> Arrivals:
@@ -103,15 +104,25 @@ class Source(Protocol):
     def step(self, streams: Array, actions: Nested) -> Arrivals:
         """Answer all the streams that last asked, which may be none, and run until one arrives."""
 
+    def stagger(self, interval: float) -> None:
+        """From the next reset on, start copies as `StaggeredStarts` says, if they can be apart."""
+
     def close(self) -> None: ...
 
 
 class Window(NamedTuple):
-    """The stretch of a scenario's time that counts, and the discount from its start."""
+    """The stretch of a scenario's time that counts, and the discount from its start.
+
+    Attributes:
+        finishes_actions: whether to play on past the end until every action is over.
+        seats: for each scenario of a game, the place in `possible_agents` that alone counts.
+    """
 
     start: float = 0.0
     end: float = math.inf
     gamma: float = 1.0
+    finishes_actions: bool = True
+    seats: Sequence[int] = ()
 
 
 @runtime_checkable
@@ -121,13 +132,46 @@ class ScenarioSource(Source, Protocol):
     Attributes:
         running: how many of those scenarios are not over yet.
         has_time_limit: whether they are sure to end, however long they may take.
+        stops_at_window_end: whether it ends them by itself there.
     """
 
     running: int
     has_time_limit: bool
+    stops_at_window_end: bool
 
     def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
         """Start a copy for each seed. Until the next `reset`, `stream % copies` is its place."""
+
+    def totals(self) -> list[Totals] | None:
+        """Of each scenario; or None if its arrivals tell all, as they do of a single agent."""
+
+
+class StaggeredStarts:
+    """When each copy of a source starts, after a reset: all at once, or one after another.
+
+    Copies that start together show a learner only mornings, and then only evenings.
+
+    Attributes:
+        interval: the decisions that each running copy makes between two starts. 0 for none.
+    """
+
+    def __init__(self, copies: int) -> None:
+        self.interval, self._copies = 0.0, copies
+        self._started, self._decisions = copies, 0
+
+    def at_reset(self) -> range:
+        self._started, self._decisions = 1 if self.interval else self._copies, 0
+        return range(self._started)
+
+    def after(self, decisions: int) -> int | None:
+        """The copy that is due now, if any."""
+        if self._started == self._copies:
+            return None
+        self._decisions += decisions
+        if self._decisions < self.interval * self._started:
+            return None
+        self._started, self._decisions = self._started + 1, 0
+        return self._started - 1
 
 
 class SeededSource:
@@ -135,6 +179,7 @@ class SeededSource:
 
     def __init__(self, source: Source) -> None:
         self._source, self.step, self.close = source, source.step, source.close
+        self.stagger = source.stagger
         self.observation_space, self.action_space = source.observation_space, source.action_space
         self.metadata, self.copies = source.metadata, source.copies
 

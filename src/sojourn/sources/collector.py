@@ -79,27 +79,28 @@ class Collector:
 
     def flush(self) -> Transitions:
         """The decisions that have been completed since the last flush, in order."""
-        return self._flush()[0]
+        return self.flush_with_arrivals()[0]
 
     def flush_by_step(self) -> tuple[Transitions, Array]:
         """With how many of them each call of `advance` completed."""
         stops = np.cumsum([0, *map(len, self._received)])
-        batch, rows = self._flush()
+        batch, _, rows = self.flush_with_arrivals()
         return batch, np.diff(rows.searchsorted(stops))
+
+    def flush_with_arrivals(self) -> tuple[Transitions, Arrivals, Array]:
+        """With all that has arrived, and the row of that which completed each decision."""
+        batch, arrivals, rows, still_open = self._paired()
+        self._made = [still_open] * bool(self._made)
+        self._received, self._made_before = [], []
+        self._decisions, self.completed = len(still_open.stream), 0
+        return batch, arrivals, rows
 
     def peek(self) -> Transitions:
         """The first rows of the next flush. Another thread may call it during `advance`."""
         return self._paired()[0]
 
-    def _flush(self) -> tuple[Transitions, Array]:
-        batch, rows, still_open = self._paired()
-        self._made = [still_open] * bool(self._made)
-        self._received, self._made_before = [], []
-        self._decisions, self.completed = len(still_open.stream), 0
-        return batch, rows
-
-    def _paired(self) -> tuple[Transitions, Array, _Decisions]:
-        """The completed decisions, the arrival that completed each, and those still open."""
+    def _paired(self) -> tuple[Transitions, Arrivals, Array, _Decisions]:
+        """What `flush_with_arrivals` gives, and the decisions that are still open."""
         made_before = np.array(self._made_before[:], np.int64)
         received = self._received[: len(made_before)]
         nobody = [] if received else [self.arrivals.select(np.zeros(len(self.arrivals), bool))]
@@ -128,7 +129,7 @@ class Collector:
             score=take(arrivals.score, chosen),
             kpis=take(arrivals.kpis, chosen),
         )
-        return batch, rows, _Decisions(*(take(column, still_open) for column in made))
+        return batch, arrivals, rows, _Decisions(*(take(column, still_open) for column in made))
 
     def _receive(self, call: Callable[..., Arrivals], *arguments: Any) -> int:
         """Returns how many of the arrivals follow a decision."""

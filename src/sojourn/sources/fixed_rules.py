@@ -43,7 +43,11 @@ class FixedRule:
         return FixedRule(self.text, FixedRule.of(load_object(self.text)).function)
 
     def rule_for(self, role: str, action_space: Space) -> Rule:
-        return self.loaded(role).function or partial(_at_random, codec_of(action_space))
+        return self.loaded(role).function or random_rule(action_space)
+
+
+def random_rule(action_space: Space) -> Rule:
+    return partial(_at_random, codec_of(action_space))
 
 
 def _at_random(codec: Any, obs: Any, mask: Any) -> Any:

@@ -11,14 +11,16 @@ from sojourn.core.errors import ContractError
 from sojourn.core.nested import Array, Nested
 from sojourn.envs.horizon import Horizon
 from sojourn.sources.arrival_log import ArrivalLog
-from sojourn.sources.audit import StepAudit, layers_of, warn_of_wrappers
-from sojourn.sources.base import Arrivals, Window
+from sojourn.sources.audit import SpaceAudit, StepAudit, layers_of, warn_of_wrappers
+from sojourn.sources.base import Arrivals, StaggeredStarts, Window
 from sojourn.spaces.masks import find_mask, mask_method
 from sojourn.spaces.values import unbatch
 
 
 class EnvPool:
     """Single environments stepped in turn, so that each info is read before any batching."""
+
+    stops_at_window_end = False
 
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
         self.observation_space = envs[0].observation_space
@@ -32,12 +34,20 @@ class EnvPool:
         self._envs = envs
         self._mask_methods = [mask_method(env) for env in envs]
         self._log = ArrivalLog(self.observation_space, self.action_space)
-        self._audit = StepAudit(envs[0])
+        self._audit, self._spaces = StepAudit(envs[0]), SpaceAudit(envs[0].unwrapped)
+        self._starts, self._seed = StaggeredStarts(self.copies), 0
         warn_of_wrappers(envs[0])
 
+    def stagger(self, interval: float) -> None:
+        self._starts.interval = interval
+
     def reset(self, seed: int) -> Arrivals:
-        arrivals, self.running = self.start(range(seed, seed + self.copies), Window()), 0
+        arrivals = self.start([seed + copy for copy in self._starts.at_reset()], Window())
+        self.running, self._seed = 0, seed
         return arrivals
+
+    def totals(self) -> None:
+        return None
 
     def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
         self._log.flush()  # an error may have left rows behind
@@ -68,6 +78,9 @@ class EnvPool:
                 self.running -= 1
             elif terminated or truncated:
                 self._start(stream, None)
+        if (due := self._starts.after(len(streams))) is not None:
+            self._start(due, self._seed + due)
+        self._spaces.check()
         return self._log.flush()
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Finding what a user names: "file.py:name", "module:name", "unity:PATH" or a Gymnasium id."""
 
 import importlib
+import importlib.machinery
 import importlib.util
 import sys
 from contextlib import suppress
@@ -9,11 +10,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import find_highest_version, parse_env_id
 
 from sojourn.core.errors import InputError, exit_as_error, unknown_name
 from sojourn.sources.unity.scene import UnityScene
+
+_BY_PATH = "__sojourn_loaded__"
 
 
 def load_object(reference: str) -> Any:
@@ -115,13 +119,31 @@ def _import_file(path: Path) -> ModuleType:
     path = path.resolve()
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # so that it can import its neighbours
-    name = f"_sojourn_file_{path.stem}"  # a file called env.py or random.py must shadow nothing
+    name = path.stem if _is_importable(path) else f"_sojourn_file_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     assert spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    vars(module)[_BY_PATH] = True
+    if name != path.stem:  # a process that the env spawns could not import it
+        cloudpickle.register_pickle_by_value(module)
     try:
         spec.loader.exec_module(module)
     except SystemExit as request:
         raise exit_as_error(request, f"importing {path.name}") from None
     return module
+
+
+def is_loaded_by_path(module: ModuleType) -> bool:
+    return _BY_PATH in vars(module)
+
+
+def _is_importable(path: Path) -> bool:
+    """By its own name. A file called random.py must shadow nothing, nor replace a user's import."""
+    if (loaded := sys.modules.get(path.stem)) and not is_loaded_by_path(loaded):
+        return False
+    if not path.stem.isidentifier() or path.stem in sys.builtin_module_names:
+        return False
+    importlib.invalidate_caches()
+    found = importlib.machinery.PathFinder.find_spec(path.stem)
+    return bool(found and found.origin and Path(found.origin).resolve() == path)

@@ -12,6 +12,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from sojourn.core.errors import InputError
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.loading import is_loaded_by_path
+from sojourn.sources.pickling import dumps
 
 
 def portable(factory: EnvFactory) -> EnvFactory:
@@ -31,7 +33,7 @@ def pack(value: object) -> bytes:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(value))
+        return dumps(value)
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
             f"the environment or policy cannot be sent to the workers ({error}); "
@@ -50,7 +52,7 @@ def _users_modules() -> list[ModuleType]:
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
         and module.__name__ == name
     }
-    named = [f for m, f in files.items() if m.__name__.startswith(("_sojourn_file_", "__main__"))]
+    named = [f for m, f in files.items() if is_loaded_by_path(m) or m.__name__ == "__main__"]
     homes = {Path.cwd().resolve(), *(file.parent for file in named)}
     installed = {
         Path(p).resolve() for p in (sys.prefix, sys.base_prefix, Path(__file__).parents[1])

@@ -13,21 +13,25 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from sojourn.core.errors import ContractError, InputError, WarnOnce
 from sojourn.core.nested import Array, Nested
 from sojourn.envs.multi_step import MergedSteps
+from sojourn.sources.accounts import Totals
 from sojourn.sources.agent_roles import AgentRoles
-from sojourn.sources.arrival_log import ArrivalLog
-from sojourn.sources.base import Arrivals, Window
+from sojourn.sources.audit import changed_space
+from sojourn.sources.base import Arrivals, StaggeredStarts, Window
 from sojourn.sources.contract import unclaimed_reward
 from sojourn.sources.fixed_rules import FixedRule
+from sojourn.sources.game_account import GameAccount
 from sojourn.sources.gymnasium import reset_env
 from sojourn.sources.roles import RoleLogs
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.masks import find_mask, offered_in
 
-_MAX_ROUNDS_WITHOUT_DECISION = 100_000
+_MAX_ROUNDS_WITHOUT_DECISION, _MAX_GAMES_WITHOUT_DECISION = 100_000, 100
 
 
 class PettingZooSource:
     """Copies of an AEC or parallel env, whose agents share one policy for each role."""
+
+    stops_at_window_end = False
 
     def __init__(
         self,
@@ -50,19 +54,35 @@ class PettingZooSource:
         self.copies = len(envs)
         self.seats = list(getattr(first, "possible_agents", None) or ())
         self.running, self.has_time_limit = 0, False
-        self._envs = envs
+        self._envs, self._starts, self._seed = envs, StaggeredStarts(self.copies), 0
         self._games: list[_Game] = []
+        self._accounts: list[GameAccount] = []
+
+    def stagger(self, interval: float) -> None:
+        self._starts.interval = interval
 
     def reset(self, seed: int) -> Arrivals:
-        self.running = 0
-        return self._begin(range(seed, seed + self.copies), [StreamPool()] * self.copies)
+        self.logs.clear()
+        self.running, self._seed, self._streams, self._games = 0, seed, StreamPool(), []
+        for copy in self._starts.at_reset():
+            self._start_copy(copy)
+        return self.logs.first_flush(self.step)
 
     def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
         """`stream // copies` is the agent's place in `seats`."""
-        self.running = len(seeds)
-        return self._begin(
-            seeds, [StreamPool(i, self.copies, self.seats) for i in range(len(seeds))]
-        )
+        self.logs.clear()
+        seats = [self.seats[seat] for seat in window.seats] or [None] * len(seeds)
+        self._accounts = [GameAccount(window, self.logs.learning_roles, seat) for seat in seats]
+        self._games = []
+        for copy, (seed, account) in enumerate(zip(seeds, self._accounts, strict=True)):
+            streams = StreamPool(copy, self.copies, self.seats)
+            game = self._game_of(self._envs[copy], streams, account)
+            self._games += [game] * game.restart(seed)
+        self.running = len(self._games)
+        return self.logs.flush()
+
+    def totals(self) -> list[Totals]:
+        return [account.totals() for account in self._accounts]
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
         answers = self.logs.answers(streams, actions)
@@ -74,33 +94,33 @@ class PettingZooSource:
                 self._games.remove(game)
                 self.running -= 1
             else:
-                game.restart(None)
+                game.start_episode(None)
+        if (due := self._starts.after(len(streams))) is not None:
+            self._start_copy(due)
         return self.logs.flush()
 
-    def _begin(self, seeds: Sequence[int], streams: list[StreamPool]) -> Arrivals:
-        self.logs.clear()
-        self._games = list(map(self._game_of, self._envs, streams))
-        for game, seed in zip(self._games, seeds, strict=True):
-            game.restart(seed)
-        return self.logs.first_flush(self.step)
+    def _start_copy(self, copy: int) -> None:
+        self._games.append(self._game_of(self._envs[copy], self._streams, None))
+        self._games[-1].start_episode(self._seed + copy)
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _game_of(self, env: Any, streams: StreamPool) -> "_Game":
+    def _game_of(self, env: Any, streams: StreamPool, account: GameAccount | None) -> "_Game":
         if not isinstance(env, AECEnv):
-            return _ParallelGame(env, self, streams)
+            return _ParallelGame(env, self, streams, account)
         # Its moves are simultaneous, and only spelled out in turns: a round is one unit of time.
         if self.metadata.get("is_parallelizable"):
-            return _ParallelGame(aec_to_parallel(env), self, streams)
-        return _TurnGame(env, self, streams)
+            return _ParallelGame(aec_to_parallel(env), self, streams, account)
+        return _TurnGame(env, self, streams, account)
 
 
 @dataclass(slots=True)
 class _Player:
-    log: ArrivalLog  # of its role
-    merged: MergedSteps  # all since its last decision
+    role: str
+    clock: float  # the game's, at its last decision
+    merged: MergedSteps  # all since then
     stream: int | None = None  # None until its first
     uncredited: float = 0.0
     score: float = 0.0
@@ -109,8 +129,11 @@ class _Player:
 class _Game(ABC):
     """One copy of the env, with an account for each agent."""
 
-    def __init__(self, env: Any, source: PettingZooSource, streams: StreamPool) -> None:
-        self._env, self._source, self._streams = env, source, streams
+    def __init__(
+        self, env: Any, source: PettingZooSource, streams: StreamPool, account: GameAccount | None
+    ) -> None:
+        self._env, self._source, self._streams, self._account = env, source, streams, account
+        self._clock, self._decisions = 0.0, 0
         self._players: dict[Hashable, _Player] = {}
         self._asking: list[Hashable] = []
         self._is_timed: bool | None = None
@@ -122,11 +145,17 @@ class _Game(ABC):
                     f"agent {agent!r} left env.agents without being terminated or truncated"
                 )
 
-    def restart(self, seed: int | None) -> None:
+    def restart(self, seed: int | None) -> bool:
+        """False if the game is over before anyone has decided."""
         self.refuse_loose_ends()
-        self._players = {}
+        self._players, self._clock = {}, 0.0
         self._reset(seed)
-        if not self._asking:
+        return bool(self._asking)
+
+    def start_episode(self, seed: int | None) -> None:
+        """For learning, which has no use for a game without a decision."""
+        seeds = [seed, *[None] * (_MAX_GAMES_WITHOUT_DECISION - 1)]
+        if not any(map(self.restart, seeds)):
             raise ContractError("after reset() the PettingZoo env has no agent that can act")
 
     def play(self, answers: Mapping[Any, Any]) -> bool:
@@ -144,8 +173,8 @@ class _Game(ABC):
 
     def _player(self, agent: Hashable) -> _Player:
         if agent not in self._players:
-            log = self._source.logs[self._source.roles.of(self._env, agent)]
-            self._players[agent] = _Player(log, MergedSteps(self._source.metadata))
+            role = self._source.roles.of(self._env, agent)
+            self._players[agent] = _Player(role, self._clock, MergedSteps(self._source.metadata))
         return self._players[agent]
 
     def _duration_in(self, infos: Iterable[Any]) -> Any:
@@ -169,22 +198,35 @@ class _Game(ABC):
         player, source, ended = self._player(agent), self._source, terminated or truncated
         merged, player.merged = player.merged, MergedSteps(source.metadata)
         player.score += merged.reward
+        if self._account:
+            stretch = player.clock, merged, info, terminated, truncated
+            self._account.add(agent, player.role, *stretch)
+        log, player.clock = source.logs[player.role], player.clock + merged.duration
         mask = find_mask(obs, info) if (mask := offered_in(obs)) is None else mask
         if player.stream is not None:
             score = info.get("score", player.score if player.uncredited else None)
             outcome = merged.reward, merged.duration, terminated, truncated, merged.events, score
-            player.log.arrive(player.stream, obs, mask, *outcome, info.get("kpis"))
+            log.arrive(player.stream, obs, mask, *outcome, info.get("kpis"))
             if ended:
                 self._streams.give_back(player.stream)
         elif not ended:
             player.stream, player.uncredited = self._streams.take(agent), merged.reward
-            player.log.start(player.stream, obs, mask)
+            log.start(player.stream, obs, mask, player.clock)
         elif merged.reward:
             source.warn_once("unclaimed", unclaimed_reward(agent, merged.reward))
         if ended:
             del self._players[agent]
         else:
             self._asking.append(agent)
+            self._refuse_changed_space(agent, player.role)
+
+    def _refuse_changed_space(self, agent: Hashable, role: str) -> None:
+        """Comparing spaces is slow, so it looks ever more seldom."""
+        self._decisions += 1
+        if self._decisions.bit_count() <= 2:
+            first, now = self._source.roles.spaces[role].action_space, self._env.action_space(agent)
+            if now != first and repr(now) != repr(first):
+                raise changed_space(f"action_space({agent!r})", first, now)
 
 
 class _TurnGame(_Game):
@@ -192,6 +234,8 @@ class _TurnGame(_Game):
 
     def _reset(self, seed: int | None) -> None:
         reset_env(self._env, seed=seed)
+        for agent in self._env.agents:
+            self._player(agent)
         self._next_turn()
 
     def _step(self, actions: dict[Hashable, Any]) -> None:
@@ -202,6 +246,7 @@ class _TurnGame(_Game):
         for agent in self._env.agents:
             events = infos.get(agent, {}).get("reward_events")
             self._player(agent).merged.add(self._env.rewards.get(agent, 0), duration, events)
+        self._clock += float(duration)
         self._next_turn()
 
     def _next_turn(self) -> None:
@@ -242,6 +287,8 @@ class _ParallelGame(_Game):
         for agent in self._env.agents:
             if agent in observations:
                 self._arrive(agent, observations[agent], infos.get(agent, {}), False, False)
+        if self._env.agents and not self._asking:
+            self._step({})
 
     def _step(self, actions: dict[Hashable, Any]) -> None:
         for _ in range(_MAX_ROUNDS_WITHOUT_DECISION):
@@ -277,6 +324,7 @@ class _ParallelGame(_Game):
                 self._ending[agent] = deepcopy(observations[agent]), dict(info), *ends
             elif agent in observations:
                 self._arrive(agent, observations[agent], info, False, False)
+        self._clock += float(duration)
         for agent in [] if remaining else list(self._ending):
             self._arrive(agent, *self._ending.pop(agent))
 
@@ -289,4 +337,7 @@ class _ParallelGame(_Game):
             if agent in self._ending:
                 self._player(agent).merged.add(rewards[agent], 0)
             elif rewards[agent]:
+                if self._account:
+                    role = self._source.roles.of(self._env, agent)
+                    self._account.add_unclaimed(agent, role, self._clock, float(rewards[agent]))
                 self._source.warn_once("unclaimed", unclaimed_reward(agent, rewards[agent]))

@@ -48,6 +48,7 @@ class RoleLogs:
             space = by_role[role].action_space
             self._rules[role] = RuleActor(rule.rule_for(role, space), space)
         self._learning = learning = {k: v for k, v in by_role.items() if k not in fixed}
+        self.learning_roles = list(learning)
         if not learning:
             raise InputError("every role is fixed, so none is left to decide; leave one out")
         own = joint_spaces(learning) if len(learning) > 1 else next(iter(learning.values()))

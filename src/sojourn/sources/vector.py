@@ -26,6 +26,8 @@ from sojourn.spaces.values import read_obs
 class VectorSource:
     """A vector environment, native or not, in any of the three autoreset modes."""
 
+    stops_at_window_end = False
+
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
@@ -70,6 +72,12 @@ class VectorSource:
         self._is_running, self.running = self._streams < len(seeds), len(seeds)
         self._actions = self._codec.any_allowed(self.copies, arrivals.mask)
         return arrivals.select(self._is_running)
+
+    def stagger(self, interval: float) -> None:
+        pass
+
+    def totals(self) -> None:
+        return None
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
         arrivals = self._checked(self._step_all(streams, actions))

@@ -4,14 +4,16 @@ Workers are fresh interpreters that talk over their standard streams. So they wo
 platform, need no `__main__` guard in the user's script, and end with their parent.
 """
 
+import errno
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from io import BufferedReader
 from typing import Any
 
 import cloudpickle
@@ -21,11 +23,17 @@ from sojourn.core.errors import SojournError
 from sojourn.core.nested import Array, Nested, take
 from sojourn.core.process import tolerating_closed_output
 from sojourn.sources.base import Arrivals, Source
+from sojourn.sources.pickling import dumps
 
-_BOOT = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from sojourn.sources.workers import serve; serve()"
-)
+# The requests get a descriptor of their own, where no program that the env starts can read them.
+_BOOT = """
+import os, pickle, sys
+requests = os.fdopen(os.dup(0), "rb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+sys.path[:] = pickle.load(requests)
+from sojourn.sources.workers import serve
+serve(requests)
+"""
 
 # An env that hangs never sees its parent go, and in C code it can block every thread of its worker.
 # So a small process waits for the parent's end of a pipe to close, and ends the workers' groups.
@@ -91,6 +99,12 @@ class WorkerPool:
         """For each worker, that of its first copy."""
         return [seed + sum(self._shares[:index]) for index in range(len(self.workers))]
 
+    def stagger(self, interval: float) -> None:
+        for worker in self.workers:
+            worker.send(("stagger", interval * len(self.workers)))
+        for worker in self.workers:
+            worker.receive()
+
     def reset(self, seed: int) -> Arrivals:
         for worker, own_seed in zip(self.workers, self.seeds_from(seed), strict=True):
             worker.send(("reset", own_seed))
@@ -127,8 +141,9 @@ class Worker:
         self.send(sys.path)
 
     def send(self, request: object) -> None:
-        with suppress(BrokenPipeError):  # `receive` says why the worker is gone
-            cloudpickle.dump(request, self._requests)
+        message = dumps(request)
+        with _ignoring_a_closed_pipe():  # `receive` says why the worker is gone
+            self._requests.write(message)
             self._requests.flush()
 
     def receive(self) -> Any:
@@ -142,7 +157,7 @@ class Worker:
         return reply
 
     def hang_up(self) -> None:
-        with suppress(BrokenPipeError):
+        with _ignoring_a_closed_pipe():
             self._requests.close()
         self._replies.close()
 
@@ -154,8 +169,17 @@ class Worker:
             self._process.wait()
 
 
+@contextmanager
+def _ignoring_a_closed_pipe() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second
+            raise
+
+
 @tolerating_closed_output()
-def serve() -> None:
+def serve(requests: BufferedReader) -> None:
     """A worker's whole life: open the source, then run its methods until the parent hangs up.
 
     A function in place of a method's name wraps the source, and its result is served from then on.
@@ -164,11 +188,11 @@ def serve() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # keep the env's prints out of the replies
     source = None
-    with suppress(BrokenPipeError), replies:
-        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+    with _ignoring_a_closed_pipe(), replies:
+        while requests.peek(1):
             reply: object
             try:
-                call, *arguments = pickle.load(sys.stdin.buffer)
+                call, *arguments = pickle.load(requests)
                 if source is None:
                     source = call(*arguments)
                     spaces = source.observation_space, source.action_space

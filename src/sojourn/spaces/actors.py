@@ -40,20 +40,22 @@ class RuleError(ContractError):
 
 
 class RuleActor(Actor):
-    """Asks `rule(obs, mask)` for one row at a time."""
+    """Asks `rule(obs, mask)` for one row at a time. Streams take a list of rules in turn."""
 
-    def __init__(self, rule: Rule, action_space: Space) -> None:
-        self._rule, self._structure = rule, layout_of(action_space).structure
+    def __init__(self, rule: Rule | list[Rule], action_space: Space) -> None:
+        self.rules = rule if isinstance(rule, list) else [rule]
+        self._structure = layout_of(action_space).structure
         self._codec = codec_of(action_space)
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
         # Copies, since a rule may work in place on what it is given.
         obs, mask = copy_of(requests.obs), requests.mask
         masks = [None] * len(requests) if mask is None else map(_own_mask, mask)
+        rules = [self.rules[turn] for turn in (requests.stream % len(self.rules)).tolist()]
         actions: list[Any] = []
         try:
             for row, own_mask in zip(unbatch(obs, len(requests)), masks, strict=True):
-                actions.append(self.action_for(requests.stream[len(actions)], row, own_mask))
+                actions.append(rules[len(actions)](row, own_mask))
         except (Exception, SystemExit) as error:
             file, line = place_of(error)
             where = f" at {file}, line {line}" * (file != __file__)
@@ -63,9 +65,6 @@ class RuleActor(Actor):
         if found := self._codec.fault_in(batch, mask, requests.obs):
             raise RuleError(*found)
         return batch, None
-
-    def action_for(self, stream: int, obs: Any, mask: Any) -> Any:
-        return self._rule(obs, mask)
 
     def _as_batch(self, actions: list[Any]) -> Nested:
         if type(self._structure) is Leaf:

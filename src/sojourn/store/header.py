@@ -43,6 +43,7 @@ class ClosingCheck(msgspec.Struct, kw_only=True):
     decisions: int  # of the run by then
     scenarios: int
     score: float | None
+    discounted_return: float | None
     reward_rate: float | None
     kpis: dict[str, float | None]
 

@@ -15,7 +15,7 @@ from sojourn.core.transitions import Transitions
 from sojourn.store import database, wal
 from sojourn.store.candidate_chunks import chunk_codec
 from sojourn.store.chunks import StoredChunk
-from sojourn.store.header import Header, read_header
+from sojourn.store.header import ClosingCheck, Header, read_header
 from sojourn.store.recorder import RECORD
 
 T = TypeVar("T")
@@ -120,9 +120,20 @@ class RunReader:
 
     def recent_kpis(self) -> dict[str, float | None]:
         """The mean of each over the last 100 episodes, where it was a number in any of them."""
-        recent = "episode > (SELECT max(id) FROM episodes) - 100"
+        recent = (
+            "episode IN (SELECT id FROM games WHERE NOT interrupted ORDER BY id DESC LIMIT 100)"
+        )
         sql = f"SELECT CAST(name AS TEXT), avg(value) FROM kpis WHERE {recent} GROUP BY 1"
         return {column_name(name): mean for name, mean in self.query(sql)}
+
+    def share_interrupted(self) -> float:
+        ((share,),) = self.query("SELECT coalesce(avg(interrupted != 0), 0) FROM games")
+        return float(share)
+
+    def closing_check(self) -> ClosingCheck | None:
+        """Unless the run has gone on since."""
+        closing = self.header().closing
+        return closing if closing and closing.decisions == self.totals().decisions else None
 
     def has_terminated(self) -> bool:
         return bool(self.query("SELECT 1 FROM episodes WHERE terminated LIMIT 1"))

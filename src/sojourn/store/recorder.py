@@ -81,20 +81,19 @@ class Recorder:
             episode_ending_at[end_rows] = ids
             self._insert_chunks(batch, episode_ending_at, lengths_before)
 
-    def append_totals(self, finished: Array, kpis: Sequence[Kpis], at: Array | float) -> None:
+    def append_totals(
+        self,
+        finished: Array,
+        kpis: Sequence[Kpis],
+        at: Array | float,
+        are_cut: Array | bool = False,
+    ) -> None:
         """Add episodes that ended `at` these training times, with the KPIs of each or of none."""
         ids, seconds = np.arange(len(finished)) + self._episodes + 1, np.full(len(finished), at)
         first_frames = self._frames + 1 + finished["decisions"].cumsum() - finished["decisions"]
-        self._insert_episodes(ids, finished, first_frames, seconds)
-        self._insert_records(ids, finished["score"], seconds)
-        self._connection.executemany(
-            "INSERT OR REPLACE INTO kpis VALUES (?, ?, ?)",
-            [
-                (episode, name.encode(errors="replace").decode(), value)
-                for episode, own in zip(ids.tolist(), kpis, strict=False)
-                for name, value in own.items()
-            ],
-        )
+        self._insert_episodes(ids, finished, first_frames, seconds, are_cut)
+        self._insert_records(ids, np.where(are_cut, -np.inf, finished["score"]), seconds)
+        self._insert_kpis(ids.tolist(), kpis)
         self._episodes += len(finished)
         self._frames += int(finished["decisions"].sum())
 
@@ -114,8 +113,8 @@ class Recorder:
         """Close the episodes that `streams` have under way as truncated."""
         execute = self._connection.execute
         self._totals.forget(streams)
-        self._kpis.forget(streams)
-        for provisional in map(_unfinished_id, streams):
+        for stream in streams:
+            provisional, kpis = _unfinished_id(stream), self._kpis.close(stream)
             row = execute("SELECT decisions FROM episodes WHERE id = ?", [provisional]).fetchone()
             if row is None:
                 continue
@@ -127,17 +126,36 @@ class Recorder:
                 "UPDATE episodes SET id = ?, first_frame = ?, interrupted = 1 WHERE id = ?",
                 [self._episodes, self._frames + 1, provisional],
             )
+            self._insert_kpis([self._episodes], [kpis])
             self._frames += msgspec.convert(row[0], int)  # which names an edited value
 
     def _highest(self, value: str, table: str) -> int:
         sql = f"SELECT coalesce(max({value} + 0), 0) FROM {table}"
         return max(int(self._connection.execute(sql).fetchone()[0]), 0)
 
-    def _insert_episodes(self, ids: Array, totals: Array, first_frames: Array, at: Array) -> None:
-        columns = (ids, *(totals[name] for name in totals.dtype.names or ()), first_frames, at)
+    def _insert_episodes(
+        self,
+        ids: Array,
+        totals: Array,
+        first_frames: Array,
+        at: Array,
+        are_cut: Array | bool = False,
+    ) -> None:
+        own = (totals[name] for name in totals.dtype.names or ())
+        columns = ids, *own, np.full(len(ids), are_cut), first_frames, at
         self._connection.executemany(
-            "INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?)",
+            "INSERT INTO episodes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             zip(*(column.tolist() for column in columns), strict=True),
+        )
+
+    def _insert_kpis(self, episodes: list[int], kpis: Sequence[Kpis]) -> None:
+        self._connection.executemany(
+            "INSERT OR REPLACE INTO kpis VALUES (?, ?, ?)",
+            [
+                (episode, name.encode(errors="replace").decode(), value)
+                for episode, own in zip(episodes, kpis, strict=False)
+                for name, value in own.items()
+            ],
         )
 
     def _insert_records(self, ids: Array, scores: Array, seconds: Array) -> None:

@@ -15,7 +15,7 @@ CREATE TABLE episodes (
     discounted_return REAL,
     score             REAL    NOT NULL,
     terminated        INTEGER NOT NULL,
-    interrupted       INTEGER NOT NULL,  -- cut by a restart of training, not by the environment
+    interrupted       INTEGER NOT NULL,  -- cut by a restart of training, or by a search
     first_frame       INTEGER NOT NULL,  -- the frames.id of its first decision
     seconds           REAL    NOT NULL   -- the training time at which it ended
 );

@@ -31,7 +31,7 @@ class _Pending:
     """What has come in since the last commit."""
 
     summaries: list[tuple[float, int]] = field(default_factory=list)
-    episodes: list[tuple[Array, list[Kpis], float]] = field(default_factory=list)
+    episodes: list[tuple[Array, list[Kpis], float, Array]] = field(default_factory=list)
     batches: list[Transitions] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     losses: list[tuple[int, float]] = field(default_factory=list)
@@ -120,12 +120,14 @@ class RunWriter:
         with self._pending_lock:
             self._pending.summaries.append((float(score), int(decisions)))
 
-    def add_episodes(self, episodes: Array, kpis: list[Kpis], seconds: float) -> None:
+    def add_episodes(
+        self, episodes: Array, kpis: list[Kpis], seconds: float, are_cut: Array
+    ) -> None:
         """Record the `EPISODE` totals of some that were played elsewhere."""
         if self._pending.batches:
             self.commit()
         with self._pending_lock:
-            self._pending.episodes.append((episodes, kpis, seconds))
+            self._pending.episodes.append((episodes, kpis, seconds, are_cut))
             self._pending.header["seconds"] = seconds
 
     def replace_history(self, records: Iterable[Any], losses: Iterable[Any]) -> None:

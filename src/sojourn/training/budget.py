@@ -9,7 +9,7 @@ _GUESSED_DECISIONS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Stage:
+class BudgetShare:
     """What one learner gets, and fits its schedules to: the shares from `start` to `end`."""
 
     training: Training

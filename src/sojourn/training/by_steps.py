@@ -20,24 +20,29 @@ from sojourn.learn.team import kind_of
 from sojourn.sources.collector import Collector
 from sojourn.sources.worker_collector import WorkerCollector
 from sojourn.sources.workers import WorkerPool
-from sojourn.training.budget import Stage
+from sojourn.training.budget import BudgetShare
 from sojourn.training.callbacks import Callback, read_callbacks
 from sojourn.training.recorder import TICK_SECONDS
 from sojourn.training.session import Session
+from sojourn.training.staggering import stagger_for
 
 # Completes about so many decisions, or fewer if that takes long, and records them.
 Collect: TypeAlias = Callable[[float], Transitions | None]
 
 
-def train_by_steps(session: Session, stage: Stage) -> None:
-    training, reports = session.training, session.reports
+def train_by_steps(session: Session, budget: BudgetShare) -> None:
+    if budget.is_over:
+        return
+    training, recorder, evaluator = session.training, session.recorder, session.evaluator
     learner, wild = training.learner, WildRewards()
+    stagger = stagger_for(session, budget, session.config.envs_for(kind_of(learner)))
     saved: list[Transitions] = []
-    count, has_written = 0, False
-    with _collecting(session) as collect:
-        session.recorder.tick()
-        while not stage.is_over:
-            wanted = min(learner.least_batch - count, stage.decisions_left, reports.decisions_to_go)
+    count, first_batch, has_written = 0, stagger.first_batch, False
+    with _collecting(session, stagger.interval) as collect:
+        recorder.tick()
+        while not budget.is_over:
+            least = max(learner.least_batch, first_batch)
+            wanted = min(least - count, budget.decisions_left, evaluator.decisions_to_go)
             if batch := collect(wanted if has_written else 1):
                 saved.append(batch)
                 count += len(batch)
@@ -45,31 +50,32 @@ def train_by_steps(session: Session, stage: Stage) -> None:
                 if not has_written:
                     training.writer.commit()
                     has_written = True
-            if count >= learner.least_batch or (count and stage.progress >= 1):
-                batch, saved, count = Transitions.concatenate(saved), [], 0
+            if count >= least or (count and budget.progress >= 1):
+                batch, saved, count, first_batch = Transitions.concatenate(saved), [], 0, 0
                 learner.objective.observe(batch.duration)
                 batch = learner.objective.for_learner(wild.tamed(batch))
-                reports.after_learning(learner.learn(batch, stage.progress))
-            reports.evaluate_if_due(has_learned=not saved)
-            if session.recorder.tick():
+                recorder.after_learning(learner.learn(batch, budget.progress))
+            evaluator.evaluate_if_due(has_learned=not saved)
+            if recorder.tick():
                 refuse_shared_draws()
         refuse_shared_draws()
 
 
 @contextmanager
-def _collecting(session: Session) -> Iterator[Collect]:
+def _collecting(session: Session, stagger: float) -> Iterator[Collect]:
     training, config, learner = session.training, session.config, session.training.learner
     seed = session.seed_for(training.decisions)  # a resumed run must not replay itself
     if config.resumed:
         reseed_globals(seed)
     if session.client is not None:
-        with _on_cluster(session, seed) as collect:
+        with _on_cluster(session, seed, stagger) as collect:
             yield collect
         return
     with ExitStack() as stack:
         source = session.source
         if config.is_auto:
             source = stack.enter_context(closing(config.open_source(kind_of(learner))))
+        source.stagger(stagger)
         # A user's encoder may not travel, and a GPU does best with all copies in one batch.
         can_travel = config.encoder is None and config.device == "cpu"
         if isinstance(source, WorkerPool) and can_travel and training.actor.weights():
@@ -140,7 +146,7 @@ def _in_workers(session: Session, pool: WorkerPool, seed: int) -> Collect:
 
 
 @contextmanager
-def _on_cluster(session: Session, seed: int) -> Iterator[Collect]:
+def _on_cluster(session: Session, seed: int, stagger: float) -> Iterator[Collect]:
     from sojourn.sources.cluster.collector import ClusterCollector
 
     training, config, learner = session.training, session.config, session.training.learner
@@ -156,7 +162,7 @@ def _on_cluster(session: Session, seed: int) -> Iterator[Collect]:
 
     build_actor, envs = _actor_builder(learner), config.envs_for(kind_of(learner))
     cluster = ClusterCollector(
-        session.client, config.factory, envs, learner.objective, seed, build_actor, on_lost
+        session.client, config.factory, envs, stagger, learner.objective, seed, build_actor, on_lost
     )
     with closing(cluster):
         yield collect

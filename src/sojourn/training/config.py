@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import msgspec
 
-from sojourn.analysis.policies import as_callable, name_of_policy, read_rivals
+from sojourn.analysis.policies import as_callable, name_of_policy, read_baselines
 from sojourn.core.discount import choose_gamma, given_gamma, log_of
 from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.objective import choose_objective
@@ -22,7 +22,7 @@ from sojourn.learn.nets.runtime import find_device
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 from sojourn.runs.run import with_fixed_policies
-from sojourn.scenarios.outcomes import Criterion
+from sojourn.scenarios.criterion import Criterion
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.loading import load_object
@@ -94,9 +94,9 @@ class TrainingConfig:
         self.keep = options.get("keep", DEFAULT_KEEP)
         self.keep_bytes = parse_keep(self.keep)
         self.evaluate_every, self.stop_at = self._evaluation_period(), self._target_score()
-        init = None if self.resumed else options.get("init")
+        init = self._init()
         self.init = None if init is None else (name_of_policy(init), as_callable(init))
-        self.against = read_rivals(options.get("against"))
+        self.against = read_baselines(options.get("against"))
         if self.is_auto and self.budget == Budget(None, None):
             raise InputError(
                 'algo="auto" shares out a budget, so it needs --decisions or --seconds'
@@ -124,7 +124,7 @@ class TrainingConfig:
         """What policies are judged by, wherever this training compares them."""
         measure = self.settings.measure if self.plays_scenarios else None  # type: ignore[attr-defined]
         is_stated = self._gamma is not None or metadata.get("gamma") is not None
-        return Criterion.for_learning(measure, header.objective, is_stated)
+        return Criterion.choose(measure, header.objective, is_stated)
 
     def connect(self) -> AbstractContextManager[Any]:
         """The Dask client to collect through, or None."""
@@ -173,6 +173,7 @@ class TrainingConfig:
             objective=objective,
             gamma=1.0 if is_average else choose_gamma(self._gamma, declared=metadata.get("gamma")),
             init=self.init[0] if self.init else self.resumed and self.resumed.init,
+            awaiting_init=self.resumed.awaiting_init if self.resumed else [],
             against=list(self.against),
             algo=self.algo,
             settings=self.settings.as_data(),
@@ -231,9 +232,9 @@ class TrainingConfig:
         stored = msgspec.to_builtins(self.resumed.options) | {"seed": self.resumed.seed or 0}
         if not {"decisions", "seconds"} & stored.keys():
             stored["decisions"] = math.inf
-        for rivals in ({"gamma", "half_life"}, {"decisions", "seconds"}):
-            if rivals & given.keys():
-                stored = {name: stored[name] for name in stored.keys() - rivals}
+        for alternatives in ({"gamma", "half_life"}, {"decisions", "seconds"}):
+            if alternatives & given.keys():
+                stored = {name: stored[name] for name in stored.keys() - alternatives}
         return dict(stored)
 
     def _learner_type(self) -> type[Learner]:
@@ -254,6 +255,15 @@ class TrainingConfig:
             if getattr(settings, name) != getattr(before, name):
                 self._refuse_change(name, getattr(before, name), getattr(settings, name))
         return settings
+
+    def _init(self) -> Any:
+        init, before = self.options.get("init"), self.resumed
+        if before and before.awaiting_init and init is None:
+            raise InputError(
+                f"{self.path} was stopped before it had taken over from {before.init}, and a run "
+                "file holds no code: give it again, with --init or init="
+            )
+        return init if not before or before.awaiting_init else None
 
     def _encoder(self) -> Any:
         encoder = self.options.get("encoder")

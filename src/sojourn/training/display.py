@@ -33,7 +33,8 @@ def say_compiling() -> None:
 def _status(training: Training) -> str:
     score = training.recent_score
     recent = "no episode has ended" if score is None else f"score {score:.4g}"
-    if training.learner.objective.is_average and training.recent_rate is not None:
+    has_no_score = score is None and training.config.plays_scenarios  # they may all be cut short
+    if (training.learner.objective.is_average or has_no_score) and training.recent_rate is not None:
         recent = f"reward rate {training.recent_rate:.4g}"
     if training.config.is_auto:
         recent += f" ({name_of(kind_of(training.learner))})"

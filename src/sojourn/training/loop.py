@@ -10,22 +10,22 @@ import msgspec
 from sojourn.core.errors import RunFileError, SojournError, warn
 from sojourn.core.generators import seeded_globals
 from sojourn.core.jit import before_compiling
+from sojourn.learn.algorithms import name_of
 from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.nets.runtime import torch_at_work
 from sojourn.learn.search import Search
-from sojourn.learn.team import SearchingTeam
+from sojourn.learn.team import SearchingTeam, kind_of
 from sojourn.runs.run import Run, UsersCode
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.training.advice import Advice
-from sojourn.training.budget import Stage
+from sojourn.training.budget import BudgetShare
 from sojourn.training.by_scenarios import train_by_scenarios
 from sojourn.training.by_steps import train_by_steps
 from sojourn.training.callbacks import Callback, read_callbacks
 from sojourn.training.config import TrainingConfig
 from sojourn.training.diagnostics import diagnose
 from sojourn.training.display import displays_for, say_compiling
-from sojourn.training.evaluator import Rivals
 from sojourn.training.race import Race
 from sojourn.training.recorder import Stopped
 from sojourn.training.session import Session, derived_seed
@@ -66,25 +66,22 @@ class TrainingLoop:
             if not race:
                 session.turn_to(session.new_learner(config.learner_type, config.settings))
             warm_start = WarmStart(session) if config.init else None
-            rivals = Rivals(session) if config.against else None
+            if warm_start and not config.resumed:
+                session.header.awaiting_init = race.contenders if race else [config.algo]
             finishing = stack.enter_context(ExitStack())
             training.writer = config.open_writer(session.header)
             stack.callback(self._close_writer)
-            if config.resumed:
-                self._restore(session, race, rivals)
-            began_at = training.decisions
+            has_verdict = bool(config.resumed) and self._restore(session, race)
             for callback in self._callbacks:
                 callback.on_start(training)
                 finishing.callback(callback.on_finish, training)
-            self._train(session, partial(_learn, session, race, warm_start, rivals))
-        if training.progress >= 1 and training.decisions > began_at:
-            diagnose(session)
+            self._train(session, partial(_learn, session, race, warm_start, has_verdict))
         run = Run(config.path)
         run.code = UsersCode(config.factory, config.learner_type, config.encoder)
         return run
 
-    def _restore(self, session: Session, race: Race | None, rivals: Rivals | None) -> None:
-        """Take up the run where it was left."""
+    def _restore(self, session: Session, race: Race | None) -> bool:
+        """Take up the run where it was left. Returns whether its verdict still stands."""
         training, reader, header = self.training, RunReader(self.training.path), session.header
         totals, before = reader.totals(), training.writer.header
         training.decisions, training.episodes = totals.decisions, totals.episodes
@@ -96,27 +93,30 @@ class TrainingLoop:
         elif latest := reader.checkpoint("latest"):
             load_learner(training.learner, latest.tensors)
         training.learner.recall(lambda count: reader.batches(16_384, newest=count))
-        self._record_change_of_env(before, header)
-        changes = ("settings", "env", "env_options", "options", "names", "seed", "against")
-        training.writer.update_header(**{name: getattr(header, name) for name in changes})
-        best = reader.checkpoint("best")
-        if best and rivals:
+        is_changed, evaluator = self._record_change_of_env(before, header), session.evaluator
+        changes = {"settings", "env", "env_options", "options", "names", "seed"}
+        fields = {name: getattr(header, name) for name in changes}
+        if header.against or not evaluator.chooses:
+            fields |= {
+                "against": header.against,
+                "is_evaluated": before.is_evaluated and evaluator.chooses,
+            }
+        if is_changed or (before.verdict and not evaluator.chooses):
+            fields |= {"verdict": None, "closing": None}
+        training.writer.update_header(**fields)
+        if before.verdict and not header.against:
+            warn(
+                f"the verdict against {', '.join(before.against)} is withdrawn if the env or the "
+                "chosen checkpoint changes; give against again to renew it"
+            )
+        if best := reader.checkpoint("best"):
             config = training.config
             policy = Run(config.path).whole_policy("best", config.encoder, config.learner_type)
-            rivals.take_up(policy.actor)
-        elif before.against and not rivals:
-            session.reports.keeps_best = False
-            training.writer.update_header(against=before.against)
-            warn(
-                f"the best checkpoint was chosen against {', '.join(before.against)}, and stays "
-                "as it is unless you give against again"
-            )
-        # Scores of training and of evaluation are not comparable.
-        is_alike = bool(before.options.evaluate_every) == bool(header.options.evaluate_every)
-        if best and best.score is not None and is_alike:
-            session.reports.best_score = best.score
+            is_comparable = not is_changed and before.chosen_checkpoint == "latest"
+            evaluator.take_up(policy.actor, best.decisions, best.score if is_comparable else None)
+        return bool(before.verdict) and not is_changed
 
-    def _record_change_of_env(self, before: Header, now: Header) -> None:
+    def _record_change_of_env(self, before: Header, now: Header) -> bool:
         was, is_now = ({"env": header.env, **header.env_options} for header in (before, now))
         if changed := _differences(was, is_now):
             self.training.record_event("env changed", {"before": was, "after": is_now})
@@ -124,6 +124,7 @@ class TrainingLoop:
                 f"{self.training.path} goes on with another environment ({changed}); "
                 "its earlier episodes are from the old one, and evaluate will play the new one"
             )
+        return bool(changed)
 
     def _train(self, session: Session, learn: Callable[[], None]) -> None:
         training, header = self.training, session.header
@@ -131,12 +132,13 @@ class TrainingLoop:
         details |= msgspec.to_builtins(header.options)
         training.record_event("resume" if training.config.resumed else "start", details)
         training.start_clock()
-        session.reports.start()
+        session.recorder.start()
+        session.evaluator.start()
         try:
             with suppress(Stopped):
                 learn()
             training.checkpoint()
-            session.reports.finish()
+            session.recorder.report_the_rest()
         except Diverged as error:
             training.record_event("error", {})
             raise SojournError(
@@ -168,31 +170,35 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> str:
 
 
 def _learn(
-    session: Session, race: Race | None, warm_start: WarmStart | None, rivals: Rivals | None
+    session: Session, race: Race | None, warm_start: WarmStart | None, has_verdict: bool
 ) -> None:
     training, began_at = session.training, session.training.decisions
+    awaiting = list(session.header.awaiting_init)
 
     def begin() -> None:
-        if warm_start:
+        if warm_start and (name := name_of(kind_of(training.learner))) in awaiting:
             warm_start.give_to(training.learner)
             training.checkpoint()
-            if rivals:
-                rivals.compare(is_head_start=True)
+            session.evaluator.note_warm_start()
+            awaiting.remove(name)
+            training.writer.update_header(awaiting_init=list(awaiting))
 
-    def train(stage: Stage) -> None:
+    def train(budget: BudgetShare) -> None:
         if isinstance(training.learner, Search | SearchingTeam):
-            train_by_scenarios(session, stage, training.learner)
+            train_by_scenarios(session, budget, training.learner)
         else:
-            train_by_steps(session, stage)
+            train_by_steps(session, budget)
 
-    if rivals:
-        session.reports.compare, session.reports.keeps_best = rivals.compare, False
     if race:
         race.run(begin, train)
     else:
         begin()
-        train(Stage(training, training.progress if warm_start else 0))
-    is_done = training.progress >= 1 or training.reached_target
-    if rivals and is_done and training.decisions > began_at:
-        rivals.compare()
-        rivals.give_verdict()
+        train(BudgetShare(training, training.progress if warm_start else 0))
+    if training.progress < 1 and not training.reached_target:
+        return
+    training.checkpoint()  # before the judging, which may take long, and be killed
+    training.writer.commit()
+    has_trained = training.decisions > began_at
+    session.evaluator.finish(has_chosen=has_verdict and not has_trained)
+    if training.progress >= 1 and has_trained:
+        diagnose(session)

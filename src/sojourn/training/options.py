@@ -20,8 +20,8 @@ class TrainingOptions(EnvOptions, total=False):
         objective: "discounted", or "average" for the reward per unit of time in the long run.
             Default: the env's `metadata["objective"]`, else "discounted".
         init: a policy to start from: a rule, a `Policy`, a `Run` or a run's path.
-        against: a policy to beat, or a dict of them by name. The best checkpoint follows a
-            comparison with them, and training ends with a verdict.
+        against: a policy to beat, or a dict of them by name. Evaluations then choose the
+            checkpoint that the run hands out, and training ends with a verdict on it.
         memory: let the policy remember its episode so far. It is for PPO.
         gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.

@@ -5,16 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sojourn.core.estimate import estimate_known
 from sojourn.core.nested import Array
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.auto import contenders
 from sojourn.learn.checkpoint import Diverged, algo_in, load_learner, read_checkpoint
-from sojourn.scenarios.batches import Round
+from sojourn.scenarios.batches import Batch
+from sojourn.scenarios.criterion import Figures
+from sojourn.scenarios.intervals import estimate_mean
 from sojourn.scenarios.outcomes import MEASURES
 from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
-from sojourn.training.budget import Stage
+from sojourn.training.budget import BudgetShare
 from sojourn.training.session import Session
 
 SHARE_TO_LEARN, SHARE_TO_JUDGE = 0.09, 0.02  # of the budget, for each contender
@@ -35,6 +36,10 @@ class Race:
         self._begun: set[str] = set()
         session.turn_to(next(iter(self._learners.values())))
 
+    @property
+    def contenders(self) -> list[str]:
+        return list(self._learners)
+
     def restore(self, reader: RunReader) -> None:
         for name, learner in self._learners.items():
             if saved := reader.checkpoint(name):
@@ -47,10 +52,10 @@ class Race:
             self._session.turn_to(self._learners[name])
             self._begun.add(name)
 
-    def run(self, begin: Callable[[], None], train: Callable[[Stage], None]) -> None:
-        """`begin` readies the current learner if it is new, and `train` trains it."""
+    def run(self, begin: Callable[[], None], train: Callable[[BudgetShare], None]) -> None:
+        """`begin` readies the current learner, unless it is ready, and `train` trains it."""
         session, training = self._session, self._session.training
-        session.reports.follows_training = False
+        session.evaluator.follows_training = False
         for name in [] if self._result else list(self._learners):
             if name not in self._done and not training.stopping:
                 self._take_turn(name, begin, train)
@@ -60,22 +65,21 @@ class Race:
             return
         self._learners = {result.winner: self._learners[result.winner]}
         self._turn_to(result.winner)
-        session.reports.follows_training = True
-        train(Stage(training, session.config.budget.spent(result.decisions, result.seconds)))
+        session.evaluator.follows_training = True
+        train(BudgetShare(training, session.config.budget.spent(result.decisions, result.seconds)))
 
     def _take_turn(
-        self, name: str, begin: Callable[[], None], train: Callable[[Stage], None]
+        self, name: str, begin: Callable[[], None], train: Callable[[BudgetShare], None]
     ) -> None:
         training = self._session.training
         self._turn_to(name)
         training.record_event("contender", {"algo": name})
-        if name not in self._begun:
-            begin()
+        begin()
         start = training.progress
         if name in self._begun:  # in an earlier session
             start = min(start, len(self._done) * SHARE_TO_LEARN)
         try:
-            train(Stage(training, start, min(start + SHARE_TO_LEARN, 1)))
+            train(BudgetShare(training, start, min(start + SHARE_TO_LEARN, 1)))
             if not training.stopping:
                 training.checkpoint(name)
         except Diverged:
@@ -88,17 +92,17 @@ class Race:
     def _turn_to(self, name: str) -> None:
         session = self._session
         if session.training.learner is not self._learners[name]:
-            session.reports.finish()
+            session.recorder.report_the_rest()
             session.training.forget_recent()
             session.turn_to(self._learners[name])
 
-    def _decide(self, train: Callable[[Stage], None]) -> RaceResult | None:
+    def _decide(self, train: Callable[[BudgetShare], None]) -> RaceResult | None:
         """On an endless task, a search that loses gets a second turn: it may have stalled, and
         the others seldom get much further. None if training is stopped in that turn.
         """
         training = self._session.training
         result = self._judge(list(self._learners), "race")
-        is_endless, budget = result.measure == "reward_rate", Stage(training).decisions
+        is_endless, budget = result.measure == "reward_rate", BudgetShare(training).decisions
         has_lost = "search" in self._learners and result.winner != "search"
         if has_lost and is_endless and budget >= _ENOUGH_TO_SEARCH:
             self._begun.discard("search")
@@ -117,26 +121,22 @@ class Race:
 
     def _judge(self, names: list[str], title: str) -> RaceResult:
         """Their greedy policies play the same scenarios."""
-        session, training, criterion = (
-            self._session,
-            self._session.training,
-            self._session.criterion,
-        )
+        session, training = self._session, self._session.training
         learners = [self._learners[name] for name in names]
         self._turn_to(names[-1])
-        stage, contest = Stage(training), session.contest
-        decisions, most = SHARE_TO_JUDGE * stage.decisions, stage.decisions_left / 2
-        round_ = Round(title, decisions, most, len(names), _LEAST_SCENARIOS)
-        outcomes = contest.play(lambda members: learners[members[0]].actor, len(names), round_)
-        merits = np.array([[contest.merit_of([each]) for each in own] for own in outcomes])
-        figures = [criterion.sign * contest.merit_of(own) for own in outcomes]
-        winner = choose_winner(names, criterion.sign * np.array(figures), merits, stage.decisions)
+        batches, decisions = session.batches, SHARE_TO_JUDGE * BudgetShare(training).decisions
+        batches.prepare(batch := Batch(title, decisions, least_scenarios=_LEAST_SCENARIOS))
+        played = Figures(batches.play([learner.actor for learner in learners], batch))
+        criterion = batches.criterion
+        samples, fitness = criterion.samples(played), criterion.fitness(played)
+        figures = [criterion.sign * estimate_mean(own).mean for own in samples]
+        winner = choose_winner(names, fitness, samples, BudgetShare(training).decisions)
         if "search" in names and criterion.column not in MEASURES:
-            rewards = np.array([[each.plain_return for each in own] for own in outcomes])
-            winner = winner if rises_with_reward(merits, rewards) else "search"
+            rewards = played.values("plain_return")
+            winner = winner if rises_with_reward(samples, rewards) else "search"
         return RaceResult(
             winner=winner,
-            measure=contest.criterion.column,
+            measure=criterion.column,
             figures={
                 n: f if math.isfinite(f) else None for n, f in zip(names, figures, strict=True)
             },
@@ -145,22 +145,22 @@ class Race:
         )
 
 
-def choose_winner(names: list[str], merits: Array, by_scenario: Array, budget: float) -> str:
+def choose_winner(names: list[str], fitness: Array, by_scenario: Array, budget: float) -> str:
     """The best; but a lead over search that is smaller than the scenarios' luck will not last.
 
     Only search is rid of that luck as it learns, so the others are then near their limit.
     """
-    best = int(np.nan_to_num(merits, nan=-np.inf).argmax())
+    best = int(np.nan_to_num(fitness, nan=-np.inf).argmax())
     if "search" in names and budget >= _ENOUGH_TO_SEARCH:
-        luck = estimate_known(by_scenario[best])
-        if merits[best] - merits[names.index("search")] < luck.high - luck.mean:
+        luck = estimate_mean(by_scenario[best])
+        if fitness[best] - fitness[names.index("search")] < luck.high - luck.mean:
             return "search"
     return names[best]
 
 
-def rises_with_reward(merits: Array, rewards: Array) -> bool:
+def rises_with_reward(fitness: Array, rewards: Array) -> bool:
     """Whether a KPI clearly does. If not, a learner of the reward can lead in it only by luck."""
-    pairs = np.stack([merits.ravel(), rewards.ravel()])
+    pairs = np.stack([fitness.ravel(), rewards.ravel()])
     pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
     if not pairs.size or not np.ptp(pairs, axis=1).all():
         return False

@@ -1,21 +1,29 @@
-"""Counting and recording a training's decisions, wherever and for whatever they were played."""
+"""Counting and recording a training's decisions, wherever they were played, and its metrics."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 
 from sojourn.core.episodes import EPISODE, EpisodeTotals
+from sojourn.core.errors import ContractError
 from sojourn.core.nested import Array
 from sojourn.core.transitions import Transitions
+from sojourn.learn.checkpoint import Diverged
+from sojourn.scenarios.jobs import ScenarioJob, Watch, Watched
 from sojourn.scenarios.outcomes import Outcome
-from sojourn.scenarios.player import ScenarioJob
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.training.callbacks import Callback, TimedCallback
 from sojourn.training.training import Training
 
+DECISIONS_BETWEEN_REPORTS = 2000
 CHECKPOINT_SECONDS = 30
 TICK_SECONDS = 0.1
 _RATE_MEMORY = 0.05, 5000  # a share of the decisions so far, and the least number
+_LEAST_EPISODES = 10  # the mean of fewer is too noisy to set a mark or to stop at
+_LEAST_DECISIONS = 10_000  # likewise, for a rate
 
 
 class Stopped(Exception):
@@ -23,11 +31,28 @@ class Stopped(Exception):
 
 
 class TrainingRecorder:
-    def __init__(self, training: Training, callbacks: Sequence[Callback], gamma: float) -> None:
-        self._training, self._callbacks = training, callbacks
+    """`on_score` is told of the recent score or rate at each report, once there is a steady one.
+
+    Attributes:
+        updates: how many the learners have told of.
+    """
+
+    def __init__(
+        self,
+        training: Training,
+        callbacks: Sequence[Callback],
+        gamma: float,
+        on_score: Callable[[float], None],
+    ) -> None:
+        self._training, self._callbacks, self._on_score = training, callbacks, on_score
         self._timed = [callback for callback in callbacks if isinstance(callback, TimedCallback)]
         self._totals = EpisodeTotals(gamma)
+        self._figures: dict[str, list[float]] = defaultdict(list)
         self._next_tick = self._next_checkpoint = 0.0
+        self.updates = self._next_report = 0
+
+    def start(self) -> None:
+        self._next_report = self._training.decisions + DECISIONS_BETWEEN_REPORTS
 
     def record(self, batch: Transitions | None, written: int = 0) -> None:
         """The first `written` rows are with the writer already."""
@@ -41,33 +66,44 @@ class TrainingRecorder:
                 callback.on_transitions(training, batch)
 
     def play(
-        self,
-        pool: ScenarioPool,
-        plays: Sequence[ScenarioJob],
-        watch: Callable[[Transitions], None] | None = None,
+        self, pool: ScenarioPool, jobs: Sequence[ScenarioJob], watch: Watch | None
     ) -> list[list[Outcome]]:
-        """Other processes send back only totals. With `watch`, the playing is done here."""
+        """As part of the budget. Other processes send back only totals."""
 
-        def take(batch: Transitions) -> None:
-            self.record(batch)
-            if watch and len(batch):
-                watch(batch)
+        def take(watched: Watched) -> None:
+            if watched.opens:
+                self.interrupt()
+            self.record(watched.batch)
+            if watch:
+                watch(watched)
             self._attend()
 
-        results = []
-        if watch or not pool.are_remote:
-            for play in plays:
-                results.append(pool.local.play(play, take))
-                self.interrupt()
+        if pool.is_remote and not watch:
+            results = pool.play(jobs, on_outcomes=lambda _, outcomes: self._record_totals(outcomes))
+            self._attend()
             return results
-        for outcomes in pool.map(plays):
-            results.append(outcomes)
-            self._record_totals(outcomes)
-        self._attend()
+        results = pool.play(jobs, watch=take)
+        self.interrupt()
         return results
 
+    def after_learning(self, figures: Mapping[str, float] | None) -> None:
+        """Reports follow an update, unless the learner is long in making or telling of one."""
+        training = self._training
+        if figures is not None:
+            self.updates += 1
+            self._take(figures)
+        if training.decisions >= self._next_report and (
+            figures is not None
+            or training.decisions >= self._next_report + 2 * training.learner.rollout_size
+        ):
+            self._report()
+
+    def report_the_rest(self) -> None:
+        if self._figures:
+            self._report()
+
     def interrupt(self, streams: list[int] | None = None) -> None:
-        """Close the episodes that are under way, since their streams start anew or are lost."""
+        """Close the episodes that are under way, since they are cut short or lost."""
         streams = self._totals.unfinished()["stream"].tolist() if streams is None else streams
         if streams:
             self._totals.forget(streams)
@@ -108,10 +144,11 @@ class TrainingRecorder:
             )
             for o in outcomes
         ]
-        episodes = np.array(rows, EPISODE)
-        training.writer.add_episodes(episodes, [each.kpis for each in outcomes], training.seconds)
-        decisions = int(episodes["decisions"].sum())
-        self._count(decisions, episodes["reward"].sum(), episodes["duration"].sum(), episodes)
+        episodes, is_whole = np.array(rows, EPISODE), np.array([o.is_whole for o in outcomes])
+        kpis = [each.kpis for each in outcomes]
+        training.writer.add_episodes(episodes, kpis, training.seconds, ~is_whole)
+        reward, time = episodes["reward"].sum(), episodes["duration"].sum()
+        self._count(int(episodes["decisions"].sum()), reward, time, episodes[is_whole])
 
     def _count(self, decisions: int, reward: float, time: float, finished: Array) -> None:
         training, (share, least) = self._training, _RATE_MEMORY
@@ -121,3 +158,37 @@ class TrainingRecorder:
             training.recent_scores.extend(finished["score"].tolist())
             training.has_terminated |= bool(finished["terminated"].any())
         training.rates.add(reward, time, decisions / max(share * training.decisions, least))
+
+    def _take(self, figures: Mapping[str, float]) -> None:
+        training = self._training
+        if not isinstance(figures, Mapping) or not all(
+            isinstance(name, str) and isinstance(value, Real) for name, value in figures.items()
+        ):
+            raise ContractError(
+                f"{training.config.algo}.learn() must return None or a dict of plain numbers, "
+                f"not {figures!r}"
+            )
+        if "loss" in figures:
+            if not math.isfinite(figures["loss"]):
+                raise Diverged("the loss is not finite")
+            training.writer.add_losses([float(figures["loss"])])
+        for name, value in figures.items():
+            self._figures[name].append(float(value))
+
+    def _report(self) -> None:
+        training, figures, self._figures = self._training, self._figures, defaultdict(list)
+        # Further apart as the run grows, so that the table of metrics stays small.
+        gap = max(DECISIONS_BETWEEN_REPORTS, training.decisions // 200)
+        self._next_report = training.decisions + gap
+        metrics = {name: sum(values) / len(values) for name, values in figures.items()}
+        if (score := training.recent_score) is not None:
+            metrics["score"] = score
+        is_known = len(training.recent_scores) >= _LEAST_EPISODES
+        if training.learner.objective.is_average:
+            score, is_known = training.recent_rate, training.decisions >= _LEAST_DECISIONS
+            metrics |= {} if score is None else {"reward_rate": score}
+        if score is not None and is_known:
+            self._on_score(score)
+        training.writer.add_metrics(training.decisions, training.seconds, metrics)
+        for callback in self._callbacks:
+            callback.on_report(training, dict(metrics))

@@ -1,4 +1,4 @@
-"""One session of a training: all that stays open while its learners take their turns."""
+"""One sitting of a training: all that stays open while its learners take their turns."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.analysis.policies import actor_for
 from sojourn.core.errors import SojournError
 from sojourn.core.objective import objective_for
 from sojourn.learn.algorithms import checked_actor, name_of
@@ -16,13 +17,17 @@ from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.learn.search import USUAL_PAIRS
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of, learner_for
-from sojourn.scenarios.batches import Contest
+from sojourn.scenarios.batches import BatchPlayer
+from sojourn.scenarios.jobs import ScenarioJob
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.base import Source
+from sojourn.training.budget import BudgetShare
 from sojourn.training.callbacks import Callback
+from sojourn.training.evaluator import Evaluator
 from sojourn.training.recorder import TrainingRecorder
-from sojourn.training.reports import Reports
 from sojourn.training.training import Training
+
+_COPIES_FOR_A_LOOK = 3
 
 
 class Session:
@@ -40,28 +45,30 @@ class Session:
         self.source, self.client, self._stack = source, client, stack
         self.header = header = self.config.header_for(source)
         self.criterion = self.config.criterion_for(header, source.metadata)
-        self.recorder = TrainingRecorder(training, callbacks, header.gamma)
-        self.reports = Reports(training, callbacks)
+        self.staggered_length: float | None = None  # as `staggering` finds it
+        self.evaluator = Evaluator(training, callbacks, self.criterion, lambda: self.pool)
+        on_score = self.evaluator.note_training_score
+        self.recorder = TrainingRecorder(training, callbacks, header.gamma, on_score)
 
     @cached_property
     def pool(self) -> ScenarioPool:
-        """For scenarios: as many copies as a search has members."""
-        config = self.config
-        members = 2 * (getattr(config.settings, "pairs", None) or USUAL_PAIRS)
-        pool = ScenarioPool(
-            config.factory,
-            self.header.gamma,
-            workers=config.workers * config.plays_scenarios,
-            cluster=self.client if config.plays_scenarios else None,
-            copies=members,
-        )
-        return self._stack.enter_context(pool)
+        """For scenarios: as many copies as a search has members, or a few for a look at the env."""
+        config, spread = self.config, dict[str, Any](copies=_COPIES_FOR_A_LOOK)
+        if config.plays_scenarios:
+            spread = {"workers": config.workers, "cluster": self.client}
+        if config.plays_scenarios or config.against or config.evaluate_every or config.init:
+            spread["copies"] = 2 * (getattr(config.settings, "pairs", None) or USUAL_PAIRS)
+        return self._stack.enter_context(ScenarioPool(config.factory, self.header.gamma, **spread))
 
     @cached_property
-    def contest(self) -> Contest:
+    def batches(self) -> BatchPlayer:
         """On `pool`. Its decisions are counted and recorded."""
-        play_all = partial(self.recorder.play, self.pool)
-        return Contest(play_all, self.criterion, self.header.gamma, self.config.seed)
+        name, policy = self.config.init or ("the policy", "random")
+        probe = ScenarioJob(actor_for(policy, self.source), [], name=name)
+        play = partial(self.recorder.play, self.pool)
+        batches = BatchPlayer(play, self.pool.local, self.criterion, probe, self.config.seed)
+        batches.begin(BudgetShare(self.training).decisions)
+        return batches
 
     @property
     def problem(self) -> Problem:

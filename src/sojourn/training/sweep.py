@@ -12,8 +12,9 @@ from typing import Any
 from urllib.parse import quote
 
 from sojourn.core.errors import InputError, SojournError, whole_number
-from sojourn.core.estimate import Estimate, estimate_mean
+from sojourn.core.estimate import Estimate
 from sojourn.runs.run import Run
+from sojourn.scenarios.intervals import estimate_mean
 from sojourn.sources.packing import pack, portable
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter, write_whole_run
@@ -124,6 +125,11 @@ def summarise(jobs: list[SweepRun]) -> dict[str, dict[str, Estimate]]:
 
     def figures(job: SweepRun) -> dict[str, Any]:
         run = Run(job.path)
+        if closing := run.reader.closing_check():
+            return {
+                name: getattr(closing, name)
+                for name in ("score", "discounted_return", "reward_rate")
+            }
         episodes = run.episodes().query("not interrupted").tail(RECENT_EPISODES)
         if (rate := run.reader.recent_rate()) is None and episodes.empty:
             raise InputError(
@@ -133,7 +139,7 @@ def summarise(jobs: list[SweepRun]) -> dict[str, dict[str, Estimate]]:
         rate = episodes["reward"].sum() / episodes["duration"].sum() if rate is None else rate
         return means | {"reward_rate": rate}
 
-    runs = pd.DataFrame(map(figures, jobs), index=[job.label for job in jobs])
+    runs = pd.DataFrame(map(figures, jobs), index=[job.label for job in jobs], dtype=float)
     return {
         str(label): {str(name): estimate_mean(group[name].to_numpy()) for name in group}
         for label, group in runs.groupby(level=0, sort=False)

@@ -13,9 +13,10 @@ from sojourn.learn.imitation import imitate
 from sojourn.learn.learner import Learner
 from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.team import kind_of
-from sojourn.scenarios.batches import Round
+from sojourn.scenarios.batches import Batch
+from sojourn.scenarios.jobs import Watched
 from sojourn.spaces.roles import RolesActor, actors_within
-from sojourn.training.budget import Stage
+from sojourn.training.budget import BudgetShare
 from sojourn.training.session import Session
 
 _SHARE, _MOST_DECISIONS = 0.08, 200_000
@@ -80,20 +81,21 @@ class WarmStart:
         return student
 
     def _gather(self, actor: Actor) -> None:
-        session, stage = self._session, Stage(self._session.training)
-        decisions = min(_SHARE * stage.decisions, _MOST_DECISIONS) / _ROUNDS
+        session, budget = self._session, BudgetShare(self._session.training)
+        decisions = min(_SHARE * budget.decisions, _MOST_DECISIONS) / _ROUNDS
 
-        def label(batch: Transitions) -> None:
-            batch = batch[:]
+        def label(watched: Watched) -> None:
+            batch = watched.batch[:]
             if actor is not self._teacher:
                 requests = Requests(batch.obs, batch.mask, batch.stream, np.ones(len(batch), bool))
                 batch.action = self._teacher.act(requests, None)[0]
             self._examples.append(batch)
 
-        name, most = f"imitation {session.training.decisions}", stage.decisions_left / 4
+        name, most = f"imitation {session.training.decisions}", budget.decisions_left / 4
         count = int(np.clip(decisions / _SCENARIO_DECISIONS, 1, session.pool.local.copies))
-        round_ = Round(name, decisions, most, least_scenarios=count, player=self._name, watch=label)
-        session.contest.play(lambda _: actor, 1, round_)
+        batch = Batch(name, decisions, most, count, policy_name=self._name, watch=label)
+        session.batches.prepare(batch)
+        session.batches.play([actor], batch)
 
 
 def _by_network(student: Actor, examples: Transitions) -> list[tuple[Any, Transitions]]:

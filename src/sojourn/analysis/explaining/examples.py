@@ -12,7 +12,8 @@ from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, concatenate, take
 from sojourn.core.transitions import Transitions
-from sojourn.scenarios.player import ScenarioJob, ScenarioPlayer
+from sojourn.scenarios.jobs import ScenarioJob
+from sojourn.scenarios.pool import ScenarioPool
 
 _ROWS_AT_ONCE = 1024
 _LEAST_WEIGHT = 1e-6  # a forced decision teaches only what to do when the favourite is forbidden
@@ -35,14 +36,8 @@ class StateSample:
         self._kept: list[tuple[Nested, ...]] = []
         self._count, self._highest_key = 0, 1.0
 
-    def visit(self, player: ScenarioPlayer, play: ScenarioJob) -> None:
-        def watch(batch: Transitions) -> None:
-            if play.opponent:
-                seat, scenario = np.divmod(batch.stream, len(play.seeds))
-                batch = batch[seat == np.take(play.seats, scenario)]
-            self._add(batch)
-
-        player.play(play, watch)
+    def visit(self, pool: ScenarioPool, job: ScenarioJob) -> None:
+        pool.play([job], watch=lambda watched: self._add(watched.batch[watched.is_ours]))
 
     def requests(self) -> Requests:
         if not self._kept:

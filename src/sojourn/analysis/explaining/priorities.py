@@ -16,8 +16,8 @@ from sojourn.core.errors import InputError
 from sojourn.core.nested import Array
 from sojourn.core.ragged import flat_mask, flatten, offsets_of, split
 from sojourn.core.transitions import Transitions
-from sojourn.scenarios.outcomes import Criterion
-from sojourn.scenarios.player import ScenarioJob, scenario_seeds
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.jobs import ScenarioJob, Watched, scenario_seeds
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.spaces.actors import RandomActor, RuleActor
 from sojourn.spaces.candidates import Candidates
@@ -28,17 +28,17 @@ _SCENARIOS_AT_ONCE, _MOST_VISITS = 4, 50
 
 
 class PriorityExplainer:
-    """`play` has the policy, and the scenarios that choose among the formulas."""
+    """`job` has the policy, and the scenarios that choose among the formulas."""
 
     def __init__(
         self,
         pool: ScenarioPool,
-        play: ScenarioJob,
+        job: ScenarioJob,
         criterion: Criterion,
         seed: int,
         show: Callable[[float, str], None],
     ) -> None:
-        self._pool, self._play, self._criterion = pool, play, criterion
+        self._pool, self._job, self._criterion = pool, job, criterion
         self._seed, self._show, self._rng = seed, show, np.random.default_rng(seed)
         space = pool.local.observation_space
         assert isinstance(space, Candidates)
@@ -50,10 +50,10 @@ class PriorityExplainer:
             )
 
     def run(self, max_terms: int, tolerance: float) -> FormulaExplanation:
-        play, space, name = self._play, self._space, FormulaExplanation.stand_in()
+        job, space, name = self._job, self._space, FormulaExplanation.stand_in()
         self._show(0, "watching the policy")
         scorer = TreeScorer(
-            self._pool, play, self._criterion, RandomActor(space.action_space, 0), tolerance
+            self._pool, job, self._criterion, RandomActor(space.action_space, 0), tolerance
         )
         choices = self._choices("fitting a formula")
         shares = self._importance(choices)
@@ -63,8 +63,8 @@ class PriorityExplainer:
 
         self._show(1, "measuring the loss")
         formula, held_out = best.tree, self._choices("agreement")
-        actors = {POLICY: play.actor, name: self._actor(formula)}
-        fresh = replace(play, seeds=scenario_seeds(self._seed, range(len(play.seeds))))
+        actors = {POLICY: job.actor, name: self._actor(formula)}
+        fresh = replace(job, seeds=scenario_seeds(self._seed, range(len(job.seeds))), is_final=True)
         comparison = compare_actors(self._pool, actors, fresh, self._criterion, self._seed)
         words = " ".join(formula.in_words(space)).removeprefix("+ ")
         result = FormulaExplanation(
@@ -81,7 +81,7 @@ class PriorityExplainer:
             action_map=None,
             notes=list(comparison.notes),
         )
-        if not scorer.is_about_as_good(best.merits, scorer.policy_merits):
+        if not scorer.is_about_as_good(best.fitness, scorer.policy_fitness):
             result.notes.append(
                 "no short formula did about as well as the policy, so this is the shortest that "
                 "came close to the best of them"
@@ -105,7 +105,7 @@ class PriorityExplainer:
         for size, formula in enumerate(found, 1):
             if size in sizes or size == len(found):
                 self._show(size / most, f"trying a formula of size {size}")
-                yield Trial(formula, scorer.merits(self._actor(formula)))
+                yield Trial(formula, scorer.fitness(self._actor(formula)))
 
     def _actor(self, formula: Formula) -> Actor:
         return RuleActor(formula.rule(self._space), self._space.action_space)
@@ -114,11 +114,11 @@ class PriorityExplainer:
         """An even draw of the policy's decisions that had two or more rows to choose from."""
         kept: list[Transitions] = []
         keys, seen = np.zeros(0), 0
-        wanted = min(_CHOICES_A_SCENARIO * len(self._play.seeds), _MOST_CHOICES)
+        wanted = min(_CHOICES_A_SCENARIO * len(self._job.seeds), _MOST_CHOICES)
 
-        def watch(batch: Transitions) -> None:
+        def watch(watched: Watched) -> None:
             nonlocal kept, keys, seen
-            if not len(batch):
+            if not len(batch := watched.batch[watched.is_ours]):
                 return
             offsets = offsets_of(batch.obs["candidates"])
             options = np.diff(np.append(0, flat_mask(batch.mask, offsets).cumsum())[offsets])
@@ -132,7 +132,8 @@ class PriorityExplainer:
 
         for visit in range(_MOST_VISITS):
             seeds = scenario_seeds(self._seed, range(_SCENARIOS_AT_ONCE), f"{purpose} {visit}")
-            self._pool.local.play(replace(self._play, seeds=seeds), watch)
+            seats = (list(self._job.seats) * len(seeds))[: len(seeds)]
+            self._pool.play([replace(self._job, seeds=seeds, seats=seats)], watch=watch)
             if seen > len(keys):
                 break
         if not kept:
@@ -159,7 +160,7 @@ class PriorityExplainer:
             else:
                 some.obs = original | {"context": original["context"].copy()}
                 self._rng.shuffle(some.obs["context"][:, i - width])
-            changes[i] = np.mean(_act(self._play.actor, some) != some.action)
+            changes[i] = np.mean(_act(self._job.actor, some) != some.action)
         shares: Array = changes / (changes.sum() or 1)
         return shares
 

@@ -12,10 +12,11 @@ from sojourn.analysis.explaining.examples import Examples
 from sojourn.analysis.explaining.tree import Tree, count_leaves
 from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
-from sojourn.core.estimate import Estimate, estimate_known
+from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
-from sojourn.scenarios.outcomes import Criterion
-from sojourn.scenarios.player import ScenarioJob
+from sojourn.scenarios.criterion import Criterion, Figures
+from sojourn.scenarios.intervals import estimate_mean
+from sojourn.scenarios.jobs import ScenarioJob
 from sojourn.scenarios.pool import ScenarioPool
 
 MAX_LEAVES = 32
@@ -29,54 +30,55 @@ Fit: TypeAlias = Callable[[Examples, int], Tree]
 
 class Trial(NamedTuple):
     tree: Any  # or a formula
-    merits: Array  # in each scenario, higher being better; all NaN if the tree is of no use
+    fitness: Array  # in each scenario, higher being better; all NaN if the tree is of no use
 
     @property
-    def mean_merit(self) -> float:
-        return float(np.fmax(estimate_known(self.merits).mean, -math.inf))
+    def mean_fitness(self) -> float:
+        return float(np.fmax(estimate_mean(self.fitness).mean, -math.inf))
 
 
 class TreeScorer:
-    """Plays actors on the scenarios of `play`, whose own actor is the policy."""
+    """Plays actors on the scenarios of `job`, whose own actor is the policy."""
 
     def __init__(
         self,
         pool: ScenarioPool,
-        play: ScenarioJob,
+        job: ScenarioJob,
         criterion: Criterion,
         random: Actor,
         tolerance: float,
     ) -> None:
         self._pool, self._criterion = pool, criterion
-        outcomes = pool.play(play)
-        self.policy_merits = criterion.merits(outcomes)
-        if np.isnan(self.policy_merits).all():
+        (outcomes,) = pool.play([job])
+        criterion.refuse_unknown(figures := Figures([outcomes]))
+        self._outcomes, self.policy_fitness = outcomes, criterion.samples(figures)[0]
+        if np.isnan(self.policy_fitness).all():
             raise InputError(
                 f"{criterion.column} is NaN in every scenario, so it cannot judge a tree"
             )
         # A poor tree may walk in circles, and never end its episode.
         self.most_decisions = 2000 + 20 * max(outcome.decisions for outcome in outcomes)
-        self._play = replace(play, name="a tree", most_decisions=self.most_decisions)
-        self.lead_over_random = estimate_known(self.policy_merits - self.merits(random))
+        self._job = replace(job, name="a tree", most_decisions=self.most_decisions)
+        self.lead_over_random = estimate_mean(self.policy_fitness - self.fitness(random))
         # A measure's level says little if it has a large fixed part, and the lead over chance says
         # little if chance is ruinous.
-        scale = np.fmin(abs(np.nanmean(self.policy_merits)), abs(self.lead_over_random.mean))
+        scale = np.fmin(abs(np.nanmean(self.policy_fitness)), abs(self.lead_over_random.mean))
         self.allowed_loss = tolerance * float(scale)
 
-    def merits(self, actor: Actor) -> Array:
-        outcomes = self._pool.play(replace(self._play, actor=actor))
-        values = np.array([each.figures().get(self._criterion.column, np.nan) for each in outcomes])
+    def fitness(self, actor: Actor) -> Array:
+        (outcomes,) = self._pool.play([replace(self._job, actor=actor)])
+        figures = Figures([self._outcomes, outcomes])
         is_endless = any(2 * each.decisions >= self.most_decisions for each in outcomes)
         # A tree that serves nobody records no wait, and must not win by that.
-        is_lost = np.isnan(values[~np.isnan(self.policy_merits)])
-        is_useless = is_endless or is_lost.mean() > _MOST_LOST_SCENARIOS
-        return np.full(len(values), np.nan) if is_useless else self._criterion.sign * values
+        policy_fails, fails = figures.failures(self._criterion.column)
+        is_useless = is_endless or fails[~policy_fails].mean() > _MOST_LOST_SCENARIOS
+        return np.full(len(outcomes), np.nan) if is_useless else self._criterion.samples(figures)[1]
 
     def loss(self, trial: Trial) -> Estimate:
-        return estimate_known(self.policy_merits - trial.merits)
+        return estimate_mean(self.policy_fitness - trial.fitness)
 
-    def is_about_as_good(self, merits: Array, others: Array) -> bool:
-        return is_within(estimate_known(others - merits), self.allowed_loss)
+    def is_about_as_good(self, fitness: Array, others: Array) -> bool:
+        return is_within(estimate_mean(others - fitness), self.allowed_loss)
 
 
 def is_within(loss: Estimate, allowed: float) -> bool:
@@ -98,7 +100,7 @@ def try_trees(
     examples: Examples,
     fits: list[Fit],
     visit: Callable[[Tree], Examples],
-    merits: Callable[[Tree], Array],
+    fitness: Callable[[Tree], Array],
 ) -> Iterator[Trial]:
     """Ever larger trees. At each size, every way to fit is played, and then the best once more.
 
@@ -114,11 +116,11 @@ def try_trees(
             for fit in ways:
                 if (tree := fit(known, size)) not in tried:
                     tried.add(tree)
-                    played.append((trial := Trial(tree, merits(tree)), fit))
+                    played.append((trial := Trial(tree, fitness(tree)), fit))
                     yield trial
             if not played:
                 break
-            best, fit = max(played, key=lambda pair: pair[0].mean_merit)
+            best, fit = max(played, key=lambda pair: pair[0].mean_fitness)
             ways = [fit]
             visited.append(visit(best.tree))
 
@@ -131,7 +133,7 @@ def choose(
     played = []
     for trial in trials:
         played.append(trial)
-        if scorer.is_about_as_good(trial.merits, scorer.policy_merits):
+        if scorer.is_about_as_good(trial.fitness, scorer.policy_fitness):
             return trial, played
     usable = [trial for trial in played if not math.isnan(scorer.loss(trial).mean)]
     if not usable:
@@ -140,5 +142,5 @@ def choose(
             "unrecorded; give the episodes a time limit with --horizon, or try another --measure"
         )
     best = min(usable, key=lambda trial: scorer.loss(trial).mean)
-    close = (trial for trial in usable if scorer.is_about_as_good(trial.merits, best.merits))
+    close = (trial for trial in usable if scorer.is_about_as_good(trial.fitness, best.fitness))
     return min(close, key=lambda trial: (size_of(trial.tree), scorer.loss(trial).mean)), played

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from sojourn.analysis.comparison import Action
+from sojourn.analysis.timelines import Action
 from sojourn.reports.intervals import Axis
 from sojourn.reports.palette import COLOURS, GREY
 

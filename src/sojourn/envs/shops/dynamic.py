@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from sojourn.core.errors import InputError, positive_number, whole_number
+from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.envs.shops.features import DYNAMIC
 from sojourn.envs.shops.schedules import Operation
 from sojourn.spaces.candidates import Candidates
@@ -39,7 +40,7 @@ class DynamicShop(gymnasium.Env[Any, Any]):
         self._length = positive_number("length", length)
         self.observation_space = space = Candidates(DYNAMIC)
         self.action_space = space.action_space
-        self.metadata = {"objective": "average", "horizon": length, "render_modes": []}
+        self.metadata = {"objective": "average", HORIZON_KEY: length, "render_modes": []}
         self._asking: int | None = None
 
     def reset(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sojourn.core.estimate import Estimate, estimate_mean
+from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
 from sojourn.learn.offline.action_groups import ActionGroups
 from sojourn.learn.offline.matching import Visits, visits
@@ -20,6 +20,7 @@ from sojourn.learn.offline.rows import Rows
 from sojourn.learn.offline.similarity import Metric
 from sojourn.learn.offline.situations import Situations
 from sojourn.learn.offline.value_model import States, ValueModel
+from sojourn.scenarios.intervals import estimate_mean
 
 _UNSEEN = 2.5  # an outcome that n decisions did not show may still have a chance of this over n
 

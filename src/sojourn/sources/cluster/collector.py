@@ -53,13 +53,14 @@ class ClusterCollector:
         client: Any,
         factory: EnvFactory,
         copies: int,
+        stagger: float,
         objective: Objective,
         seed: int,
         build_actor: Callable[[], Actor],
         on_lost: Callable[[list[int]], None],
     ) -> None:
         self._client, self._on_lost = client, on_lost
-        self._setup = pack((portable(factory), copies, objective, build_actor))
+        self._setup = pack((portable(factory), copies, stagger, objective, build_actor))
         self._seeds = np.random.default_rng(seed)
         self._slots: dict[str, _WorkerSlot] = {}
         self._unfit: set[str] = set()
@@ -183,8 +184,9 @@ def _roll_out(
     key: str, setup: bytes | None, weights: dict[str, Array], decisions: int, seed: int
 ) -> Transitions | None:
     if setup is not None:
-        factory, copies, objective, build_actor = pickle.loads(setup)
+        factory, copies, stagger, objective, build_actor = pickle.loads(setup)
         source = factory.open_to_train(copies, seed=seed)
+        source.stagger(stagger)
         _worker_states[key] = Rollouts(source, objective, build_actor, seed)
     if (rollouts := _worker_states.get(key)) is None:
         return None  # the worker was restarted under its old address

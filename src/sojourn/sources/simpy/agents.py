@@ -8,10 +8,11 @@ import numpy as np
 import simpy
 
 from sojourn.core.errors import ContractError
-from sojourn.sources.accounts import KpiAccount, RewardAccount
+from sojourn.sources.accounts import KpiAccount, RewardAccount, pay_within
 from sojourn.sources.arrival_log import Event
 from sojourn.sources.base import Window
 from sojourn.sources.roles import NO_ROLE, RoleLogs
+from sojourn.sources.simpy.environment import OWN_ENVIRONMENT, Environment, is_inside_a_step
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.masks import offered_in
@@ -27,9 +28,9 @@ class RunState:
     def __init__(
         self, horizon: float, logs: RoleLogs, streams: StreamPool, window: Window | None
     ) -> None:
-        self.sim = simpy.Environment()
+        self.sim = Environment()
         self.horizon, self.logs, self.streams = horizon, logs, streams
-        start, _, gamma = window or Window()
+        start, _, gamma, self.finishes_actions, _ = window or Window()
         self.kpis = KpiAccount(start, horizon)
         self.rewards = window and RewardAccount(start, horizon, gamma)  # training needs none
         self.team_rate = 0.0
@@ -37,6 +38,8 @@ class RunState:
         self.ending: list[Agent] = []  # they may still be paid until the clock moves on
         self.acting: dict[Agent, None] = {}
         self.paused = self.is_building = False
+        self.last_end: float | None = None  # when `end` was last called
+        self.has_truncated = False
 
 
 class Agent:
@@ -133,7 +136,7 @@ class Agent:
             self._ends_once_answered = True
             return
         self.accrue()
-        self._asker, self._rate = None, 0.0
+        self._asker, self._rate, self._run.last_end = None, 0.0, self._sim.now
         if self.is_acting and not self._is_ending:
             self._is_ending = True
             self._run.ending.append(self)
@@ -187,6 +190,11 @@ class Agent:
             self.end()
         question._ok, question._value = True, action
         callbacks, question.callbacks = question.callbacks, None
+        if not callbacks:
+            raise ContractError(
+                f"agent {self.name!r} at time {self._sim.now:g}: nothing waits for the decision; "
+                "write action = yield agent.decide(...), or index = yield agent.choose(...)"
+            )
         for callback in callbacks:
             callback(question)
 
@@ -213,8 +221,12 @@ class Agent:
                 f"agent {self.name!r} asked for a decision while build was running the simulation; "
                 "take sim.run(...) out of build, since Sojourn runs it to the horizon"
             )
+        if self._run.is_building and is_inside_a_step():
+            raise ContractError(f"agent {self.name!r} asked while build ran: {OWN_ENVIRONMENT}")
         if self._is_ending:
             self.finish_ending()
+        if self._question and not self._question.callbacks:
+            self.receive(None)  # which names the missing yield
         if self._question or (process is not self._asker and self._has_just_asked(process)):
             raise ContractError(
                 f"agent {self.name!r} asked for two decisions at once, at time {self._sim.now:g}; "
@@ -234,7 +246,7 @@ class Agent:
         run = self._run
         if self.stream is None:
             self.stream = run.streams.take()
-        self._log.start(self.stream, self._obs, mask)
+        self._log.start(self.stream, self._obs, mask, self._sim.now)
         self.accrue()
         self._score = self._uncredited = self._earned
         self._earned, self._events = 0.0, []
@@ -246,11 +258,19 @@ class Agent:
         run, now = self._run, self._sim.now
         self.accrue()
         outcome = self._earned, now - self._since, terminated, not terminated, self._events
-        score = self._score + self._earned if self._uncredited else None
+        score = self._score + self._last_pay() if self._uncredited else None
+        run.has_truncated |= not terminated
         self._log.arrive(self.stream, self._obs, mask, *outcome, score, run.kpis.means(now) or None)
         self._earned, self._events, self.is_acting = 0.0, [], False
         del run.acting[self]
         run.paused = True
+
+    def _last_pay(self) -> float:
+        """That of the action under way. In a scenario, what came after the horizon is left out."""
+        if not self._run.rewards:
+            return self._earned
+        left = self._run.horizon - self._since
+        return sum(pay_within(*event, 0.0, left, 0.0)[0] for event in self._events)
 
     def release_stream(self) -> None:
         if self.stream is not None:

@@ -1,15 +1,16 @@
 """One run of a SimPy model, and the loop that pauses it when an agent asks."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from itertools import repeat
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import simpy
 from simpy.core import EmptySchedule
 
 from sojourn.core.errors import ContractError, WarnOnce, unknown_name
-from sojourn.core.kpis import Kpis
+from sojourn.sources.accounts import KpiAccount, Totals
 from sojourn.sources.base import Window
 from sojourn.sources.contract import unclaimed_reward
 from sojourn.sources.roles import NO_ROLE, RoleLogs
@@ -74,12 +75,44 @@ class Agents(dict[Hashable, Agent]):
         run.team_rate, self._rate_since = rate, now
 
     def record(self, name: str, value: float) -> None:
-        """Note one case of a KPI that is averaged over its records, such as a job's wait."""
+        """Note one case of a KPI that is averaged over its records, such as a job's cost."""
         self._run.kpis.record(name, value, self._sim._now)
+
+    def timer(self, name: str) -> "Timer":
+        """Start timing one case of a KPI, such as a job's wait, until `stop()` on the result.
+
+        One that is still running at the end counts with its time so far.
+        """
+        return Timer(name, self._run.kpis, self._sim)
 
     def set_level(self, name: str, value: float) -> None:
         """Set a KPI that is averaged over time, such as a queue's length. It is 0 until then."""
         self._run.kpis.set_level(name, value, self._sim._now)
+
+
+class Timer:
+    """What `agents.timer` gives. As the subject of a `with`, it stops at the end of the block."""
+
+    __slots__ = ("_account", "_elapsed", "_name", "_sim", "_started")
+
+    def __init__(self, name: str, account: KpiAccount, sim: simpy.Environment) -> None:
+        self._name, self._account, self._sim, self._started = name, account, sim, sim._now
+        self._elapsed: float | None = None
+        account.start_timer(name, self._started)
+
+    def stop(self) -> float:
+        """Record the time since the start, and return it. A second call records nothing more."""
+        if self._elapsed is None:
+            self._elapsed = self._sim._now - self._started
+            self._account.stop_timer(self._name, self._started, self._sim._now)
+        return self._elapsed
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not GeneratorExit:  # the run is being thrown away, with this work unfinished
+            self.stop()
 
 
 class _Role(dict[Hashable, Agent]):
@@ -110,6 +143,7 @@ class Replication(RunState):
         self.is_building = True
         build(self.sim, self.agents, rng)
         self.is_building = False
+        self.is_empty = self.sim.peek() == math.inf  # build has started nothing on it
 
     def answer(self, actions: Mapping[Any, Any]) -> None:
         """Give each agent that asked the action for its stream, in the order of asking."""
@@ -138,18 +172,21 @@ class Replication(RunState):
         """Run until an agent asks or ends, or the run is over."""
         sim = self.sim
         # Time past the horizon serves only to finish actions, and has a limit of its own.
-        limit = 2 * self.horizon if self.acting else self.horizon
+        limit = 2 * self.horizon if self.acting and self.finishes_actions else self.horizon
         self.paused = bool(self.asking)
         try:
             while not self._run_events(limit):
                 pass
         except EmptySchedule:
+            sim.refuse_foreign_events()
             if self.acting:
                 raise ContractError(
                     f"the simulation ran out of events at time {sim.now:g}, while the action of "
                     f"{next(iter(self.acting))!r} was under way; keep its process going, "
                     "or call agent.end() when its work is done"
                 ) from None
+            if self.last_end is None:  # nothing has ended it, so it lasts, as under run(until=...)
+                sim._now = max(sim._now, self.horizon)
         if not self.paused:
             self._finish()
 
@@ -170,17 +207,28 @@ class Replication(RunState):
             )
         return False
 
-    def totals(self) -> tuple[float, float, float, Kpis]:
-        """Within its window: the time, all pay, that pay discounted, and the KPIs."""
-        assert self.rewards
+    def totals(self) -> Totals:
+        rewards = self.rewards
+        assert rewards
         self.agents.set_reward_rate(self.team_rate)  # which books it up to now
         for agent in self.agents.values():
             agent.accrue()
-        time = max(min(self.sim.now, self.horizon) - self.rewards.start, 0)
-        return time, self.rewards.total, self.rewards.discounted, self.kpis.means(self.sim.now)
+        now, last_end = self.sim.now, math.inf if self.last_end is None else self.last_end
+        return Totals(
+            duration=max(min(now, self.horizon) - rewards.start, 0),
+            plain_return=rewards.total,
+            discounted_return=rewards.discounted,
+            score=rewards.total,
+            # If the events have run out, work that is unfinished waits until the horizon.
+            kpis=self.kpis.means(now, timers_until=self.horizon if self.over else None),
+            records=self.kpis.counts(),
+            agents=len(self.agents),
+            ended_in_warmup=0 < rewards.start >= last_end and not self.has_truncated,
+        )
 
     def _finish(self) -> None:
-        if unfinished := list(self.acting):
+        self.sim.refuse_foreign_events()
+        if (unfinished := list(self.acting)) and self.finishes_actions:
             self._warn(
                 "cut",
                 f"agent {unfinished[0].name!r} had neither decided nor ended by twice the horizon, "

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,14 @@ import numpy as np
 
 from sojourn.core.discount import choose_gamma
 from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_number
-from sojourn.core.kpis import Kpis
-from sojourn.core.nested import Array, Nested, take
+from sojourn.core.nested import Array, Nested, map_leaves, take
 from sojourn.core.objective import choose_objective
-from sojourn.sources.base import Arrivals, Window
+from sojourn.envs.horizon import HORIZON_KEY
+from sojourn.sources.accounts import Totals
+from sojourn.sources.base import Arrivals, StaggeredStarts, Window
 from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.roles import NO_ROLE, RoleLogs, names_of
+from sojourn.sources.simpy.environment import OWN_ENVIRONMENT
 from sojourn.sources.simpy.replication import Build, Replication
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import is_choice
@@ -36,7 +39,8 @@ class Simulation:
         observation_space: that of one agent; or a dict of them by role, for `agents.role`.
         action_space: likewise.
         horizon: each agent's episode is truncated at its first decision at or after this time.
-            An action that is running then goes on to its end, and is recorded whole.
+            An action that is running then goes on to its end, and is learned from whole. When
+            policies are judged, only what happens before this time counts.
         gamma: the problem's own discount per unit of time.
         half_life: instead of gamma, the time after which a reward counts half.
         objective: "average" for the reward per unit of time in the long run, with no gamma.
@@ -131,58 +135,69 @@ class _Replicator:
         streams: StreamPool | None = None,
         window: Window | None = None,
     ) -> Replication:
-        """A new run, brought to its first decision."""
+        """A new run, brought to its first decision or its end."""
         build, horizon = self._simulation.build, self._simulation.horizon
         horizon, streams = min(horizon, window.end) if window else horizon, streams or self._streams
+        run = Replication(build, horizon, rng, self.logs, streams, self._warn_once, window)
+        run.run_to_decision()
+        return run
+
+    def start_episode(self, rng: np.random.Generator) -> Replication:
+        """For learning, which has no use for a run without a decision."""
         for _ in range(_MAX_RUNS_WITHOUT_DECISION):
-            run = Replication(build, horizon, rng, self.logs, streams, self._warn_once, window)
-            run.run_to_decision()
-            if run.asking:
+            if (run := self.start(rng)).asking:
                 return run
-        ending = "reached its horizon" if run.sim.now >= horizon else "ran out of events"
+        ending = "ran out of events" if run.sim.peek() == math.inf else "reached its horizon"
         raise ContractError(
             f"the simulation {ending} before any agent asked for a decision, "
             f"{_MAX_RUNS_WITHOUT_DECISION} times in a row; build must start a process, with "
             "sim.process(...), that yields agent.decide(obs)"
+            + f". {OWN_ENVIRONMENT[0].upper()}{OWN_ENVIRONMENT[1:]}"
+            * run.is_empty
         )
 
 
 class SimulationSource:
     """Copies of a model. Each step takes every copy to its next decision."""
 
+    stops_at_window_end = True
+
     def __init__(
         self, simulation: Simulation, copies: int, fixed: Mapping[str, FixedRule] | None = None
     ) -> None:
-        self._replicator = _Replicator(simulation, fixed)
+        self._replicator, self.build = _Replicator(simulation, fixed), simulation.build
         self._logs = logs = self._replicator.logs
         self.observation_space, self.action_space = logs.observation_space, logs.action_space
-        self.metadata = logs.metadata_from(simulation.metadata)
+        self.metadata = logs.metadata_from(simulation.metadata | {HORIZON_KEY: simulation.horizon})
         self.copies, self.running, self.has_time_limit = copies, 0, True
+        self._starts, self._steps = StaggeredStarts(copies), 0
         self._rngs: list[np.random.Generator] = []
         self._runs: list[Replication] = []
+
+    def stagger(self, interval: float) -> None:
+        self._starts.interval = interval
 
     def reset(self, seed: int) -> Arrivals:
         self._replicator.clear()
         self.running = 0
         self._rngs = [np.random.default_rng(seed + index) for index in range(self.copies)]
-        self._runs = [self._start(index) for index in range(self.copies)]
+        self._runs = [self._start(index) for index in self._starts.at_reset()]
         return self._logs.first_flush(self.step)
 
     def start(self, seeds: Sequence[int], window: Window) -> Arrivals:
         self._replicator.clear()
-        self.running = len(seeds)
         self._runs = [
             self._replicator.start(np.random.default_rng(seed), StreamPool(i, self.copies), window)
             for i, seed in enumerate(seeds)
         ]
-        return self._logs.first_flush(self.step)
+        self.running = sum(not run.over for run in self._runs)
+        return self._logs.flush()
 
-    def totals(self) -> list[tuple[float, float, float, Kpis]]:
-        """Of each scenario, as `Replication.totals` has them."""
+    def totals(self) -> list[Totals]:
         return [run.totals() for run in self._runs]
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
-        answers = self._logs.answers(streams, actions)
+        answers = self._logs.answers(streams, _in_float64(actions))
         for index, run in enumerate(self._runs):
             if run.over:
                 continue
@@ -194,6 +209,11 @@ class SimulationSource:
                 self.running -= 1
             else:
                 self._runs[index] = self._start(index)
+        if (due := self._starts.after(len(streams))) is not None:
+            self._runs.append(self._start(due))
+        self._steps += 1
+        if self._steps.bit_count() == 1:  # a run may take long to reach its end, which checks too
+            self._runs[0].sim.refuse_foreign_events()
         return self._logs.flush()
 
     def close(self) -> None:
@@ -201,13 +221,20 @@ class SimulationSource:
 
     def _start(self, index: int) -> Replication:
         # A generator for each run, so that what a policy did in one cannot change the next.
-        return self._replicator.start(self._rngs[index].spawn(1)[0])
+        return self._replicator.start_episode(self._rngs[index].spawn(1)[0])
+
+
+def _in_float64(actions: Nested) -> Nested:
+    """A float32 would pass its coarseness on to any time that the model adds it to."""
+    if type(actions) is np.ndarray:
+        return actions.astype(float) if actions.dtype.kind == "f" else actions
+    return map_leaves(_in_float64, actions) if isinstance(actions, dict | tuple) else actions
 
 
 class _SimulationEnv(gymnasium.Env[Any, Any]):
     def __init__(self, simulation: Simulation) -> None:
         self.observation_space, self.action_space = simulation.by_role[NO_ROLE]
-        self.metadata = {"render_modes": [], **simulation.metadata}
+        self.metadata = {"render_modes": [], HORIZON_KEY: simulation.horizon, **simulation.metadata}
         self._replicator = _Replicator(simulation)
         self._run: Replication | None = None
 
@@ -216,14 +243,14 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._replicator.clear()
-        self._run = self._replicator.start(self.np_random.spawn(1)[0])
+        self._run = self._replicator.start_episode(self.np_random.spawn(1)[0])
         arrivals = self._arrivals(self._run)
         return take(arrivals.obs, 0), _mask_info(arrivals)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if (run := self._run) is None:
             raise InputError("call reset() before step(), and again when an episode has ended")
-        run.answer({0: action})
+        run.answer({0: _in_float64(action)})
         while not len(run.logs):
             run.advance()
         arrivals = self._arrivals(run)

@@ -116,6 +116,9 @@ class UnitySource:
         self._read_arrivals()
         return self._logs.flush()
 
+    def stagger(self, interval: float) -> None:
+        pass
+
     def close(self) -> None:
         self._connection.hang_up()
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sojourn.core.estimate import Estimate, estimate_mean, estimate_ratio
+from sojourn.core.estimate import Estimate
+from sojourn.scenarios.intervals import estimate_mean, linearised
 
 
 @pytest.mark.parametrize("count", [2, 3, 5, 30, 100_000])
@@ -15,7 +16,7 @@ def test_the_interval_is_students(count):
 def test_the_interval_of_a_ratio_covers_the_truth_95_times_in_100():
     rng = np.random.default_rng(0)
     times = rng.exponential(size=(1000, 200))
-    estimates = map(estimate_ratio, 3 * times + rng.exponential(size=times.shape), times)
+    estimates = map(estimate_mean, map(linearised, 3 * times + rng.exponential(size=times.shape), times))
     assert np.mean([low < 4 < high for _, low, high in estimates]) == pytest.approx(0.95, abs=0.02)
 
 

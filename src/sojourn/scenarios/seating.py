@@ -1,0 +1,102 @@
+"""The actors of a job, as one actor for all the scenarios that are under way."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sojourn.core.actor import Actor, Requests
+from sojourn.core.generators import global_state, globals_kept, seed_globals, set_global_state
+from sojourn.core.nested import Array, Nested, concatenate, take
+from sojourn.scenarios.jobs import ScenarioJob
+from sojourn.spaces.actors import RandomActor, RuleActor, RuleError
+from sojourn.spaces.roles import actors_within
+
+
+def rules_in(job: ScenarioJob) -> list[Any]:
+    """The user's own callables."""
+    actors = actors_within(job.actor) + actors_within(job.opponent)
+    return [rule for each in actors if isinstance(each, RuleActor) for rule in each.rules]
+
+
+class Seating(Actor):
+    """Hands each request to the actor or the opponent, and names the scenario if either fails.
+
+    Whoever draws its actions has a generator for each scenario. With `keeps_draws_apart`, so has a
+    rule that draws from a global one, which would else use up the model's numbers. That is slow,
+    and works for one scenario at a time.
+
+    `look` is called now and then, just after one row has been answered. A rule that takes turns
+    between two servers has the same state again after any even number of rows.
+    """
+
+    def __init__(
+        self, job: ScenarioJob, copies: int, look: Callable[[], object], *, keeps_draws_apart: bool
+    ) -> None:
+        self._job, self._copies, self._rngs = job, copies, dict[int, np.random.Generator]()
+        self._look, self._steps, self._has_rules = look, 0, bool(rules_in(job))
+        self._rules_state = None
+        if keeps_draws_apart and self._has_rules:
+            with globals_kept():
+                seed_globals(job.seeds[0] + 1)
+                self._rules_state = global_state()
+
+    def is_ours(self, streams: Array) -> Array:
+        if not self._job.seats:
+            return np.ones(len(streams), bool)
+        seat, copy = np.divmod(streams, self._copies)
+        return np.asarray(seat == np.take(self._job.seats, copy))
+
+    def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
+        if self._rules_state is None:
+            return self._act(requests), None
+        models_state = global_state()
+        set_global_state(self._rules_state)
+        actions, self._rules_state = self._act(requests), global_state()
+        set_global_state(models_state)
+        return actions, None
+
+    def _act(self, requests: Requests) -> Nested:
+        self._steps += 1
+        if self._steps.bit_count() > 1:
+            return self._answer(requests)
+        alone = 1 if self._has_rules else len(requests)
+        parts = [self._answer(requests.select(np.arange(alone)))]
+        self._look()
+        if alone < len(requests):
+            parts.append(self._answer(requests.select(np.arange(alone, len(requests)))))
+        return concatenate(parts)
+
+    def _answer(self, requests: Requests) -> Nested:
+        job = self._job
+        ours = job.actor, job.name, job.sample or isinstance(job.actor, RandomActor)
+        if job.opponent is None and not ours[2]:
+            return self._ask(job.actor, job.name, requests, None)
+        theirs = job.opponent, "the opponent", isinstance(job.opponent, RandomActor)
+        is_ours, copies = self.is_ours(requests.stream), requests.stream % self._copies
+        order, actions = [], []
+        for (actor, name, draws), chosen in [(ours, is_ours), (theirs, ~is_ours)]:
+            groups = copies if draws else np.zeros_like(copies)
+            for group in np.unique(groups[chosen]).tolist():
+                order.append(rows := np.flatnonzero(chosen & (groups == group)))
+                rng = self._rng_of(group) if draws else None
+                actions.append(self._ask(actor, name, requests.select(rows), rng))
+        return take(concatenate(actions), np.concatenate(order).argsort())
+
+    def _ask(self, actor: Any, name: str, requests: Requests, rng: Any) -> Nested:
+        job, streams = self._job, requests.stream
+        if job.members > 1 and (job.first % job.members or self._copies % job.members):
+            member = (job.first + streams % self._copies) % job.members
+            requests = replace(requests, stream=streams * job.members + member)
+        try:
+            return actor.act(requests, rng)[0]
+        except RuleError as error:
+            number = (job.first + streams[error.row] % self._copies) // job.members
+            message = f"{name}, in scenario {number}, {error.fault}"
+            raise RuleError(error.row, error.fault, message) from error.__cause__
+
+    def _rng_of(self, copy: int) -> np.random.Generator:
+        if copy not in self._rngs:
+            self._rngs[copy] = np.random.default_rng([self._job.seeds[copy], 1])
+        return self._rngs[copy]

@@ -1,0 +1,71 @@
+"""Copies of an env that start one after another, where the time within a scenario matters.
+
+Copies that start together show a learner nothing but mornings at first. By the evening it has
+stopped exploring, if the budget reaches the evening at all.
+"""
+
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from sojourn.core.errors import SojournWarning
+from sojourn.scenarios.jobs import ScenarioJob, Watch, Watched
+from sojourn.scenarios.outcomes import Outcome
+from sojourn.scenarios.pilot import SHORT_SCENARIO, Pilot
+from sojourn.spaces.actors import RandomActor
+from sojourn.training.budget import BudgetShare
+from sojourn.training.session import Session
+
+_MOST_SHARE = 0.25  # of a budget, for the copies to spread out in
+_SHARE_OF_SECONDS = 0.1  # for finding out whether they should
+
+
+class Stagger(NamedTuple):
+    """`interval` is as for `StaggeredStarts`. The first update waits for `first_batch`."""
+
+    interval: float = 0.0
+    first_batch: float = 0.0
+
+
+def stagger_for(session: Session, budget: BudgetShare, copies: int) -> Stagger:
+    if session.staggered_length is None:
+        session.staggered_length = _length_if_time_matters(session, copies)
+    if not (length := session.staggered_length):
+        return Stagger()
+    phases = min(max(2 * _MOST_SHARE * budget.decisions // length - 1, 2), copies)
+    return Stagger(length / phases, min((phases + 1) * length, budget.decisions) / 2)
+
+
+def _length_if_time_matters(session: Session, copies: int) -> float:
+    """The decisions of a scenario, or else 0. Those that it plays to tell are not recorded."""
+    config, training = session.config, session.training
+    workers = len(session.client.nthreads()) if session.client else config.workers
+    budget = BudgetShare(training).decisions / max(workers, 1)  # since it is all played here
+    can_stagger = copies > 1 and config.factory.can_reopen and not config.factory.is_native_vector
+    if not can_stagger or budget <= 4 * SHORT_SCENARIO:
+        return 0
+    deadline = time.monotonic() + _SHARE_OF_SECONDS * (config.budget.seconds or math.inf)
+
+    def play(jobs: Sequence[ScenarioJob], watch: Watch | None) -> list[list[Outcome]]:
+        def take(watched: Watched) -> None:
+            if training.stopping or time.monotonic() > deadline:
+                raise TimeoutError
+            if watch:
+                watch(watched)
+
+        with warnings.catch_warnings(action="ignore", category=SojournWarning):
+            return session.pool.play(jobs, watch=take)
+
+    with training.off_the_clock(), suppress(Exception):  # the env's own errors will come again
+        probe = ScenarioJob(RandomActor(session.source.action_space, config.seed), [])
+        pilot = Pilot(play, session.pool.local, probe, config.seed)
+        pilot.look(budget)
+        if pilot.decisions <= SHORT_SCENARIO:
+            return 0
+        if (matters := pilot.depends_on_time(budget)) is None and not workers:
+            pilot.warn_of_unseen_times(budget)
+        return pilot.decisions if matters else 0
+    return 0
