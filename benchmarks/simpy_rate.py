@@ -54,6 +54,12 @@ class BareAgents(defaultdict):
 
     set_level = record
 
+    def timer(self, name):
+        return self
+
+    def stop(self):
+        pass
+
 
 def run_bare(simulation, decisions=DECISIONS):
     BareAgent.decisions, rng = 0, np.random.default_rng(0)

@@ -77,12 +77,13 @@ class City:
                 continue
             self.board.remove(order)
             distance = abs(order.pickup - place) + abs(order.dropoff - order.pickup)
+            delivery = self.agents.timer("minutes to deliver")
             agent.set_reward_rate(-DRIVING_COST)
             yield sim.timeout(distance * self.traffic_rng.uniform(0.8, 1.2))
             agent.set_reward_rate(0)
             yield sim.timeout(HANDLING)
             agent.reward(order.fare)
-            self.agents.record("minutes to deliver", sim.now - order.placed)
+            delivery.stop()
             self.agents.record("fare", order.fare)
             place = order.dropoff
 

@@ -60,9 +60,10 @@ class Shop:
             del job.route[0], job.times[0]
             if job.route:
                 self.enqueue(job)
-            elif job.lateness:  # Sojourn
-                job.lateness.stop()  # Sojourn
-                self.count_late(-1)
+            else:
+                self.count_late(-1 if sim.now > job.due else 0)
+                if job.lateness:  # Sojourn
+                    job.lateness.stop()  # Sojourn
 
     def describe(self, job):
         now, times = self.sim.now, job.times
@@ -78,10 +79,9 @@ class Shop:
 
     def fall_due(self, event):
         job = event.value
+        self.count_late(1 if job.route else 0)
         job.lateness = self.agents.timer("tardiness")  # Sojourn
-        if job.route:
-            self.count_late(1)
-        else:
+        if not job.route:  # Sojourn
             job.lateness.stop()  # Sojourn
 
     def count_late(self, change):

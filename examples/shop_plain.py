@@ -17,11 +17,12 @@ class Job:
     times: list  # its time on each
     due: float
     queued: float = 0.0
+    finished: float = np.inf
 
 
 class Shop:
     def __init__(self, sim, rule, rng, machines, load):
-        self.sim, self.rule, self.rng, self.tardiness = sim, rule, rng, []
+        self.sim, self.rule, self.rng, self.due_jobs = sim, rule, rng, []
         self.queues = [[] for _ in range(machines)]
         self.queued_work = [0.0] * machines
         self.wake_up = [sim.event() for _ in range(machines)]
@@ -56,7 +57,7 @@ class Shop:
                 self.enqueue(job)
             else:
                 self.count_late(-1 if sim.now > job.due else 0)
-                self.tardiness.append(max(sim.now - job.due, 0))
+                job.finished = sim.now
 
     def describe(self, job):
         now, times = self.sim.now, job.times
@@ -71,7 +72,9 @@ class Shop:
             self.wake_up[number].succeed()
 
     def fall_due(self, event):
-        self.count_late(1 if event.value.route else 0)
+        job = event.value
+        self.count_late(1 if job.route else 0)
+        self.due_jobs.append(job)
 
     def count_late(self, change):
         if change:
@@ -90,9 +93,10 @@ def atc(obs, mask=None, k=3.0):
 
 
 def mean_tardiness(rule, rng, machines=5, load=0.9, horizon=10_000):
+    """Of the jobs that have fallen due. One that is unfinished counts with its lateness so far."""
     shop = Shop(simpy.Environment(), rule, rng, machines, load)
     shop.sim.run(horizon)
-    return np.mean(shop.tardiness)
+    return np.mean([max(min(job.finished, horizon) - job.due, 0) for job in shop.due_jobs])
 
 
 if __name__ == "__main__":

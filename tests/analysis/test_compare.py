@@ -125,19 +125,19 @@ def test_every_agent_learns_from_the_teams_pay_and_totals_count_it_once():
     assert seen.discounted_reward[3] == pytest.approx(10 / 2 + 1 / 4 - 0.75 / math.log(2))
     (row,) = sojourn.compare(TEAM, {"a": SLOW}, scenarios=1).table.itertuples()
     assert (row.plain_return, row.reward_rate, row.wait, row.queue) == (
-        12 + 10 - 8,
-        14 / 8,
+        9 + 10 - 8,
+        11 / 8,
         35,
         18 / 8,
     )
-    lumps = 10 / 8 + 3 * sum(0.5**time for time in (2, 4, 6, 8))
+    lumps = 10 / 8 + 3 * sum(0.5**time for time in (2, 4, 6))
     assert row.discounted_return == pytest.approx(lumps - (1 - 0.5**8) / math.log(2))
-    assert sojourn.evaluate(TEAM, SLOW, episodes=2).plain_return.mean == 4 + 10 - 8
+    assert sojourn.evaluate(TEAM, SLOW, episodes=2).plain_return.mean == 3 + 10 - 8
 
 
 def test_a_warm_up_leaves_out_the_start():
     (row,) = sojourn.compare(TEAM, {"a": SLOW}, scenarios=1, warmup=2.5).table.itertuples()
-    assert (row.plain_return, row.wait, row.queue) == (9 + 10 - 5.5, 2.5, 18 / 5.5)
+    assert (row.plain_return, row.wait, row.queue) == (6 + 10 - 5.5, 2.5, 18 / 5.5)
     steps = [{"duration": 2, "reward": r, "kpis": {"wait": r}} for r in (100, 3, 5)]
     env = partial(Scripted, *steps, gamma=0.5)
     (row,) = sojourn.compare(env, {"a": SLOW}, scenarios=1, warmup=2, horizon=6).table.itertuples()

@@ -5,6 +5,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError
+from sojourn.scenarios.jobs import scenario_seeds
 from tests.support.envs import Scripted
 
 
@@ -34,12 +35,17 @@ def test_the_random_baseline_obeys_masks_and_seeds_repeat():
 
 
 def test_short_episodes_are_not_favoured():
-    lengths = iter([50, 1, 1, 1])
+    class Varies(Scripted):
+        def reset(self, *, seed=None, options=None):
+            self.left = 50 if seed == first else 1
+            return super().reset(seed=seed)
 
-    def make():
-        return Scripted(*[{}] * (next(lengths) - 1), {"terminated": True})
+        def step(self, action):
+            self.left -= 1
+            return self.obs * 0, 1.0, not self.left, False, {}
 
-    assert sojourn.evaluate(make, lambda obs, mask: 0, episodes=4).plain_return.mean == 53 / 4
+    (first,) = scenario_seeds(0, range(1))
+    assert sojourn.evaluate(Varies, lambda obs, mask: 0, episodes=4).plain_return.mean == 53 / 4
 
 
 def test_an_endless_run_of_instant_actions_cannot_hang_it():
@@ -74,11 +80,11 @@ def test_policies_that_do_not_fit_are_named():
 
 def test_a_run_brings_its_gamma_horizon_and_env_arguments():
     make = partial(Scripted, {"duration": 1})
-    run = sojourn.train(make, decisions=9, gamma=0.5, horizon=2, env_args={"reward_timing": "end"})
+    run = sojourn.train(make, decisions=9, gamma=0.5, horizon=3, env_args={"reward_timing": "end"})
     for arguments in [(run,), (make, run), (make, str(run.path)), (make, run.path)]:
         result = sojourn.evaluate(*arguments, episodes=2)
         assert (result.gamma, result.discounted_return.mean) == (0.5, 0.75)
-    assert sojourn.evaluate(run, horizon=3, gamma=1).discounted_return.mean == 3
+    assert sojourn.evaluate(run, horizon=4, gamma=1).discounted_return.mean == 3
     assert sojourn.evaluate(run, lambda obs, mask: 0).discounted_return.mean == 0.75
     assert sojourn.evaluate(make, run.policy(), horizon=4, half_life=1).plain_return.mean == 4
     with pytest.raises(SojournError, match="not a registered id"):

@@ -16,7 +16,9 @@ def test_the_interval_is_students(count):
 def test_the_interval_of_a_ratio_covers_the_truth_95_times_in_100():
     rng = np.random.default_rng(0)
     times = rng.exponential(size=(1000, 200))
-    estimates = map(estimate_mean, map(linearised, 3 * times + rng.exponential(size=times.shape), times))
+    estimates = map(
+        estimate_mean, map(linearised, 3 * times + rng.exponential(size=times.shape), times)
+    )
     assert np.mean([low < 4 < high for _, low, high in estimates]) == pytest.approx(0.95, abs=0.02)
 
 

@@ -77,7 +77,7 @@ def test_a_rule_compared_with_itself_differs_by_exactly_0(source):
     assert {result.difference("a", "b", measure) for measure in MEASURES} == {(0, 0, 0)}
     assert (
         "a and b have the same score in every scenario"
-        in sojourn.compare(env, {"a": rule, "b": rule}, scenarios=3).verdict
+        in sojourn.compare(env, {"a": rule, "b": rule}, scenarios=3, measure="score").verdict
     )
     assert result.table.loc[
         "a", "discounted_return" if "simpy" in source else "score"
@@ -208,8 +208,8 @@ def test_memory_does_not_grow_with_a_scenarios_length(kind):
         def busy():
             while True:
                 yield agents["busy"].decide([0])
-                yield sim.timeout(1)
                 agents.reward(1)
+                yield sim.timeout(1)
                 agents.record("wait", sim.now)
                 agents.set_level("queue", sim.now % 3)
 

@@ -151,7 +151,9 @@ class Search(Learner):
                 levels = (self.rng.permutation(self.pairs) + 0.5) / self.pairs
                 levels *= self.rng.choice([-1, 1], self.pairs)
                 biases[:] = levels[:, None] * sizes / self._spread
-        vectors: Array = centre + self._spread * np.concatenate([self._noise, -self._noise])
+        self._vectors = vectors = centre + self._spread * np.concatenate(
+            [self._noise, -self._noise]
+        )
         return lambda members: Population(self.actor, vectors[members].astype(np.float32))
 
     def tell(self, fitness: Array, progress: float) -> dict[str, float]:
@@ -179,6 +181,10 @@ class Search(Learner):
         if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self.heeds_gaps:
             self._loosen()
         return {"noise": self._spread, "ties": ties}
+
+    def adopt(self, member: int) -> None:
+        """Take the weights of this member of the last generation."""
+        self.actor.vector[:] = self._vectors[member]
 
     def state(self) -> dict[str, Array]:
         numbers = np.array([self.generations, self._memory, self._usual_gap])

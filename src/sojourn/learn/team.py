@@ -137,6 +137,10 @@ class SearchingTeam(Team):
     def tell(self, fitness: Array, progress: float) -> Any:
         return self._by_role({r: m.tell(fitness, progress) for r, m in self.members.items()})
 
+    def adopt(self, member: int) -> None:
+        for each in self.members.values():
+            each.adopt(member)
+
 
 def learner_for(
     problem: Problem, kind: type[Learner], build: Callable[[Problem], Learner]

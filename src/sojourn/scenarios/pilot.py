@@ -20,8 +20,8 @@ Play: TypeAlias = Callable[[Sequence[ScenarioJob], Watch | None], list[list[Outc
 
 SHORT_SCENARIO = 256  # decisions; such a one is never cut, nor are its copies staggered
 _LEAST_DECISIONS, _MOST_SCENARIOS = 16, 1024  # of the first look
-_WHOLE_SCENARIOS = 3
-_MOST_SHARE = 0.5  # of a budget, for whole scenarios
+_WHOLE_SCENARIOS = 3, 12  # more than the first only where they take the usual share
+_USUAL_SHARE, _MOST_SHARE = 0.025, 0.5  # of a budget, for whole scenarios
 _SHARE_WITHOUT_LIMIT, _MOST_WITHOUT_LIMIT = 0.15, 60_000  # where they may never end
 
 
@@ -65,9 +65,8 @@ class Pilot:
         expected, limit = min(self.decisions, horizon * self.pace), _MOST_SHARE * budget
         if expected == math.inf and not self._player.has_time_limit:
             limit = min(_SHARE_WITHOUT_LIMIT * budget, _MOST_WITHOUT_LIMIT)
-        count = (
-            _WHOLE_SCENARIOS if expected == math.inf else min(limit // expected, _WHOLE_SCENARIOS)
-        )
+        wanted = np.clip(_USUAL_SHARE * budget // expected, *_WHOLE_SCENARIOS)
+        count = wanted if expected == math.inf else min(limit // expected, wanted)
         if count < 2:
             return None
         profile, numbers = TimeProfile(), range(int(count))

@@ -20,6 +20,7 @@ from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.names import fitting_names
 
 COPIES, NATIVE_COPIES = 16, 128
+_FIRST_REPLAYS = 32
 
 
 class _Isolation(Enum):
@@ -41,9 +42,10 @@ class ScenarioPlayer:
     def __init__(
         self, factory: EnvFactory, gamma: float | None = None, copies: int | None = None
     ) -> None:
-        self._factory, self._isolation, self._groups = factory, _Isolation.SIDE_BY_SIDE, 0
+        self._factory, self._isolation = factory, _Isolation.SIDE_BY_SIDE
+        self._groups = self._replayed = 0
         self.chunk = copies or (NATIVE_COPIES if factory.seeds_native_copies else COPIES)
-        self._env_state, self._rules_state = UserState(_code_of(factory)), UserState([])
+        self._env_state, self._rules_state = UserState(_code_of(factory)), UserState()
         with globals_kept():
             self._source = self._open_safely()
         source = self._source
@@ -54,9 +56,15 @@ class ScenarioPlayer:
         self.has_time_limit = source.has_time_limit
         self.gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
 
-    def expect(self, jobs: Sequence[ScenarioJob]) -> None:
+    def expect(self, jobs: Sequence[ScenarioJob], *, forget_earlier: bool = False) -> None:
         """Take note of the state of their rules, before any of them is played."""
-        self._rules_state = UserState(rule for job in jobs for rule in rules_in(job))
+        if forget_earlier:
+            self._rules_state = UserState()
+        self._rules_state.add(rule for job in jobs for rule in rules_in(job))
+
+    def shares_state_with(self, job: ScenarioJob) -> bool:
+        """Whether a rule may look at the model's own variables, and so must travel with it."""
+        return self._env_state.overlaps(UserState(rules_in(job)))
 
     def play(self, job: ScenarioJob, watch: Watch | None = None) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -133,13 +141,15 @@ class ScenarioPlayer:
             return play_group(source, job, seating, self.gamma, watch)[0]
 
     def _to_replay(self, job: ScenarioJob, outcomes: list[Outcome]) -> Sequence[int]:
-        """All that a verdict rests on. A search makes do with one in ever fewer groups."""
-        self._groups += not job.is_final
-        if not ((job.is_final or self._groups.bit_count() == 1) and self._has_state()):
+        """All that a verdict rests on. A search makes do with its first, and then ever fewer."""
+        self._groups += 1
+        is_thorough = job.is_final or self._replayed < _FIRST_REPLAYS
+        if not ((is_thorough or self._groups.bit_count() == 1) and self._has_state()):
             return []
         # Where one was stopped for its many decisions depends on its neighbours.
-        fair = [i for i, each in enumerate(outcomes) if each.has_reached(job.until)]
-        return fair if job.is_final else fair[-1:]
+        fair = [index for index, each in enumerate(outcomes) if each.has_reached(job.until)]
+        self._replayed += len(fair)
+        return fair if is_thorough else fair[-1:]
 
     def _has_state(self) -> bool:
         return self._rules_state.has_changed() or self._env_state.has_changed()

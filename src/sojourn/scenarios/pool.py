@@ -7,7 +7,7 @@ import pickle
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -45,7 +45,8 @@ class ScenarioPool(ExitStack):
         try:
             self.enter_context(seeded_globals(None))  # each scenario seeds them
             if self._workers or self._cluster is not None:
-                self._setup = pack((portable(self.factory), self._gamma, self._copies))
+                self._recipe = portable(self.factory), self._gamma, self._copies
+                self._setup = pack(self._recipe)
             self.local = ScenarioPlayer(self.factory, self._gamma, self._copies)
             self.callback(self.local.close)
             if self._workers:
@@ -108,6 +109,9 @@ class ScenarioPool(ExitStack):
             size = math.ceil(len(job.seeds) / workers)
         return [job.part(start, size) for start in range(0, len(job.seeds), size)]
 
+    def _pack(self, job: ScenarioJob) -> bytes:
+        return pack((job, self._recipe if self.local.shares_state_with(job) else None))
+
     def _map_over_processes(
         self, jobs: Iterable[ScenarioJob], processes: Processes
     ) -> Iterator[list[Outcome]]:
@@ -115,7 +119,7 @@ class ScenarioPool(ExitStack):
         for worker, job in zip(itertools.cycle(processes.workers), jobs):
             if worker in busy:
                 yield busy.pop(0).receive()
-            worker.send(("play", pack(job)))
+            worker.send(("play", self._pack(job)))
             busy.append(worker)
         yield from (worker.receive() for worker in busy)
 
@@ -123,7 +127,7 @@ class ScenarioPool(ExitStack):
         from sojourn.sources.cluster import dask
 
         task = partial(dask.submit, self._client, _play_on_cluster, self._key, self._setup)
-        for future in [task(pack(job)) for job in jobs]:
+        for future in [task(self._pack(job)) for job in jobs]:
             try:
                 yield dask.result_of(future)
             except dask.LOST as error:
@@ -148,8 +152,10 @@ class _RemotePlayer:
         self.metadata, self.copies, self.close = player.metadata, player.copies, player.close
 
     def play(self, packed: bytes) -> list[Outcome]:
-        self._player.expect([job := pickle.loads(packed)])
-        return self._player.play(job)
+        job, recipe = pickle.loads(packed)
+        with closing(ScenarioPlayer(*recipe)) if recipe else nullcontext(self._player) as player:
+            player.expect([job], forget_earlier=True)
+            return player.play(job)
 
 
 # Dask's own threads draw from the global `random`, so each worker plays in a subprocess.

@@ -84,6 +84,11 @@ class PairedResults:
     def is_ahead(self, a: str, b: str) -> bool:
         return self.standing(a, b) is Standing.AHEAD
 
+    def is_surely_better(self, a: str, b: str) -> bool:
+        """Ahead; or better in the one scenario there is, which is all that training can go by."""
+        is_first = self.ranking.index(a) < self.ranking.index(b)
+        return is_first and self.standing(a, b) in (Standing.AHEAD, Standing.ONE_SCENARIO)
+
     def wins(self, a: str, b: str) -> int:
         """In how many scenarios `a` did better than `b`."""
         values = self.criterion.sign * self.figures.values(self.criterion.column)

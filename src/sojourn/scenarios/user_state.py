@@ -39,6 +39,7 @@ Generator: TypeAlias = np.random.Generator | np.random.RandomState | random.Rand
 _ATOMS = int, float, str, bytes, type(None), np.generic, io.IOBase, random.SystemRandom
 _METHODS = MethodType, BuiltinMethodType, classmethod, staticmethod
 _LARGEST_ARRAY = 1 << 20  # bytes; a larger one is taken for data
+_IMMUTABLE_TYPE = 1 << 8  # of the flags of a class
 _ITEMS_FOLLOWED = 1000  # of each container
 
 
@@ -52,13 +53,24 @@ class _Place(NamedTuple):
 class UserState:
     """All that `roots` lead to, as it is now. Libraries' objects are not looked into."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any] = ()) -> None:
         self._places: dict[object, _Place] = {}
-        self._generators: list[Generator] = []
-        self._iterators: dict[int, Any] = {}  # a copy of each, or None if it cannot be copied
-        self._find_places(list(roots))
-        self._initial = self._read()
+        self._initial: list[Any] = []
+        self._generators: dict[int, Generator] = {}
+        self._iterators: dict[int, tuple[Any, Any]] = {}  # each with a copy, or None if it has none
         self._has_changed = False
+        self.add(roots)
+
+    def add(self, roots: Iterable[Any]) -> None:
+        """A place that is known already keeps the contents that it had at first."""
+        self._find_places(list(roots))
+        new = islice(self._places.values(), len(self._initial), None)
+        self._initial += [place.read() for place in new]
+
+    def overlaps(self, other: "UserState") -> bool:
+        """In anything but functions and classes."""
+        common = (self._places[key].read() for key in self._places.keys() & other._places.keys())  # noqa: SLF001
+        return not all(len(each) == 1 and callable(each[0]) for each in common)
 
     def has_changed(self) -> bool:
         """At any time that this was asked. An iterator does not show, so it may have."""
@@ -76,9 +88,11 @@ class UserState:
     def as_at_first(self, seed: int) -> Iterator[None]:
         """Inside the block all is as it was, but that generators start from `seed`."""
         before = self._read()
-        fresh = {key: _copy_of(each) for key, each in self._iterators.items() if each is not None}
+        fresh = {
+            key: _copy_of(each) for key, (_, each) in self._iterators.items() if each is not None
+        }
         self._write([_with_replacements(contents, fresh) for contents in self._initial])
-        for generator in self._generators:
+        for generator in self._generators.values():
             _reseed(generator, seed)
         try:
             yield
@@ -108,21 +122,21 @@ class UserState:
     def _places_in(self, value: Any, *, is_root: bool) -> Iterator[tuple[object, _Place]]:
         if isinstance(value, Generator):
             if value not in global_generators():
-                self._generators.append(value)
+                self._generators[id(value)] = value
                 yield id(value), _generator_place(value)
         elif isinstance(value, FunctionType):
             yield from _places_of_function(value) if is_root or _is_users(value.__module__) else ()
         elif isinstance(value, type):
-            for name in vars(value) if _is_users(value.__module__) else ():
+            for name in vars(value) if _is_users_class(value) else ():
                 if not name.startswith(("__", "_abc_")) or callable(vars(value)[name]):
                     yield (id(value), name), _attribute_place(value, name, vars(value))
         elif place := _container_place(value):
             yield id(value), place
         elif not isinstance(value, ModuleType):
-            if is_root or isinstance(value, SimpleNamespace) or _is_users(type(value).__module__):
+            if is_root or isinstance(value, SimpleNamespace) or _is_users_class(type(value)):
                 yield from _places_of_object(value)
-            elif isinstance(value, Iterator):
-                self._iterators[id(value)] = _copy_of(value)
+            elif isinstance(value, Iterator) and id(value) not in self._iterators:
+                self._iterators[id(value)] = value, _copy_of(value)
 
 
 def _parts_of(value: Any) -> Iterable[Any]:
@@ -163,7 +177,7 @@ def _places_of_object(value: Any) -> Iterator[tuple[object, _Place]]:
     if isinstance(own := getattr(value, "__dict__", None), dict):
         yield id(own), _dict_place(own)
     for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if _is_users(kind.__module__) else ():
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
             if isinstance(slot, MemberDescriptorType) and hasattr(value, name):
                 yield (id(value), name), _attribute_place(value, name)
 
@@ -172,6 +186,11 @@ def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
         yield from _names_in(inner) if isinstance(inner, CodeType) else ()
+
+
+def _is_users_class(kind: type) -> bool:
+    """Compiled classes may name a module that does not exist, as Cython's own do."""
+    return _is_users(kind.__module__) and not kind.__flags__ & _IMMUTABLE_TYPE
 
 
 def _is_users(module: str | None) -> bool:

@@ -120,17 +120,22 @@ def _import_file(path: Path) -> ModuleType:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # so that it can import its neighbours
     name = path.stem if _is_importable(path) else f"_sojourn_file_{path.stem}"
+    # Once, so that a rule and a model from the same file share its globals, as in Python.
+    version = path, path.read_bytes()
+    if getattr(sys.modules.get(name), _BY_PATH, None) == version:
+        return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     assert spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    vars(module)[_BY_PATH] = True
+    vars(module)[_BY_PATH] = None  # until it has run to its end
     if name != path.stem:  # a process that the env spawns could not import it
         cloudpickle.register_pickle_by_value(module)
     try:
         spec.loader.exec_module(module)
     except SystemExit as request:
         raise exit_as_error(request, f"importing {path.name}") from None
+    vars(module)[_BY_PATH] = version
     return module
 
 

@@ -20,7 +20,7 @@ from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
 from sojourn.scenarios.outcomes import MEASURES, Outcome
 from sojourn.scenarios.pilot import Pilot
 from sojourn.scenarios.pool import ScenarioPool
-from sojourn.scenarios.results import PairedResults, Standing
+from sojourn.scenarios.results import PairedResults
 from sojourn.training.budget import BudgetShare
 from sojourn.training.callbacks import Callback
 from sojourn.training.training import Training
@@ -161,8 +161,7 @@ class Evaluator:
     def _is_better(self, outcomes: list[Outcome], is_warm_start: bool) -> bool:
         results = self._paired(outcomes, self._outcomes[None])
         if self._is_warm_start and not is_warm_start:
-            wins = results.standing("new", "old") in (Standing.AHEAD, Standing.ONE_SCENARIO)
-            return wins and results.ranking[0] == "new"
+            return results.is_surely_better("new", "old")
         return results.ranking[0] == "new"
 
     def _paired(self, new: list[Outcome], old: list[Outcome]) -> PairedResults:

@@ -56,7 +56,8 @@ class DynamicShop(gymnasium.Env[Any, Any]):
         self._events: list[tuple[Any, ...]] = []
         self._order, self._job_numbers = itertools.count(), itertools.count()
         self._operations: list[Operation] = []
-        self._tardiness: list[float] = []
+        self._due_jobs = self._ever_late = 0  # of those that fall due before the end
+        self._lateness = 0.0  # theirs in all, up to the end
         self._plan_arrival()
         self._run_to_a_choice()
         return self._observe(), {}
@@ -72,9 +73,8 @@ class DynamicShop(gymnasium.Env[Any, Any]):
         self._plan(began + job.times[0], self._finish_operation, job)
         costs = self._run_to_a_choice()
         info: dict[str, Any] = {"duration": self._now - began, "reward_events": costs}
-        if (truncated := self._now >= self._length) and self._tardiness:
-            tardiness = np.array(self._tardiness)
-            info["kpis"] = {"tardiness": tardiness.mean(), "share_late": (tardiness > 0).mean()}
+        if (truncated := self._now >= self._length) and (due := self._due_jobs):
+            info["kpis"] = {"tardiness": self._lateness / due, "share_late": self._ever_late / due}
         return self._observe(), sum((cost for *_, cost in costs), 0.0), False, truncated, info
 
     def operations(self) -> list[Operation]:
@@ -102,6 +102,7 @@ class DynamicShop(gymnasium.Env[Any, Any]):
             time, _, handle, job = heapq.heappop(self._events)
             if self._late:
                 costs.append((self._now - began, time - began, self._late * (self._now - time)))
+                self._lateness += self._late * max(min(time, self._length) - self._now, 0)
             self._now = time
             handle(job)
         self._asking = self._ready.pop(0)
@@ -125,6 +126,9 @@ class DynamicShop(gymnasium.Env[Any, Any]):
 
     def _fall_due(self, job: _Job) -> None:
         self._late += bool(job.route)
+        if self._now < self._length:
+            self._due_jobs += 1
+            self._ever_late += bool(job.route)
 
     def _finish_operation(self, job: _Job) -> None:
         machine = job.route.pop(0)
@@ -137,7 +141,6 @@ class DynamicShop(gymnasium.Env[Any, Any]):
             self._enqueue(job)
         else:
             self._late -= self._now > job.due
-            self._tardiness.append(max(self._now - job.due, 0))
 
     def _enqueue(self, job: _Job) -> None:
         machine, job.queued = job.route[0], self._now

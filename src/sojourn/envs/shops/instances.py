@@ -71,7 +71,9 @@ def find_instance(source: str | os.PathLike[str], name: str | None = None) -> In
 def read_instance(path: Path, name: str | None = None) -> Instance:
     """A line of "jobs machines", and then for each job a line of "machine time" pairs.
 
-    Lines of words around them are skipped. In a collection, "instance NAME" leads each one.
+    Or in Taillard's own form: after that line, which may go on with two seeds and two bounds, a
+    table of the times and then one of the machines. Lines of words are skipped. In a collection,
+    "instance NAME" leads each one; Taillard's have no names, and are numbered from 1.
     """
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -90,6 +92,8 @@ def read_instance(path: Path, name: str | None = None) -> Instance:
         words = line.partition("#")[0].split()
         if len(words) == 2 and words[0].lower() == "instance":
             current = words[1]
+        elif "".join(words).lower().startswith("nbofjobs") and (not current or current in sections):
+            current = str(len(sections.keys() - {""}) + 1)
         elif words and _is_data(words, has_begun=current in sections):
             sections.setdefault(current, []).append((number, words))
     if len(sections) > 1:
@@ -99,6 +103,7 @@ def read_instance(path: Path, name: str | None = None) -> Instance:
     if name is None and len(sections) > 1:
         first = next(iter(sections))
         raise InputError(f"{path} holds {len(sections)} instances; choose one, as name={first}")
+    name = None if name is None else str(name)
     if name is not None and name not in sections:
         raise unknown_name(f"instance in {path}", name, sections)
     return _parse(sections[name] if name else next(iter(sections.values())), path)
@@ -108,7 +113,7 @@ def _is_data(words: list[str], has_begun: bool) -> bool:
     """Once the sizes are read, a line that starts with a number is a job's, however it goes on."""
     if has_begun:
         return bool(re.match(r"-?\d", words[0]))
-    return len(words) == 2 and all(map(_is_count, words))
+    return len(words) in (2, 6) and all(map(_is_count, words))
 
 
 def _is_count(word: str) -> bool:
@@ -116,27 +121,35 @@ def _is_count(word: str) -> bool:
 
 
 def _parse(lines: list[tuple[int, list[str]]], path: Path) -> Instance:
-    jobs, machines = map(int, lines[0][1])
+    jobs, machines = map(int, lines[0][1][:2])
     check_size(jobs, machines)
+    has_two_tables = len(lines) > 1 and len(lines[1][1]) == machines and len(lines) - 1 != jobs
+    width = machines if has_two_tables else 2 * machines
     for number, words in lines[1:]:
         for word in (word for word in words if not _is_count(word) or int(word) > _MAX_TIME):
             raise InputError(
                 f"{path}, line {number}: {word[:20]!r} is no whole number from 0 to {_MAX_TIME:,}"
             )
-        if len(words) != 2 * machines:
+        if len(words) != width:
+            wanted = "numbers" if has_two_tables else "pairs of a machine and a time"
             raise InputError(
-                f"{path}, line {number}: a job needs {machines} pairs of a machine and a time, "
+                f"{path}, line {number}: a job needs {machines} {wanted}, "
                 f"but this line has {len(words)} numbers"
             )
-    if len(lines) - 1 != jobs:
+    if has_two_tables and len(lines) - 1 != 2 * jobs:
+        raise InputError(
+            f"{path} announces {jobs} jobs, so it needs {jobs} lines of times and {jobs} of "
+            f"machines, but it has {len(lines) - 1} in all"
+        )
+    if not has_two_tables and len(lines) - 1 != jobs:
         raise InputError(f"{path} announces {jobs} jobs, but lists {len(lines) - 1}")
     table = np.array([list(map(int, words)) for _, words in lines[1:]])
-    routes, times = table[:, ::2], table[:, 1::2]
+    times, routes = np.split(table, 2) if has_two_tables else (table[:, 1::2], table[:, ::2])
     first = int(routes.min() > 0)  # some files count their machines from 1
     if (strays := np.argwhere(routes - first >= machines)).size:
         job, place = strays[0]
         raise InputError(
-            f"{path}, line {lines[job + 1][0]}: there is no machine {routes[job, place]}; "
+            f"{path}, line {lines[job - jobs][0]}: there is no machine {routes[job, place]}; "
             f"they are {first} to {machines - 1 + first}"
         )
     return Instance(times, routes - first)
