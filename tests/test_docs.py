@@ -96,7 +96,7 @@ def test_the_reference_has_every_public_name():
 def test_the_reference_lists_only_members_that_exist():
     """MkDocs passes over one that does not without a word."""
     lists = re.findall(r"^::: (\S+)\n.+\n +members: \[(.+)\]", REFERENCE.read_text(), re.MULTILINE)
-    assert len(lists) == REFERENCE.read_text().count("members:") > 0
+    assert len(lists) == REFERENCE.read_text().count(" members:") > 0
     for path, members in lists:
         kind = pkgutil.resolve_name(path)
         assert set(members.split(", ")) <= {*dir(kind), *kind.__annotations__}, path

@@ -1,4 +1,4 @@
-"""What has been released stays: `public_interface.txt` may grow, and never shrink.
+"""What has been released stays, unless the changelog names it in backticks with an upgrade step.
 
 After adding to the interface on purpose, run `python -m tests.test_public_interface`.
 """
@@ -88,10 +88,28 @@ def listed():
     return set(LISTED.read_text().splitlines())
 
 
-def test_nothing_that_is_listed_has_gone():
+def gone(lines, changelog):
+    """Those that are neither in the interface nor in a table of upgrade steps."""
     now = interface(every_member=True)
     now |= {line.removesuffix(" optional") for line in now}  # an argument may gain a default
-    assert sorted(listed() - now) == []
+    steps = "".join(re.findall(r"### To upgrade\n(.*?)(?=\n#|\Z)", changelog, re.DOTALL))
+    excused = re.findall(r"`([^`]+)`", steps)
+    ending = r"(\(.*| at \d+| optional)?"  # what goes takes its arguments with it
+    return sorted(
+        line
+        for line in lines - now
+        if not any(re.fullmatch(rf"{re.escape(name)}([. ].*|{ending})", line) for name in excused)
+    )
+
+
+def test_nothing_that_is_listed_has_gone_without_an_upgrade_step():
+    assert gone(listed(), (LISTED.parent.parent / "CHANGELOG.md").read_text()) == []
+
+
+def test_only_an_upgrade_step_excuses_a_removal():
+    lines = {"sojourn.old", "sojourn.old(env) at 0", "sojourn.older", "sojourn train --old"}
+    changelog = "### To upgrade\n`sojourn.old` is gone\n### Fixed\n`sojourn train --old`"
+    assert gone(lines, changelog) == ["sojourn train --old", "sojourn.older"]
 
 
 def test_nothing_is_public_without_being_listed():

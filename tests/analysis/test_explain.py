@@ -9,13 +9,13 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from tests.analysis.test_scenarios import perfect_nim
 
 import sojourn
 from examples import dispatch
 from examples.nim import Nim
 from sojourn import SojournError
 from sojourn.sources.simpy import Simulation
+from tests.scenarios.test_pool import perfect_nim
 from tests.support.envs import SPACES, AnySpaces, Bandit
 from tests.support.problems import WORKSHOP
 

@@ -76,3 +76,30 @@ def test_the_command_tunes_one_number_for_a_kpi(cli):
     flags = "offset=-0.5,0.25 --measure max:height --decisions 3000 --scenarios 3 --json"
     result = cli("tune", f"{module}:Aim", f"{module}:line", *flags.split())
     assert 0.2 < json.loads(result.out)["params"]["offset"] <= 0.25
+
+
+class Peak(gymnasium.Env):
+    """Each step pays more the nearer the action is to 6, and nothing beyond `reach` of it."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Box(0, 1000)
+
+    def __init__(self, reach):
+        self.reach = reach
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        pay = max(1 - abs(action.item() - 6) / self.reach, 0) + self.np_random.normal()
+        return 0, pay, self.np_random.random() < 0.04, False, {}
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2**40])
+@pytest.mark.parametrize(("default", "reach"), [(6, 1000), (3, 14), (0, 14)])
+def test_it_keeps_or_finds_the_best_value_in_a_wide_range(default, reach, seed):
+    def rule(obs, mask, level=default):
+        return [level]
+
+    options = {"decisions": 20_000, "scenarios": 2, "seed": seed, "env_args": {"reach": reach}}
+    assert sojourn.tune(Peak, rule, {"level": (0, 1000)}, **options).params == {"level": 6}

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 import sojourn
 from sojourn.core.errors import InputError
+from sojourn.envs.horizon import HORIZON_KEY
 
 PROBLEMS = [
     ("sojourn/CrissCross-v0", {}),
@@ -88,7 +89,7 @@ def test_passes_both_checkers(name, args):
 @each_problem
 def test_metadata_names_everything_and_belongs_to_one_env(name, args):
     env, other = (gymnasium.make(name, length=length, **args) for length in (7, 8))
-    assert (env.metadata["horizon"], other.metadata["horizon"]) == (7, 8)
+    assert (env.metadata[HORIZON_KEY], other.metadata[HORIZON_KEY]) == (7, 8)
     assert env.metadata["objective"] == "average"
     flags = gymnasium.spaces.flatdim(env.action_space)
     assert len(set(env.metadata["action_names"])) == flags

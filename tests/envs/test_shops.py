@@ -115,10 +115,10 @@ def test_the_dynamic_shop_is_the_simpy_one():
         rows = zip(asked.stream, asked.obs["candidates"], strict=True)
         run.answer({stream: simpy_shop.atc({"candidates": each}) for stream, each in rows})
         run.advance()
-    _, reward, _, kpis = run.totals()
-    assert reward == pytest.approx(sum(cost for *_, cost in costs))
-    assert kpis["tardiness"] == pytest.approx(info["kpis"]["tardiness"], rel=0.02)
-    assert reward < -100
+    totals = run.totals()
+    assert totals.plain_return == pytest.approx(sum(cost for *_, cost in costs))
+    assert totals.kpis["tardiness"] == pytest.approx(info["kpis"]["tardiness"], rel=0.02)
+    assert totals.plain_return < -100
 
 
 def test_atc_turns_from_short_jobs_to_urgent_ones():
@@ -177,3 +177,33 @@ def test_the_gantt_picture_has_a_bar_for_each_operation():
     (axes,) = schedule.gantt("shop.png").axes
     assert sum(len(bars.get_paths()) for bars in axes.collections) == len(schedule.operations)
     assert Path("shop.png").read_bytes().startswith(b"\x89PNG")
+
+
+def in_taillards_form(name, heading=True):
+    instance, (*seeds, best) = taillard(name), TAILLARD[name]
+    times, machines = (
+        "\n".join(" ".join(map(str, row)) for row in table)
+        for table in (instance.times, instance.routes + 1)
+    )
+    if not heading:
+        return f"15\t15\n{times}\n{machines}\n"
+    return (
+        "Nb of jobs, Nb of Machines, Time seed, Machine seed, Upper bound, Lower bound\n"
+        f"  15  15 {seeds[0]} {seeds[1]} {best} 1005\nTimes\n{times}\nMachines\n{machines}\n"
+    )
+
+
+def test_taillards_own_form_is_read(tmp_path):
+    path = tmp_path / "tai15_15.txt"
+    for text, name in [
+        (in_taillards_form("ta02"), None),
+        (in_taillards_form("ta02", heading=False), None),
+        (in_taillards_form("ta01") + in_taillards_form("ta02"), 2),
+    ]:
+        path.write_text(text)
+        np.testing.assert_array_equal(read_instance(path, name), taillard("ta02"))
+    with pytest.raises(SojournError, match="holds 2 instances; choose one, as name=1"):
+        read_instance(path)
+    path.write_text(in_taillards_form("ta01").rsplit("\n", 2)[0])
+    with pytest.raises(SojournError, match="15 lines of times and 15 of machines, but it has 29"):
+        read_instance(path)

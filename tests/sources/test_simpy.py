@@ -193,7 +193,7 @@ def test_an_action_at_the_horizon_runs_to_its_end_while_the_others_go_on():
     assert ticks == [0, 2, 4, 6, 8, 10, 12]
     # Those unrecorded decisions neither count as episodes nor hold up an evaluation.
     result = sojourn.evaluate(model(fast, every(7), horizon=8), lambda *_: 0, episodes=40)
-    assert result.plain_return.mean == 1
+    assert result.plain_return.mean == 1 / 2  # the slow one is paid at 7, and too late at 14
 
 
 def test_an_action_that_never_ends_is_cut_with_a_warning():

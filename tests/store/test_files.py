@@ -202,3 +202,25 @@ def test_frozen_runs_give_the_same_series_of_actions(name, role):
         actions.append(action.item())
     assert actions == pytest.approx(then["actions"], abs=1e-4)
     assert len(set(then["actions"])) > 1
+
+
+def test_a_frozen_run_with_a_verdict_hands_out_the_checkpoint_that_it_is_about():
+    then = json.loads((FROZEN / "defaults/2-against.json").read_text())
+    run = open_run(shutil.copy(FROZEN / "defaults/2-against.db", "run.db"))
+    actions = {
+        name: run.policy(name).batch(then["observations"]).tolist()
+        for name in ("chosen", "best", "latest")
+    }
+    assert actions == {"chosen": then["best"], "best": then["best"], "latest": then["latest"]}
+    assert then["best"] != then["latest"]
+    assert run.verdict == then["verdict"]
+
+
+@pytest.mark.filterwarnings("ignore::sojourn.SojournWarning")
+@pytest.mark.parametrize("name", ["2-against", "2-search", "2-auto", "2-candidates"])
+def test_frozen_runs_resume(name):
+    run = open_run(shutil.copy(FROZEN / f"defaults/{name}.db", "run.db"))
+    episodes, before = run.episodes(), run.reader.totals().decisions
+    sojourn.train(run.env, out=run.path, resume=True, decisions=before + 6000)
+    assert run.reader.checkpoint_ages()["latest"] >= before + 6000
+    assert run.episodes().head(len(episodes))[episodes.columns].equals(episodes)

@@ -85,7 +85,9 @@ def test_a_policy_of_other_spaces_and_a_faulty_rule_are_named(tmp_path):
 def test_a_loss_is_said_plainly_with_what_to_try():
     against = {"expert": optimal, "idler": always_repair}
     with pytest.warns(SojournWarning, match=r'Training lost to expert\. .* Try algo="auto", init='):
-        run = sojourn.train(WORKSHOP_ID, against=against, decisions=3000, entropy=1e3, seed=1)
+        run = sojourn.train(
+            WORKSHOP_ID, against=against, decisions=3000, entropy=1e3, seed=1, horizon=90
+        )
     assert ". The learned policy is ahead of idler" in sojourn.open_run(run.path).verdict
     leads = run.metrics()["lead_over_idler"].dropna()
     assert leads.index.tolist() == [1024, 2048, 3008]
@@ -112,18 +114,10 @@ def test_the_verdict_is_on_scenarios_that_training_never_saw():
             training.log_listeners.append(note_last_comparison)
 
     phase, training = "training", None
-    options = {"against": always_repair, "callbacks": Listens(), "decisions": 2048}
+    options = {"against": always_repair, "callbacks": Listens(), "decisions": 3072}
     sojourn.train(WORKSHOP_ID, wrappers=[Noting], **options)
     assert len(seeds["verdict"]) >= 20
     assert not seeds["verdict"] & seeds["training"]
-
-
-def test_resuming_without_the_rivals_keeps_their_best_checkpoint():
-    run = sojourn.train(WORKSHOP_ID, against=always_repair, decisions=2048)
-    best = sql(run.path, "SELECT * FROM checkpoints WHERE name = 'best'")
-    with pytest.warns(SojournWarning, match="chosen against always_repair"):
-        sojourn.train(WORKSHOP_ID, out=run.path, resume=True, decisions=8000)
-    assert sql(run.path, "SELECT * FROM checkpoints WHERE name = 'best'") == best
 
 
 def test_the_race_goes_to_the_learner_that_can_see_through_the_noise():

@@ -57,7 +57,7 @@ def test_every_decision_is_counted_and_recorded_within_the_budget():
     recorded, episodes = run.transitions(), run.episodes()
     assert 20_000 <= len(recorded) == episodes["decisions"].sum() < 20_000 + 24
     assert recorded.mask[np.arange(len(recorded)), recorded.action].all()
-    assert not episodes["interrupted"].any()
+    assert (episodes["interrupted"] == (episodes["duration"] < 2000)).all()
     with warnings.catch_warnings(action="error"):  # whole episodes score less than cut ones
         sojourn.evaluate(run, episodes=3, baseline=False)
 

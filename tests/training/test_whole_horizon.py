@@ -148,16 +148,24 @@ def test_a_budget_too_small_to_reach_the_horizon_is_named(algo):
         (partial(Queue, lambda _: 1.8), False),  # it runs away under random actions
         (partial(Queue, lambda _: 1.8, cap=200), False),
         (partial(Queue, lambda time: 1.8 if 0.7 < time < 0.8 else 1), True),
-        (partial(Queue, lambda time: 1.3 if time > 0.6 else 0.9), True),
         (partial(Queue, lambda time: 1 + 0.7 * math.sin(60 * time)), True),
     ],
 )
 def test_a_rush_that_no_feature_shows_is_told_from_a_queue_that_runs_away(env, matters):
+    assert time_matters(env) is matters
+
+
+def test_at_the_second_look_a_mild_rise_counts_too():
+    assert time_matters(partial(Queue, lambda time: 1.3 if time > 0.6 else 0.9), settling=200)
+    assert not time_matters(partial(Queue, lambda _: 1.3), settling=200)
+
+
+def time_matters(env, **options):
     with ScenarioPool(EnvFactory(env)) as pool:
         probe = ScenarioJob(RandomActor(Discrete(2), 0), [])
         pilot = Pilot(lambda jobs, watch: pool.play(jobs, watch=watch), pool.local, probe, 0)
         pilot.look(1e6)
-        assert pilot.depends_on_time(1e6) is matters
+        return pilot.depends_on_time(1e6, **options)
 
 
 def test_a_clock_among_the_features_shows_that_time_matters_even_if_rewards_do_not():

@@ -14,7 +14,7 @@ from sojourn.core.nested import Array
 from sojourn.spaces.actors import Rule
 
 MAX_PARAMS = 100
-_NEAR = 1 / 20  # of a range
+_NEAR_ZERO = 0.02  # of a range, for a default of 0
 
 
 class Parameters:
@@ -73,15 +73,14 @@ class Parameters:
 
 
 class _Axis:
-    """Even near the default, and logarithmic far from it. Without a default, even throughout."""
+    """Even within the default's own size of it, and logarithmic beyond. Without one, just even."""
 
     def __init__(self, low: float, high: float, default: float | None, *, is_whole: bool) -> None:
         self._low, self._high, self._is_whole = low, high, is_whole
         is_known = default is not None and low <= default <= high
         self._centre = default if default is not None and is_known else (low + high) / 2
-        near = _NEAR * (high - low)
-        self._scale = min(abs(self._centre) or near, near) if is_known else 1e3 * (high - low)
-        self._scale = max(self._scale, is_whole)
+        own_size = abs(self._centre) or _NEAR_ZERO * (high - low)
+        self._scale = max(own_size if is_known else 1e3 * (high - low), is_whole)
         edges = low - is_whole / 2, high + is_whole / 2  # so that the ends get a whole share
         self._from, self._to = (math.asinh((edge - self._centre) / self._scale) for edge in edges)
         self.start = -self._from / (self._to - self._from)

@@ -206,10 +206,12 @@ def _accumulate(
             else:
                 since, until = timing[0] * duration[row], timing[1] * duration[row]
                 amount = reward[row]
-            edge = ROUNDING if since == until else 1.0
-            amount, worth = pay_within(
-                start + since, start + until, amount, low * edge, horizon * edge, log_gamma
-            )
+            since, until = start + since, start + until
+            if since == until:  # a lump that is a rounding error short of an edge is on it
+                for edge in (low, horizon):
+                    if edge * ROUNDING <= since < edge:
+                        since = until = edge
+            amount, worth = pay_within(since, until, amount, low, horizon, log_gamma)
             own.reward += amount
             scenario.reward += amount
             scenario.score += amount

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec, load_env_creator
@@ -23,7 +23,7 @@ COPIES, NATIVE_COPIES = 16, 128
 _FIRST_REPLAYS = 32
 
 
-class _Isolation(Enum):
+class _Isolation(IntEnum):
     """From the fastest way to play to the safest."""
 
     SIDE_BY_SIDE = auto()
@@ -44,6 +44,7 @@ class ScenarioPlayer:
     ) -> None:
         self._factory, self._isolation = factory, _Isolation.SIDE_BY_SIDE
         self._groups = self._replayed = 0
+        self._draws_globally = False
         self.chunk = copies or (NATIVE_COPIES if factory.seeds_native_copies else COPIES)
         self._env_state, self._rules_state = UserState(_code_of(factory)), UserState()
         with globals_kept():
@@ -88,10 +89,11 @@ class ScenarioPlayer:
         if factory.seeds_native_copies or not factory.can_reopen:
             return source
         if found := factory.replay_briefly():
-            is_shared |= found.is_shared or bool(found.global_generators)
+            self._draws_globally = bool(found.global_generators)
+            is_shared |= found.is_shared or self._draws_globally
         if found and found.outlasts_reset:
             self._rebuilds = not build
-            self._isolate(_Isolation.AFRESH)
+            self._isolate()
         elif is_shared:
             self._isolation = _Isolation.ONE_AT_A_TIME
         if is_shared and source.copies > 1:
@@ -114,21 +116,17 @@ class ScenarioPlayer:
         """Their outcomes; or none, if they turn out to need a safer way of playing."""
         if self._isolation is _Isolation.AFRESH:
             return [self._play_afresh(job, watch)]
-        is_apart = self._isolation is _Isolation.ONE_AT_A_TIME
-        seed_globals(job.seeds[0])
-        seeded = global_state()
-        seating = Seating(job, self.copies, self._has_state, keeps_draws_apart=is_apart)
         try:
-            outcomes = play_group(self._source, job, seating, self.gamma, watch)
+            outcomes = self._play_on(self._source, job, watch)
         except Exception:
             if watch or not self._has_state():  # a watcher's own error must not be retried
                 raise
-            return self._isolate(_Isolation.AFRESH)  # where it comes again, if it is their own
-        if not is_apart and moved_since(seeded):
-            return self._isolate(_Isolation.ONE_AT_A_TIME)
+            return self._isolate()  # where it comes again, if it is their own
+        if outcomes is None:
+            return []
         for index in self._to_replay(job, outcomes):
             if not self._play_afresh(job.part(index, 1), None).is_like(outcomes[index]):
-                return self._isolate(_Isolation.AFRESH)
+                return self._isolate()
         return outcomes
 
     def _play_afresh(self, job: ScenarioJob, watch: Watch | None) -> Outcome:
@@ -136,9 +134,22 @@ class ScenarioPlayer:
             for state in (self._rules_state, self._env_state):
                 stack.enter_context(state.as_at_first(job.seeds[0]))
             source = stack.enter_context(closing(self._open(1))) if self._rebuilds else self._source
-            seed_globals(job.seeds[0])
-            seating = Seating(job, source.copies, lambda: None, keeps_draws_apart=True)
-            return play_group(source, job, seating, self.gamma, watch)[0]
+            outcomes = self._play_on(source, job, watch)
+        return outcomes[0] if outcomes else self._play_afresh(job, watch)
+
+    def _play_on(
+        self, source: ScenarioSource, job: ScenarioJob, watch: Watch | None
+    ) -> list[Outcome] | None:
+        """None the first time that something draws from a global generator."""
+        seed_globals(job.seeds[0])
+        seeded, is_apart = global_state(), self._draws_globally
+        seating = Seating(job, source.copies, self._has_state, keeps_draws_apart=is_apart)
+        outcomes = play_group(source, job, seating, self.gamma, watch)
+        if is_apart or not moved_since(seeded):
+            return outcomes
+        self._draws_globally = True
+        self._isolation = max(self._isolation, _Isolation.ONE_AT_A_TIME)
+        return None
 
     def _to_replay(self, job: ScenarioJob, outcomes: list[Outcome]) -> Sequence[int]:
         """All that a verdict rests on. A search makes do with its first, and then ever fewer."""
@@ -154,11 +165,11 @@ class ScenarioPlayer:
     def _has_state(self) -> bool:
         return self._rules_state.has_changed() or self._env_state.has_changed()
 
-    def _isolate(self, isolation: _Isolation) -> list[Outcome]:
-        self._isolation = isolation
-        if isolation is _Isolation.AFRESH:  # so that the next call of the user's starts alike
-            self._rules_state.restore()
-            self._env_state.restore()
+    def _isolate(self) -> list[Outcome]:
+        """From now on. The user's objects are put back, so that their next call starts alike."""
+        self._isolation = _Isolation.AFRESH
+        self._rules_state.restore()
+        self._env_state.restore()
         return []
 
 

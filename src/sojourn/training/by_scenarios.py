@@ -59,9 +59,9 @@ class _Generations:
         self._are_alike = False
 
     def has_room(self, trial: float) -> bool:
-        """For one more, of at least half the trial."""
+        """For one more, of at least half the trial, and for a play-off of two rounds after it."""
         cost = self._session.batches.cost_of(Batch("", trial / 2))
-        return self._members * cost <= self._budget.decisions_left
+        return (self._members + 3 * len(self._finalists)) * cost <= self._budget.decisions_left
 
     def rescale(self, decisions: float) -> None:
         """By what the best member meets; before anything is learned, by what chance does.

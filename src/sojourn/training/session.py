@@ -27,7 +27,7 @@ from sojourn.training.evaluator import Evaluator
 from sojourn.training.recorder import TrainingRecorder
 from sojourn.training.training import Training
 
-_COPIES_FOR_A_LOOK = 3
+_FEW_COPIES = 3
 
 
 class Session:
@@ -52,8 +52,8 @@ class Session:
 
     @cached_property
     def pool(self) -> ScenarioPool:
-        """For scenarios: as many copies as a search has members, or a few for a look at the env."""
-        config, spread = self.config, dict[str, Any](copies=_COPIES_FOR_A_LOOK)
+        """For scenarios: as many copies as a search has members, or a few for the closing check."""
+        config, spread = self.config, dict[str, Any](copies=_FEW_COPIES)
         if config.plays_scenarios:
             spread = {"workers": config.workers, "cluster": self.client}
         if config.plays_scenarios or config.against or config.evaluate_every or config.init:

@@ -9,16 +9,19 @@ import time
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from sojourn.core.errors import SojournWarning
 from sojourn.scenarios.jobs import ScenarioJob, Watch, Watched
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.pilot import SHORT_SCENARIO, Pilot
+from sojourn.scenarios.pool import ScenarioPool
 from sojourn.spaces.actors import RandomActor
 from sojourn.training.budget import BudgetShare
 from sojourn.training.session import Session
 
+_COPIES = 3
 _MOST_SHARE = 0.25  # of a budget, for the copies to spread out in
 _SHARE_OF_SECONDS = 0.1  # for finding out whether they should
 
@@ -49,7 +52,9 @@ def _length_if_time_matters(session: Session, copies: int) -> float:
         return 0
     deadline = time.monotonic() + _SHARE_OF_SECONDS * (config.budget.seconds or math.inf)
 
-    def play(jobs: Sequence[ScenarioJob], watch: Watch | None) -> list[list[Outcome]]:
+    def play(
+        pool: ScenarioPool, jobs: Sequence[ScenarioJob], watch: Watch | None
+    ) -> list[list[Outcome]]:
         def take(watched: Watched) -> None:
             if training.stopping or time.monotonic() > deadline:
                 raise TimeoutError
@@ -57,11 +62,15 @@ def _length_if_time_matters(session: Session, copies: int) -> float:
                 watch(watched)
 
         with warnings.catch_warnings(action="ignore", category=SojournWarning):
-            return session.pool.play(jobs, watch=take)
+            return pool.play(jobs, watch=take)
 
-    with training.off_the_clock(), suppress(Exception):  # the env's own errors will come again
+    with (
+        training.off_the_clock(),
+        suppress(Exception),  # the env's own errors will come again
+        ScenarioPool(config.factory, session.header.gamma, copies=_COPIES) as pool,
+    ):
         probe = ScenarioJob(RandomActor(session.source.action_space, config.seed), [])
-        pilot = Pilot(play, session.pool.local, probe, config.seed)
+        pilot = Pilot(partial(play, pool), pool.local, probe, config.seed)
         pilot.look(budget)
         if pilot.decisions <= SHORT_SCENARIO:
             return 0

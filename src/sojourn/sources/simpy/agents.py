@@ -225,13 +225,11 @@ class Agent:
             raise ContractError(f"agent {self.name!r} asked while build ran: {OWN_ENVIRONMENT}")
         if self._is_ending:
             self.finish_ending()
-        if self._question and not self._question.callbacks:
-            self.receive(None)  # which names the missing yield
         if self._question or (process is not self._asker and self._has_just_asked(process)):
             raise ContractError(
                 f"agent {self.name!r} asked for two decisions at once, at time {self._sim.now:g}; "
                 "let one process yield each decision in turn, or give each process an agent of "
-                "its own"
+                "its own. If one process asks, write action = yield agent.decide(...)"
             )
         self._asker = process
 
