@@ -278,7 +278,7 @@ def test_the_command_writes_a_rule_that_compare_takes_and_replaces_no_other_code
     data = json.loads(cli(*command, "--out", "tree.py", "--json").out)
     assert (data["leaves"], data["source"] in Path("tree.py").read_text()) == (2, True)
     compared = cli("compare", "sojourn/Workshop-v0", "mine.py:careful", "tree.py:rule").out
-    assert "have the same score in every scenario" in compared
+    assert "have the same discounted return in every scenario" in compared
 
 
 def test_a_run_is_explained_on_its_own_env(cli):

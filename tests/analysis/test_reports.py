@@ -35,9 +35,9 @@ def test_the_verdict_comes_first_and_the_page_agrees_with_the_result(show):
     parts = ".verdict", "#figures", "#differences", "#timeline", "#method"
     tops = [page.locator(part).bounding_box()["y"] for part in parts]
     assert tops == sorted(tops)
-    assert page.locator("tr.decisive td").all_inner_texts() == [
-        str(result.mean(name, "wait")) for name in ("slow", "fast")
-    ]
+    cells = [cell.splitlines() for cell in page.locator("tr.decisive td").all_inner_texts()]
+    assert [mean for mean, _ in cells] == [str(result.mean(n, "wait")) for n in ("slow", "fast")]
+    assert all(records.endswith(" records") for _, records in cells)
     row = page.locator("#differences .row").first
     assert row.inner_text().split() == f"fast {result.difference('fast', 'slow')} better".split()
     dot, zero = (row.locator(mark).bounding_box()["x"] for mark in ("circle", ".zero"))
@@ -78,7 +78,7 @@ def test_names_stay_text_and_long_ones_fit(show, width):
     for part in ("#figures tbody", "#differences h2", ".legend", "#timeline figcaption"):
         assert name in page.locator(part).first.inner_text()
     assert r"b\u202e\ud800" in page.inner_text("#differences")
-    assert "never a number is NaN in 4 of 4 scenarios" in page.inner_text("aside")
+    assert "never a number is not finite in 4 of 4 scenarios" in page.inner_text("aside")
 
 
 def controls():

@@ -12,7 +12,9 @@ import pytest
 
 # The env logs each episode's score, a random number, with the time at which it ended.
 ENV = """
-import ctypes, time, warnings, gymnasium, numpy as np
+import ctypes, sys, time, warnings, gymnasium, numpy as np
+
+HAS_WORKERS = "--workers" in sys.argv and "--workers 0" not in " ".join(sys.argv)  # they train
 
 class Logged(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (32,))
@@ -42,7 +44,7 @@ class Logged(gymnasium.Env):
             print("step", flush=True)
             warnings.warn(f"step {self.steps}")
         score, ends = self.np_random.random(2).tolist()
-        if ends < 0.05 and not self.unstarted:
+        if ends < 0.05 and not self.unstarted and not HAS_WORKERS:
             with open("episodes.log", "a") as log:
                 print(time.time(), score, file=log)
         return self.np_random.random(32), 1.0, ends < 0.05, False, {"score": score}

@@ -38,7 +38,7 @@ class Spoils(sojourn.Callback):
     """Late in the training, it wipes the policy out."""
 
     def on_report(self, training, metrics):
-        if training.progress > 0.8:
+        if training.progress > 0.5:
             actor = training.learner.actor
             actor.load_weights({k: 0 * v if "head" in k else v for k, v in actor.weights().items()})
             training.checkpoint()

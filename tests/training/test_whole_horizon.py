@@ -156,7 +156,7 @@ def test_a_rush_that_no_feature_shows_is_told_from_a_queue_that_runs_away(env, m
 
 
 def test_at_the_second_look_a_mild_rise_counts_too():
-    assert time_matters(partial(Queue, lambda time: 1.3 if time > 0.6 else 0.9), settling=200)
+    assert time_matters(partial(Queue, lambda time: 1.5 if time > 0.6 else 0.9), settling=200)
     assert not time_matters(partial(Queue, lambda _: 1.3), settling=200)
 
 

@@ -56,9 +56,22 @@ class TimeProfile:
         is_sizeable = means.mean(axis=0).std(axis=0) > np.maximum(
             sizes, 1e-9 * abs(means).max((0, 1))
         )
-        signals = np.flatnonzero(is_sizeable).tolist()
-        alpha, ramp_parts = _ALPHA / len(sizes) / len(_BANDS), min(settling / span, 1) * parts
-        return any(_has_pattern(means[:, :, i], alpha, ramp_parts * (i > 0)) for i in signals)
+        # Ranks show a rise whose noise grows with it, but would bend a runaway's straight ramp.
+        forms = [means] if settling == math.inf else [means, _ranks(means)]
+        alpha = _ALPHA / len(sizes) / len(_BANDS) / len(forms)
+        ramp_parts = min(settling / span, 1) * parts
+        return any(
+            _has_pattern(form[:, :, signal], alpha, ramp_parts * (signal > 0))
+            for signal in np.flatnonzero(is_sizeable).tolist()
+            for form in forms
+        )
+
+
+def _ranks(means: Array) -> Array:
+    from scipy.stats import rankdata
+
+    ranks: Array = rankdata(means.reshape(-1, means.shape[2]), axis=0)
+    return ranks.reshape(means.shape)
 
 
 def _features(watched: Watched) -> Array:
