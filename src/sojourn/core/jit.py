@@ -1,80 +1,90 @@
-"""Compilation with numba, and the few machine operations that it does not offer."""
+"""Functions that numba compiles. Importing numba is slow, so that waits for the first call."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from functools import cached_property, update_wrapper, wraps
+from operator import attrgetter
 from typing import Any, TypeVar, cast
-
-import numba
-from llvmlite import ir
-from numba.core import cgutils, event
-from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# "contract" fuses multiply and add. The rest of fastmath would optimise NaN checks away.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_may_compile = ContextVar("may_compile", default=True)
+
+
+class Deferred:
+    """Stands for what the function of this name in `compiler` makes of `function`."""
+
+    def __init__(self, kind: str, function: Callable[..., Any], *arguments: Any) -> None:
+        update_wrapper(self, function)
+        self.kind, self.function, self.arguments = kind, function, arguments
+
+    @cached_property
+    def compiled(self) -> Any:
+        from sojourn.core import compiler
+
+        return getattr(compiler, self.kind)(self.function, *self.arguments)
+
+    __call__ = property(attrgetter("compiled"))  # a method would add a Python frame to each call
+
+    @property
+    def _numba_type_(self) -> Any:
+        """numba asks for this when it meets the name in a kernel."""
+        from sojourn.core import compiler
+
+        return compiler.type_of(self.compiled)
+
+    def __reduce__(self) -> str:
+        return self.function.__name__
 
 
 def kernel(function: F) -> F:
     """Compile `function` on first use, and keep the result on disk where a folder allows it."""
-    try:
-        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
-
-
-class _FirstCompilation(event.Listener):  # type: ignore[misc]
-    def __init__(self, tell: Callable[[], None]) -> None:
-        self._tell, self._has_told = tell, False
-
-    def on_start(self, happening: Any) -> None:
-        if not self._has_told and happening.data["dispatcher"].__module__.startswith("sojourn."):
-            self._has_told = True
-            self._tell()
-
-    def on_end(self, happening: Any) -> None:
-        pass
-
-
-def before_compiling(tell: Callable[[], None]) -> AbstractContextManager[object]:
-    """Inside the block, `tell` is called once if some kernel is not in the cache."""
-    listening: AbstractContextManager[object] = event.install_listener(
-        "numba:compile", _FirstCompilation(tell)
-    )
-    return listening
+    return cast(F, Deferred("kernel", function))
 
 
 def helper(function: F) -> F:
     """For functions that only kernels call, which compile faster without an entry from Python."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(F, Deferred("helper", function))
 
 
-def _prefetch(typing_context: Any, array: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        view = context.make_array(array)(context, builder, arguments[0])
-        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
-        address = cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(call, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+def intrinsic(result: str, *arguments: str) -> Callable[[F], Callable[..., Any]]:
+    """For an operation that numba lacks: `generate(builder, *arguments)` writes its LLVM code.
 
-    return numba.void(array, numba.intp), generate
+    The types have the names that `compiler.TYPES` gives them.
+    """
+    return lambda generate: cast(F, Deferred("intrinsic", generate, result, arguments))
 
 
-# prefetch(array, row) starts loading that row into the cache, without waiting for it.
-prefetch = cast(Callable[[Any, int], None], intrinsic(_prefetch))
+def compiled_as(quick: Callable[..., Any]) -> Callable[[F], F]:
+    """For a function in NumPy: `quick` takes its place, except `without_compiling`."""
+
+    def decorate(plain: F) -> F:
+        @wraps(plain)
+        def call(*arguments: Any) -> Any:
+            return quick(*arguments) if _may_compile.get() else plain(*arguments)
+
+        return cast(F, call)
+
+    return decorate
 
 
-def _reinterpret(source: Any, target: Any) -> Callable[[Any], Any]:
-    def typer(typing_context: Any, value: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.bitcast(arguments[0], context.get_value_type(target))
+def without_compiling(function: F) -> F:
+    """While `function` runs, whatever is `compiled_as` a kernel does without it."""
 
-        return target(source), generate
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        before = _may_compile.set(False)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            _may_compile.reset(before)
 
-    return cast(Callable[[Any], Any], intrinsic(typer))
+    return cast(F, call)
 
 
-# Unlike `.view`, these need no trip through memory, so loops that use them still vectorise.
-bits_of_float32 = _reinterpret(numba.float32, numba.int32)
-float32_of_bits = _reinterpret(numba.int32, numba.float32)
+def before_compiling(tell: Callable[[], None]) -> AbstractContextManager[object]:
+    """Inside the block, `tell` is called once if some kernel is not in the cache."""
+    from sojourn.core import compiler
+
+    return compiler.before_compiling(tell)

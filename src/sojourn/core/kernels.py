@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from sojourn.core.jit import bits_of_float32, float32_of_bits, helper, kernel
+from sojourn.core.intrinsics import bits_of_float32, float32_of_bits
+from sojourn.core.jit import helper, kernel
 from sojourn.core.nested import Array
 
 _BLOCK = 2048  # elements handled at once, so that the scratch arrays stay in the first-level cache

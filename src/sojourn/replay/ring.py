@@ -8,7 +8,8 @@ point forward in time, so overwriting the oldest row can never break one.
 
 import numpy as np
 
-from sojourn.core.jit import helper, kernel, prefetch
+from sojourn.core.intrinsics import prefetch
+from sojourn.core.jit import helper, kernel
 from sojourn.core.nested import Array
 
 ROW = np.dtype(

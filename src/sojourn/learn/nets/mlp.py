@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sojourn.core.errors import InputError
-from sojourn.core.lanes import LANES
+from sojourn.core.intrinsics import LANES
 from sojourn.core.nested import Array, aligned_zeros
 from sojourn.learn.nets import mlp_kernels
 

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.core.jit import helper, kernel
-from sojourn.core.lanes import (
+from sojourn.core.intrinsics import (
     LANES,
     load,
     load_repeated,
@@ -21,6 +20,7 @@ from sojourn.core.lanes import (
     total,
     where_positive,
 )
+from sojourn.core.jit import helper, kernel
 from sojourn.core.nested import Array
 
 # How a result is gated: not at all; by itself, which is ReLU; or by its unit, ReLU's derivative.

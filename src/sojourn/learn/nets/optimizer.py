@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sojourn.core.intrinsics import LANES, load, multiply_add, repeated, total
 from sojourn.core.jit import kernel
-from sojourn.core.lanes import LANES, load, multiply_add, repeated, total
 from sojourn.core.nested import Array
 
 _BETA1, _BETA2 = 0.9, 0.999
