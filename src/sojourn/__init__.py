@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sojourn.envs.horizon import Horizon
     from sojourn.envs.options import Option, Options
     from sojourn.learn.learner import Learner
-    from sojourn.learn.policy import Policy
+    from sojourn.policy.policy import Policy
     from sojourn.replay.buffer import Replay
     from sojourn.runs.run import Run, open_run
     from sojourn.spaces.candidates import Candidates
@@ -71,7 +71,7 @@ _HOMES = {
     "Learner": "learn.learner",
     "Option": "envs.options",
     "Options": "envs.options",
-    "Policy": "learn.policy",
+    "Policy": "policy.policy",
     "Replay": "replay.buffer",
     "Run": "runs.run",
     "Transitions": "core.transitions",

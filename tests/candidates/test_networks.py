@@ -10,13 +10,13 @@ import torch
 from sojourn import Candidates, Policy, SojournError
 from sojourn.core.ragged import ragged
 from sojourn.interop.onnx import export_onnx
+from sojourn.learn.backpropagation import backpropagation_for
 from sojourn.learn.dqn import ScoringQNetwork
-from sojourn.learn.nets.backpropagation import backpropagation_for
-from sojourn.learn.nets.mlp import CompiledMLP
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.ppo import ScoringActorCritic
 from sojourn.learn.ppo_loss import FIGURES, Experience, loss_over_sets
+from sojourn.learn.runtime import seeded_torch
+from sojourn.policy.mlp import CompiledMLP
 from tests.interop.test_onnx import assert_suits_unity
 
 SPACE = Candidates(3, 2)

@@ -15,9 +15,9 @@ from sojourn import SojournError
 from sojourn.core.errors import SojournWarning
 from sojourn.core.nested import leaves, map_leaves, take
 from sojourn.interop.onnx import export_onnx
-from sojourn.learn.nets.runtime import seeded_torch
-from sojourn.learn.policy import Policy
 from sojourn.learn.ppo import ActorCritic
+from sojourn.learn.runtime import seeded_torch
+from sojourn.policy.policy import Policy
 from sojourn.spaces.names import Names
 from sojourn.spaces.structure import branches_of, parts_of
 from tests.oar.frames import oar

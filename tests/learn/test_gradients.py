@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from torch import distributions
 
+from sojourn.learn.backpropagation import ByAutograd, Compiled
 from sojourn.learn.dqn import QNetwork, squared_loss
-from sojourn.learn.nets import distribution
-from sojourn.learn.nets.backpropagation import ByAutograd, Compiled
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.optimizer import FlatAdam
+from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.ppo import ActorCritic
 from sojourn.learn.ppo_loss import FIGURES, clipped_loss
+from sojourn.policy import distribution
+from sojourn.policy.mlp import MLP
 from sojourn.spaces.actions import ActionCodec
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)

@@ -19,9 +19,9 @@ from sojourn.core.objective import AverageObjective, Objective
 from sojourn.core.transitions import by_stream
 from sojourn.interop.onnx import export_onnx
 from sojourn.lab.live_game import LiveGame
-from sojourn.learn.nets.recurrent import UNITS, RecurrentActorCritic, linear_scan
-from sojourn.learn.nets.runtime import seeded_torch
-from sojourn.learn.policy import Policy
+from sojourn.learn.runtime import seeded_torch
+from sojourn.policy.policy import Policy
+from sojourn.policy.recurrent import UNITS, RecurrentActorCritic, linear_scan
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from tests.interop.test_onnx import PATH, assert_suits_unity

@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 from torch import distributions
 
 from sojourn.learn.dqn import QNetwork
-from sojourn.learn.nets import distribution
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scaling import Standardize
-from sojourn.learn.nets.value_scale import ValueScale
+from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.ppo import ActorCritic
+from sojourn.policy import distribution
+from sojourn.policy.scaling import Standardize
+from sojourn.policy.value_scale import ValueScale
 
 
 @pytest.mark.parametrize("route", ["compiled", "as on a GPU"])

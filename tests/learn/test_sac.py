@@ -10,11 +10,11 @@ from torch import distributions
 
 import sojourn
 from sojourn.core.objective import Objective
+from sojourn.learn.backpropagation import ByAutograd, Compiled
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.backpropagation import ByAutograd, Compiled
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.squashed import SquashedNormal, TwinCritics
+from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.sac import SAC
+from sojourn.policy.squashed import SquashedNormal, TwinCritics
 from tests.support import pace
 
 quick = settings(max_examples=20)

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Discrete
 import sojourn
 from examples.courier import Courier
 from sojourn import SojournError, SojournWarning
-from sojourn.learn.nets.scaling import ObservationScaling, Standardize
+from sojourn.policy.scaling import ObservationScaling, Standardize
 from tests.learn.test_ppo import first_quick
 from tests.support.envs import Bandit, Scripted
 from tests.support.processes import sql

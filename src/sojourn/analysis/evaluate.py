@@ -17,7 +17,7 @@ from sojourn.core.errors import InputError, warn, whole_number
 from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
 from sojourn.core.text import printable
-from sojourn.learn.policy import Policy
+from sojourn.policy.policy import Policy
 from sojourn.runs.run import Run, as_run
 from sojourn.scenarios.criterion import Figures
 from sojourn.scenarios.endless import play_episodes

@@ -10,7 +10,7 @@ import gymnasium
 from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import map_leaves
-from sojourn.learn.policy import Policy, policies_by_role
+from sojourn.policy.policy import Policy, policies_by_role
 from sojourn.runs.run import Run, as_run
 from sojourn.sources.fixed_rules import random_rule
 from sojourn.sources.loading import load_object

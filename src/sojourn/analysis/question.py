@@ -9,7 +9,7 @@ from typing import Any
 from sojourn.analysis.policies import AnyPolicy, actor_of
 from sojourn.core.errors import InputError, unknown_name, whole_number
 from sojourn.core.objective import choose_objective
-from sojourn.learn.policy import Policy
+from sojourn.policy.policy import Policy
 from sojourn.runs.run import Run, as_run, factory_of, with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.jobs import ScenarioJob

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from sojourn.core.errors import InputError, SojournError, needs_extra, warn
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.core.publish import publish
-from sojourn.learn.nets.networks import PolicyNetwork
-from sojourn.learn.nets.recurrent import RecurrentActorCritic, as_input
-from sojourn.learn.nets.scoring import ScoringNetwork
-from sojourn.learn.policy import Policy
+from sojourn.policy.network import PolicyNetwork
+from sojourn.policy.policy import Policy
+from sojourn.policy.recurrent import RecurrentActorCritic, as_input
+from sojourn.policy.scoring import ScoringNetwork
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.structure import Space, branches_of, parts_of

@@ -16,9 +16,9 @@ from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command, State
 from sojourn.learn.algorithms import online_algorithm
 from sojourn.learn.checkpoint import new_actor
 from sojourn.learn.learner import Learner
-from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
-from sojourn.learn.policy import Policy
+from sojourn.learn.runtime import seeded_torch, torch_at_work
 from sojourn.learn.settings import Settings
+from sojourn.policy.policy import Policy
 from sojourn.training.config import TrainingConfig
 from sojourn.training.training import Training
 

@@ -11,7 +11,7 @@ from sojourn.core.errors import InputError
 from sojourn.envs.snake.envs import Snake
 from sojourn.lab.protocol import Frame, Step
 from sojourn.lab.run_view import label_of
-from sojourn.learn.policy import Policy
+from sojourn.policy.policy import Policy
 from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.masks import find_mask, mask_method
 

@@ -29,7 +29,7 @@ from sojourn.lab.protocol import (
 from sojourn.lab.run_view import RunView, file_name
 from sojourn.lab.snake_lab_app import SnakeLabApps
 from sojourn.learn.algorithms import online_algorithms
-from sojourn.learn.policy import Policy
+from sojourn.policy.policy import Policy
 
 STATUS_SECONDS = 1.0
 _PATIENCE_SECONDS = 3.0

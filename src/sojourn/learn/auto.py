@@ -9,9 +9,9 @@ from sojourn.core.errors import InputError
 from sojourn.core.transitions import Transitions
 from sojourn.learn.dqn import DQN
 from sojourn.learn.learner import Learner, Problem, problems_by_role
-from sojourn.learn.nets.runtime import seeded_torch
 from sojourn.learn.ppo import PPO
 from sojourn.learn.replay_learner import ReplaySettings
+from sojourn.learn.runtime import seeded_torch
 from sojourn.learn.sac import SAC
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings

@@ -16,7 +16,7 @@ from sojourn.core.errors import ContractError, InputError, SojournError
 from sojourn.core.nested import Array
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem, problems_by_role
-from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
+from sojourn.learn.runtime import seeded_torch, torch_at_work
 from sojourn.learn.team import kind_of
 from sojourn.spaces.actors import named_arrays
 from sojourn.spaces.roles import RolesActor, RoleSpaces

@@ -16,15 +16,15 @@ from sojourn.core.jit import kernel
 from sojourn.core.nested import Array, Nested, leaves, take
 from sojourn.core.ragged import split
 from sojourn.core.transitions import Transitions
+from sojourn.learn.backpropagation import backpropagation_for
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.backpropagation import backpropagation_for
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import Encoder, PolicyNetwork, duel
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scoring import ScoringNetwork, Sets
-from sojourn.learn.nets.value_scale import ValueScale
+from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.replay_learner import MOST_ROWS_AT_ONCE, ReplayLearner, ReplaySettings
 from sojourn.learn.settings import Count, Fraction
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import Encoder, PolicyNetwork, duel
+from sojourn.policy.scoring import ScoringNetwork, Sets
+from sojourn.policy.value_scale import ValueScale
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.choices import RowCodec
 from sojourn.spaces.structure import Space

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from sojourn.core.nested import Array, Nested, leaves, take
-from sojourn.learn.nets.backpropagation import backpropagation_for
-from sojourn.learn.nets.networks import PolicyNetwork
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scoring import ScoringNetwork, Sets, contested_in
+from sojourn.learn.backpropagation import backpropagation_for
+from sojourn.learn.optimizer import FlatAdam
+from sojourn.policy.network import PolicyNetwork
+from sojourn.policy.scoring import ScoringNetwork, Sets, contested_in
 
 _BATCH = 256
 _LEARNING_RATE = 0.01

@@ -7,8 +7,8 @@ from torch import nn
 
 from sojourn.core.nested import Array
 from sojourn.learn.learner import Learner, Problem
-from sojourn.learn.nets.networks import arrays_of, load_arrays
 from sojourn.learn.settings import Count, Positive, Settings
+from sojourn.policy.network import arrays_of, load_arrays
 
 
 class NetworkSettings(Settings):

@@ -8,15 +8,15 @@ import numpy as np
 from sojourn.core.kernels import discounted_sums
 from sojourn.core.nested import Array, take
 from sojourn.core.transitions import Transitions, by_stream
+from sojourn.learn.backpropagation import backpropagation_for
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.actor_critic import ActorCritic, ScoringActorCritic
-from sojourn.learn.nets.backpropagation import backpropagation_for
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.recurrent import RecurrentActorCritic
-from sojourn.learn.nets.scoring import ScoringNetwork
 from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
+from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.ppo_loss import FIGURES, Experience, clipped_loss, loss_over_sets
 from sojourn.learn.settings import Count, Fraction, Positive, Weight
+from sojourn.policy.actor_critic import ActorCritic, ScoringActorCritic
+from sojourn.policy.recurrent import RecurrentActorCritic
+from sojourn.policy.scoring import ScoringNetwork
 from sojourn.spaces.actions import ALL_ALLOWED
 from sojourn.spaces.candidates import is_choice
 

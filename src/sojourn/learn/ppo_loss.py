@@ -8,8 +8,8 @@ import numpy as np
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array
 from sojourn.core.ragged import flat_mask
-from sojourn.learn.nets.distribution import normal_log_density, softmax
-from sojourn.learn.nets.scoring import Sets
+from sojourn.policy.distribution import normal_log_density, softmax
+from sojourn.policy.scoring import Sets
 from sojourn.spaces.actions import ALL_ALLOWED
 
 FIGURES = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")

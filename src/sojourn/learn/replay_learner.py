@@ -10,10 +10,10 @@ from torch import nn
 from sojourn.core.nested import Array, Nested, concatenate
 from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.networks import PolicyNetwork
-from sojourn.learn.nets.value_scale import ValueScale
 from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
 from sojourn.learn.settings import Count, Positive
+from sojourn.policy.network import PolicyNetwork
+from sojourn.policy.value_scale import ValueScale
 from sojourn.replay.buffer import Replay
 from sojourn.spaces.structure import layout_of
 

@@ -13,12 +13,12 @@ import torch
 
 from sojourn.core.nested import Array, Nested, take
 from sojourn.core.transitions import Transitions
+from sojourn.learn.backpropagation import backpropagation_for
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.backpropagation import backpropagation_for
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.squashed import SquashedActor, SquashedNormal, TwinCritics
+from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.replay_learner import MOST_ROWS_AT_ONCE, ReplayLearner, ReplaySettings
 from sojourn.learn.settings import Count, Fraction, Positive
+from sojourn.policy.squashed import SquashedActor, SquashedNormal, TwinCritics
 
 _FIRST_TEMPERATURE, _TEMPERATURE_RATE = 0.05, 0.003
 _LOG_TEMPERATURES = math.log(1e-6), math.log(10)

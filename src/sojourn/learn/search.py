@@ -16,10 +16,10 @@ from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Learner, Problem
-from sojourn.learn.nets.scoring import ScoringNetwork
-from sojourn.learn.nets.searched import Population, ScoringSearchNetwork, SearchNetwork
 from sojourn.learn.ordinal_actions import is_amount
 from sojourn.learn.settings import Count, Positive, Settings
+from sojourn.policy.scoring import ScoringNetwork
+from sojourn.policy.searched import Population, ScoringSearchNetwork, SearchNetwork
 from sojourn.spaces.candidates import Candidates, is_choice
 
 Generation: TypeAlias = Callable[[Array], Actor]  # one actor for the members of these numbers

@@ -14,10 +14,10 @@ from sojourn.core.objective import Objective
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.checkpoint import save_learner
 from sojourn.learn.learner import Problem
-from sojourn.learn.nets.runtime import seeded_torch, torch_at_work
 from sojourn.learn.offline.fitting import fit_policy
 from sojourn.learn.offline.learners import SafeImprovement
 from sojourn.learn.offline.rows import Rows, label_columns, side_by_side
+from sojourn.learn.runtime import seeded_torch, torch_at_work
 from sojourn.logs.departures import find_departures
 from sojourn.logs.fit_report import FitReport
 from sojourn.logs.log import Log, start_times

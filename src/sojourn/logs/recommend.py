@@ -11,7 +11,6 @@ from sojourn.core.errors import InputError, warn
 from sojourn.core.nested import Array, Nested, concatenate, take
 from sojourn.learn.offline.rows import side_by_side
 from sojourn.learn.offline.tree_policy import TreePolicy
-from sojourn.learn.policy import Policy
 from sojourn.logs.fit_report import BETTER, FitReport
 from sojourn.logs.flat import flattened
 from sojourn.logs.log import codings_of
@@ -19,6 +18,7 @@ from sojourn.logs.questions import Questions, read_questions
 from sojourn.logs.tables.files import Sheet, numbered
 from sojourn.logs.tables.reading import Reading
 from sojourn.logs.tables.table import Table
+from sojourn.policy.policy import Policy
 from sojourn.store.header import Header
 
 GAIN, SUPPORT, NOTE = "expected gain", "log support", "advice note"

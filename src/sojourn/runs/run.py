@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, Unp
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
-from sojourn.learn.policy import Policy, policy_of_role
+from sojourn.policy.policy import Policy, policy_of_role
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.loading import is_registered, load_object
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from sojourn.learn.learner import Learner
-    from sojourn.learn.nets.networks import Encoder
     from sojourn.logs.fit_report import FitReport
     from sojourn.logs.options import LogOptions
     from sojourn.oar.dates import TimeUnit
+    from sojourn.policy.network import Encoder
 
 
 CheckpointName: TypeAlias = Literal["chosen", "latest", "best"]

@@ -18,7 +18,7 @@ from sojourn.core.objective import choose_objective
 from sojourn.learn.algorithms import find_learner, name_of, online_algorithm, stored_learner
 from sojourn.learn.auto import Auto
 from sojourn.learn.learner import Learner
-from sojourn.learn.nets.runtime import find_device
+from sojourn.learn.runtime import find_device
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 from sojourn.runs.run import with_fixed_policies

@@ -12,7 +12,7 @@ from sojourn.core.generators import seeded_globals
 from sojourn.core.jit import before_compiling
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.checkpoint import Diverged, load_learner
-from sojourn.learn.nets.runtime import torch_at_work
+from sojourn.learn.runtime import torch_at_work
 from sojourn.learn.search import Search
 from sojourn.learn.team import SearchingTeam, kind_of
 from sojourn.runs.run import Run, UsersCode

@@ -7,7 +7,7 @@ from typing import Any
 from sojourn.core.errors import InputError, unknown_name
 from sojourn.learn.algorithms import name_of, online_algorithms
 from sojourn.learn.learner import Learner
-from sojourn.learn.nets.networks import Encoder
+from sojourn.policy.network import Encoder
 from sojourn.sources.options import EnvOptions
 
 

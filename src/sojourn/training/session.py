@@ -13,7 +13,7 @@ from sojourn.core.errors import SojournError
 from sojourn.core.objective import objective_for
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
-from sojourn.learn.nets.runtime import seeded_torch
+from sojourn.learn.runtime import seeded_torch
 from sojourn.learn.search import USUAL_PAIRS
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of, learner_for

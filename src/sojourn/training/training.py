@@ -15,9 +15,9 @@ from sojourn.core.errors import InputError
 from sojourn.core.objective import RecentRate
 from sojourn.learn.checkpoint import actor_with, save_learner
 from sojourn.learn.learner import Learner
-from sojourn.learn.policy import Policy, policy_of_role
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of
+from sojourn.policy.policy import Policy, policy_of_role
 from sojourn.store.writer import RunWriter, add_metric_to_closed
 from sojourn.training.config import TrainingConfig
 

@@ -11,8 +11,8 @@ from sojourn.core.transitions import Transitions
 from sojourn.learn.checkpoint import actor_with
 from sojourn.learn.imitation import imitate
 from sojourn.learn.learner import Learner
-from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.team import kind_of
+from sojourn.policy.network import PolicyNetwork
 from sojourn.scenarios.batches import Batch
 from sojourn.scenarios.jobs import Watched
 from sojourn.spaces.roles import RolesActor, actors_within

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested, leaves
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import PolicyNetwork, duel
-from sojourn.learn.nets.scaling import Standardize
-from sojourn.learn.nets.value_scale import ValueScale
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import PolicyNetwork, duel
+from sojourn.policy.scaling import Standardize
+from sojourn.policy.value_scale import ValueScale
 from sojourn.spaces.structure import Space
 
 _UNSUPPORTED = 1e3  # a penalty that no advantage, in units of its critic, makes up for

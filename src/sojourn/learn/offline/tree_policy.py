@@ -8,10 +8,10 @@ from torch import Tensor
 
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves
-from sojourn.learn.nets.networks import PolicyNetwork
 from sojourn.learn.offline.prospects import Prospects
 from sojourn.learn.offline.released import SideBySide
 from sojourn.learn.offline.rows import side_by_side
+from sojourn.policy.network import PolicyNetwork
 from sojourn.spaces.names import count_numbers
 from sojourn.spaces.structure import Space
 

@@ -21,10 +21,10 @@ from torch import Tensor
 
 from sojourn.core.nested import Array, Nested, take
 from sojourn.core.ragged import flat_mask, flatten, split
-from sojourn.learn.nets import distribution, scoring_kernels
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import PolicyNetwork
-from sojourn.learn.nets.scoring_kernels import LINEAR_SHARE, TINY
+from sojourn.policy import distribution, scoring_kernels
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import PolicyNetwork
+from sojourn.policy.scoring_kernels import LINEAR_SHARE, TINY
 from sojourn.spaces.candidates import Candidates
 
 

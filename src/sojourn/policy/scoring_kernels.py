@@ -6,7 +6,7 @@ import numpy as np
 
 from sojourn.core.jit import kernel
 from sojourn.core.nested import Array
-from sojourn.learn.nets.distribution import softmax
+from sojourn.policy.distribution import softmax
 
 LINEAR_SHARE = 0.2  # of a set's mean size: below it, the relative value is about linear
 TINY = 1e-30

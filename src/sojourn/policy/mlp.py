@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from sojourn.core.errors import InputError
 from sojourn.core.intrinsics import LANES
 from sojourn.core.nested import Array, aligned_zeros
-from sojourn.learn.nets import mlp_kernels
+from sojourn.policy import mlp_kernels
 
 MAX_WEIGHTS = 200_000_000
 

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, leaves, map_leaves, take
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.runtime import is_small
-from sojourn.learn.nets.scaling import ObservationScaling, has_channels_last, is_image
+from sojourn.learn.runtime import is_small
+from sojourn.policy.mlp import MLP
+from sojourn.policy.scaling import ObservationScaling, has_channels_last, is_image
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.structure import Space, layout_of, parts_of
 

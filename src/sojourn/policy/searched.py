@@ -8,9 +8,9 @@ from torch import Tensor
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.nested import Array, Nested
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import PolicyNetwork
-from sojourn.learn.nets.scoring import ScoringNetwork, choose, row_inputs
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import PolicyNetwork
+from sojourn.policy.scoring import ScoringNetwork, choose, row_inputs
 from sojourn.spaces.structure import Space
 
 _MOST_STRETCH = 2.0

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
-from sojourn.learn.nets import distribution
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import Encoder, PolicyNetwork
-from sojourn.learn.nets.scaling import ArrayViews
-from sojourn.learn.nets.scoring import ScoringNetwork
-from sojourn.learn.nets.value_scale import ValueScale
+from sojourn.policy import distribution
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import Encoder, PolicyNetwork
+from sojourn.policy.scaling import ArrayViews
+from sojourn.policy.scoring import ScoringNetwork
+from sojourn.policy.value_scale import ValueScale
 from sojourn.spaces.structure import Space
 
 

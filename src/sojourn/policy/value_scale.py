@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sojourn.core.nested import Array
-from sojourn.learn.nets.scaling import ArrayViews
+from sojourn.policy.scaling import ArrayViews
 
 
 class ValueScale(nn.Module):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import Encoder, PolicyNetwork
-from sojourn.learn.nets.value_scale import ValueScale
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import Encoder, PolicyNetwork
+from sojourn.policy.value_scale import ValueScale
 from sojourn.spaces.actions import has_bounded_controls
 from sojourn.spaces.structure import Space
 

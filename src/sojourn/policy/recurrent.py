@@ -24,10 +24,10 @@ from sojourn.core.actor import Requests
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Leaf, Nested, grown
 from sojourn.core.transitions import Transitions, count_streams
-from sojourn.learn.nets.actor_critic import ActorCritic
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import Encoder
-from sojourn.learn.nets.scaling import Standardize
+from sojourn.policy.actor_critic import ActorCritic
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import Encoder
+from sojourn.policy.scaling import Standardize
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.structure import Space
 from sojourn.spaces.values import read_obs

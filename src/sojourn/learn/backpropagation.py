@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested, leaves
 from sojourn.core.ragged import flatten, split
-from sojourn.learn.nets.mlp import MLP
-from sojourn.learn.nets.networks import PolicyNetwork
-from sojourn.learn.nets.optimizer import FlatAdam
-from sojourn.learn.nets.scoring import ScoringNetwork, Sets, row_inputs
+from sojourn.learn.optimizer import FlatAdam
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import PolicyNetwork
+from sojourn.policy.scoring import ScoringNetwork, Sets, row_inputs
 
 # A network on the features, or numbers that are learned as they are.
 Head: TypeAlias = MLP | nn.Parameter

@@ -1,1 +1,0 @@
-"""The parts that the learners' networks are made of."""

@@ -1,0 +1,1 @@
+"""Networks as plain arrays, and the `Policy` that a user calls. Nothing here needs torch."""
