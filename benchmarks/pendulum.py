@@ -22,7 +22,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 import sojourn
 from benchmarks.timing import report
-from sojourn.learn.checkpoint import read_checkpoint
+from sojourn.policy.checkpoint import read_checkpoint
 
 ROLLOUTS, ROLLOUT, BATCH, EPOCHS, GAMMA = 74, 4096, 256, 2, 0.9
 EPISODE = 200

@@ -12,7 +12,7 @@ import stable_baselines3
 
 import sojourn
 from benchmarks.timing import cpu_seconds, report, show
-from sojourn.learn.checkpoint import read_checkpoint
+from sojourn.policy.checkpoint import read_checkpoint
 from tests.support import pace
 
 # Neither library's time for an update depends on how many it has made.

@@ -9,7 +9,7 @@ from stable_baselines3 import DQN, PPO
 
 import sojourn
 from benchmarks.timing import medians, report
-from sojourn.learn.checkpoint import read_checkpoint
+from sojourn.policy.checkpoint import read_checkpoint
 
 DECISIONS = 8192
 LIKE_SB3 = {

@@ -10,14 +10,15 @@ import torch
 from sojourn import Candidates, Policy, SojournError
 from sojourn.core.ragged import ragged
 from sojourn.interop.onnx import export_onnx
-from sojourn.learn.backpropagation import backpropagation_for
-from sojourn.learn.dqn import ScoringQNetwork
-from sojourn.learn.optimizer import FlatAdam
-from sojourn.learn.ppo import ScoringActorCritic
+from sojourn.learn import dqn
+from sojourn.learn.imitation import gradient_over_sets
+from sojourn.learn.network_learner import backpropagation_for
 from sojourn.learn.ppo_loss import FIGURES, Experience, loss_over_sets
-from sojourn.learn.runtime import seeded_torch
-from sojourn.policy.mlp import CompiledMLP
+from sojourn.policy.actor_critic import ScoringActorCritic
+from sojourn.policy.mlp import MLP
+from sojourn.policy.q_network import ScoringQNetwork
 from tests.interop.test_onnx import assert_suits_unity
+from tests.support.networks import Reference, spec_of
 
 SPACE = Candidates(3, 2)
 SIZES = [1, 4, 2, 37, 1, 9]
@@ -37,9 +38,9 @@ def one(obs, i):
 
 
 def network_of(kind, encoder=None):
-    with seeded_torch(0), torch.no_grad():
-        network = kind(SPACE, SPACE.action_space, (16, 16), encoder).place_on("cpu")
-        torch.nn.init.normal_(network.scorer.last.weight, std=0.3)
+    network = kind(spec_of(SPACE, SPACE.action_space, (16, 16), encoder))
+    last_weight = network.head.layers[-1][0]
+    last_weight[:] = np.random.default_rng(0).normal(0, 0.3, last_weight.shape)
     network.observe(sets()[0])
     network.value_scale.state[1], network.epsilon = 1, 0.25
     return network
@@ -49,19 +50,17 @@ def policy_of(kind):
     return Policy(network_of(kind), SPACE, SPACE.action_space)
 
 
-def by_torch(network, head, obs, i):
+def by_torch(reference, head, obs, i):
     """The head's outputs for one set, written out plainly."""
     rows, context = (torch.from_numpy(part) for part in one(obs, i).values())
     shared = torch.cat([torch.tensor([len(rows)]).log(), context]).expand(len(rows), -1)
     relative = rows.sign() * (rows.abs() / (0.2 * rows.abs().mean(0))).log1p()
-    return head(network.features(torch.cat([rows, relative, shared], dim=1)))
+    return reference[head](reference.features(torch.cat([rows, relative, shared], dim=1).numpy()))
 
 
-def assert_same_gradient(optimizer, loss):
-    ours = optimizer.gradient.clone()
-    optimizer.differentiate([loss])
-    assert ours.abs().max() > 0.01
-    np.testing.assert_allclose(ours, optimizer.gradient, rtol=1e-3, atol=1e-5)
+def assert_same_gradient(ours, theirs):
+    assert abs(ours).max() > 0.01
+    np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("encoder", [None, torch.nn.Linear(9, 5)])
@@ -71,44 +70,58 @@ def test_ppos_gradient_is_autograds(encoder):
         sets(),
         np.random.default_rng(0),
     )
-    optimizer, index = FlatAdam(network, 1), np.array([3, 0, 5, 1, 2])
+    reference, index = Reference(network), np.array([3, 0, 5, 1, 2])
     actions, drawn = network.explore(obs, masks, rng)
     drawn += rng.normal(0, 0.3, drawn.shape)
     advantages, targets = rng.standard_normal((2, len(SIZES)))
     experience = Experience(masks, actions[:, None], drawn, advantages, targets)
-    steps = backpropagation_for(
-        network, (network.actor, network.critic, network.log_std), optimizer
-    )
+    steps = backpropagation_for(network, (network.head, network.critic, network.log_std), 1)
     outputs = steps.forward(steps.inputs(obs)[index])
-    terms = network.codec.branches, 0.2, 0.5, 0.1, np.zeros(len(FIGURES))
-    steps.backward(loss_over_sets(*outputs, index, *experience, *terms))
+    terms = network.codec.branches, network.codec.is_free, 0.2, 0.5, 0.1, np.zeros(len(FIGURES))
+    steps.descend(loss_over_sets(*outputs, index, *experience, *terms), 0)
 
     loss = 0
     for i in index:
-        scores = by_torch(network, network.actor, obs, i)[:, 0]
+        scores = by_torch(reference, network.head, obs, i)[:, 0]
         choice = torch.distributions.Categorical(logits=scores.where(torch.tensor(masks[i]), -1e9))
         ratio = (choice.log_prob(torch.tensor(actions[i])) - drawn[i, 0]).exp()
         loss -= torch.minimum(ratio * advantages[i], ratio.clamp(0.8, 1.2) * advantages[i])
-        loss += 0.5 * (by_torch(network, network.critic, obs, i).mean() - targets[i]) ** 2
+        loss += 0.5 * (by_torch(reference, network.critic, obs, i).mean() - targets[i]) ** 2
         loss -= 0.1 * choice.entropy()
-    assert_same_gradient(optimizer, loss / len(index))
+    assert_same_gradient(steps.gradient, reference.gradient(loss / len(index)))
 
 
 def test_dqns_gradient_is_autograds():
     network, (obs, _), rng = network_of(ScoringQNetwork), sets(), np.random.default_rng(0)
-    optimizer = FlatAdam(network, 1)
+    reference = Reference(network)
     choices, (targets, weights) = rng.integers(SIZES), rng.random((2, len(SIZES)))
-    steps = backpropagation_for(network, [network.head], optimizer)
-    ours, _, gradient = network.loss(*steps.forward(steps.inputs(obs)), choices, targets, weights)
-    steps.backward([gradient])
+    steps = backpropagation_for(network, [network.head], 1)
+    (outputs,) = steps.forward(steps.inputs(obs))
+    ours, _, gradient = dqn.loss_over_sets(outputs, choices, targets, weights)
+    steps.descend([gradient], 0)
 
     loss = 0
     for i, choice in enumerate(choices):
-        values, advantages = by_torch(network, network.head, obs, i).T
+        values, advantages = by_torch(reference, network.head, obs, i).T
         q = values.mean() + advantages[choice] - advantages.mean()
         loss += weights[i] * (q - targets[i]) ** 2 / len(SIZES)
     assert ours == pytest.approx(loss.item(), rel=1e-5)
-    assert_same_gradient(optimizer, loss)
+    assert_same_gradient(steps.gradient, reference.gradient(loss))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_imitations_gradient_is_autograds(kind):
+    network, (obs, masks), taught = network_of(kind), sets(), np.array(SIZES) // 2
+    steps, reference = backpropagation_for(network, [network.head], 1), Reference(network)
+    (scores,) = steps.forward(steps.inputs(obs))
+    steps.descend([gradient_over_sets(network, scores, masks, taught)], 0)
+
+    loss = 0
+    for i, allowed in enumerate(map(torch.tensor, masks)):
+        logits = by_torch(reference, network.head, obs, i)[:, -1].where(allowed, -1e9)
+        wanted = 0.99 * torch.eye(SIZES[i])[taught[i]] + 0.01 * allowed / allowed.sum()
+        loss += torch.nn.functional.cross_entropy(logits, wanted) / len(SIZES)
+    assert_same_gradient(steps.gradient, reference.gradient(loss))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -139,8 +152,8 @@ def test_samples_follow_the_probabilities(kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("sample", [False, True])
 def test_the_network_sees_each_row_once_and_no_choice_of_one(kind, sample, monkeypatch):
-    policy, seen, forward = policy_of(kind), [], CompiledMLP.forward
-    monkeypatch.setattr(CompiledMLP, "forward", lambda _, x: seen.append(len(x)) or forward(_, x))
+    policy, seen, forward = policy_of(kind), [], MLP.__call__
+    monkeypatch.setattr(MLP, "__call__", lambda _, x: seen.append(len(x)) or forward(_, x))
     assert policy.batch(sets([1, 1])[0], sample=sample).tolist() == [0, 0]
     assert not seen
     policy.batch(sets([1, 5000, 2, 1])[0], sample=sample)

@@ -15,12 +15,12 @@ from sojourn import SojournError
 from sojourn.core.errors import SojournWarning
 from sojourn.core.nested import leaves, map_leaves, take
 from sojourn.interop.onnx import export_onnx
-from sojourn.learn.ppo import ActorCritic
-from sojourn.learn.runtime import seeded_torch
+from sojourn.policy.actor_critic import ActorCritic
 from sojourn.policy.policy import Policy
 from sojourn.spaces.names import Names
 from sojourn.spaces.structure import branches_of, parts_of
 from tests.oar.frames import oar
+from tests.support.networks import spec_of
 
 PATH = Path("policy.onnx")
 VECTOR = Box(1000, 1010, (3,))
@@ -60,10 +60,10 @@ def export(network):
 
 def network_for(observations, actions, encoder=None):
     """With scaling that matters, and outputs that vary and overshoot their bounds."""
-    with seeded_torch(0), torch.no_grad():
-        network = ActorCritic(observations, actions, (16,), encoder)
-        network.scaling.observe(network.tensors(sample(observations, 50)))
-        torch.nn.init.normal_(network.actor.last.weight)
+    network = ActorCritic(spec_of(observations, actions, (16,), encoder))
+    network.scaling.observe(sample(observations, 50))
+    last_weight = network.head.layers[-1][0]
+    last_weight[:] = np.random.default_rng(0).normal(size=last_weight.shape)
     return network
 
 
@@ -166,7 +166,7 @@ def test_no_value_leads_to_an_action_that_is_forbidden_or_out_of_bounds(wild, wh
         ]
     )
     network, obs = network_for(VECTOR, actions), sample(VECTOR, 12)
-    network.actor.last.weight.data /= 100
+    network.head.layers[-1][0][:] /= 100
     export(network)
     model = onnx.load(PATH)
     if where == "observation":
@@ -233,7 +233,7 @@ def resample(x):
 @pytest.mark.parametrize(
     ("function", "need"),
     [
-        (resample, "opset 17"),
+        (resample, "opset 18"),
         (lambda x: (x[:, None] * x[..., None] + torch.eye(3)).det()[:, None], "Det"),
     ],
 )

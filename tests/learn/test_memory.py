@@ -14,18 +14,20 @@ from examples import shop
 from examples.nim import Nim
 from sojourn import SojournError
 from sojourn.core.actor import Requests
+from sojourn.core.jit import without_compiling
 from sojourn.core.nested import take
 from sojourn.core.objective import AverageObjective, Objective
 from sojourn.core.transitions import by_stream
 from sojourn.interop.onnx import export_onnx
 from sojourn.lab.live_game import LiveGame
-from sojourn.learn.runtime import seeded_torch
+from sojourn.learn.torch.memory import ThroughTime, linear_scan
 from sojourn.policy.policy import Policy
-from sojourn.policy.recurrent import UNITS, RecurrentActorCritic, linear_scan
+from sojourn.policy.recurrent import UNITS, RecurrentActorCritic
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from tests.interop.test_onnx import PATH, assert_suits_unity
 from tests.support.hidden_state import Kiln, Stopwatch, cartpole_without_velocities
+from tests.support.networks import Reference, spec_of
 
 OBSERVATIONS = spaces.Box(-9, 9, (2,))
 ACTIONS = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 2, (2,)), spaces.Box(0, 9, (1,), int)])
@@ -33,9 +35,9 @@ seeds = st.integers(0, 2**31)
 
 
 def network_for(observations=OBSERVATIONS, actions=ACTIONS):
-    with seeded_torch(0):
-        network = RecurrentActorCritic(observations, actions, [16]).place_on("cpu")
-        network.actor.last.weight.data.normal_()
+    network = RecurrentActorCritic(spec_of(observations, actions, [16]))
+    last_weight = network.head.layers[-1][0]
+    last_weight[:] = np.random.default_rng(0).normal(size=last_weight.shape)
     return network
 
 
@@ -81,7 +83,8 @@ def test_the_past_counts_until_the_episode_starts_again():
 def test_python_and_onnx_carry_the_memory_as_training_does():
     rng, network = np.random.default_rng(1), network_for()
     history, policy = histories(rng, 1, 30), Policy(network, OBSERVATIONS, ACTIONS)
-    expected = actions_when_interleaved(network, history, rng)[0]
+    expected = without_compiling(actions_when_interleaved)(network, history, rng)[0]
+    assert_allclose(actions_when_interleaved(network, history, rng)[0], expected, atol=1e-6)
     export_onnx(policy, PATH)
     assert_suits_unity(PATH)
     model, ours, theirs = onnxruntime.InferenceSession(PATH), None, None
@@ -126,9 +129,26 @@ def test_learning_sees_the_memory_that_acting_had(env):
     seen["memory"][follows, -UNITS:] = 99  # these must be worked out again
     assert follows.mean() > 0.4
     assert sorted(order) == list(range(len(rollout)))
-    assert_allclose(
-        network.features(network.tensors(seen))[:, -UNITS:].detach(), expected, atol=1e-4
-    )
+    features = ThroughTime(network, [], 1).features(seen)
+    assert_allclose(features[:, -UNITS:].detach(), expected, atol=1e-4)
+
+
+def test_the_gradient_goes_back_through_the_run_as_in_a_plain_loop():
+    network, rollout = rollout_of("sojourn/Workshop-v0", Objective(0.9), 12)
+    ours, seen = ThroughTime(network, [network.critic], 1), rollout.obs
+    ours.descend(ours.forward(seen), 0)
+
+    reference, loss = Reference(network), 0
+    features = torch.tensor(network.features(seen))
+    for row, follows in enumerate(np.diff(seen["place"], prepend=-9) == 1):
+        if not follows:
+            units = features[row, -UNITS:]
+        inputs = features[row, :-UNITS]
+        loss += reference[network.critic](torch.cat([inputs, units]))[0] ** 2 / 2
+        keep, write = reference[network.gates](inputs).split(UNITS)
+        units = keep.sigmoid() * units + (1 - keep.sigmoid()).sqrt() * write
+    assert abs(ours.gradient[-len(network.gates.vector) :]).max() > 1e-3
+    assert_allclose(ours.gradient, reference.gradient(loss), rtol=1e-3, atol=1e-5)
 
 
 def test_under_the_average_objective_a_termination_leads_to_a_blank_memory():

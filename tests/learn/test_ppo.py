@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import sojourn
 from sojourn.learn import ppo
-from sojourn.learn.checkpoint import read_checkpoint
+from sojourn.policy.checkpoint import read_checkpoint
 from tests.support.envs import Scripted
 from tests.support.problems import WORKSHOP, maintenance, random_problem
 

@@ -10,12 +10,13 @@ from torch import distributions
 
 import sojourn
 from sojourn.core.objective import Objective
-from sojourn.learn.backpropagation import ByAutograd, Compiled
+from sojourn.learn.backpropagation import Compiled
 from sojourn.learn.learner import Problem
-from sojourn.learn.optimizer import FlatAdam
 from sojourn.learn.sac import SAC
+from sojourn.learn.torch.autograd import ByAutograd
 from sojourn.policy.squashed import SquashedNormal, TwinCritics
 from tests.support import pace
+from tests.support.networks import Reference, spec_of
 
 quick = settings(max_examples=20)
 seeds, row_counts, control_counts = st.integers(0, 2**31), st.integers(1, 40), st.integers(1, 3)
@@ -27,7 +28,8 @@ SMALL = {"algo": "sac", "hidden": [32, 32], "batch_size": 64, "learning_starts":
 def test_the_squashed_normal_is_torchs(seed, rows, count):
     rng = np.random.default_rng(seed)
     outputs, slopes = (rng.normal(0, 0.5, (rows, k * count)).astype("f") for k in (2, 1))
-    ours = SquashedNormal(outputs)
+    is_free = rng.random(count) < 0.7
+    ours, is_free = SquashedNormal(outputs, is_free), torch.tensor(is_free)
     controls, surprise = ours.draw(np.random.default_rng(seed))
 
     noise = np.random.default_rng(seed).standard_normal((rows, count), np.float32)
@@ -36,7 +38,7 @@ def test_the_squashed_normal_is_torchs(seed, rows, count):
     squash = distributions.TanhTransform(cache_size=1)
     theirs = distributions.TransformedDistribution(distributions.Normal(mean, std), squash)
     drawn = squash(mean + std * torch.tensor(noise))
-    expected = -theirs.log_prob(drawn).sum(1)
+    expected, drawn = -(theirs.log_prob(drawn) * is_free).sum(1), drawn * is_free
     (gradient,) = torch.autograd.grad(
         (drawn * torch.tensor(slopes)).sum() + expected.sum() / 4, leaf
     )
@@ -51,14 +53,14 @@ def test_the_squashed_normal_is_torchs(seed, rows, count):
 @given(seeds, row_counts, control_counts)
 def test_the_critics_give_the_gradient_for_their_controls(route, seed, rows, count):
     torch.manual_seed(seed)
-    critics = TwinCritics(spaces.Box(-9, 9, (2,)), spaces.Box(-1, 1, (count,)), [7, 5])
-    ours = route(critics, critics.heads, FlatAdam(critics, 1))
+    critics = TwinCritics(spec_of(spaces.Box(-9, 9, (2,)), spaces.Box(-1, 1, (count,)), [7, 5]))
+    ours, reference = route(critics, critics.heads, 1), Reference(critics)
     obs, controls = torch.randn(rows, 2), torch.rand(rows, count, requires_grad=True)
     weights = torch.randn(2, rows, 1)
     ours.forward(ours.inputs(obs.numpy()), controls.detach().numpy())
 
-    inputs = torch.cat([critics.features(obs), controls], dim=1)
-    total = (torch.stack([head(inputs) for head in critics.heads]) * weights).sum()
+    inputs = torch.cat([reference.features(obs.numpy()), controls], dim=1)
+    total = (torch.stack([reference[head](inputs) for head in critics.heads]) * weights).sum()
     expected = torch.autograd.grad(total, controls)[0]
     assert_allclose(ours.gradient_for_controls(weights.numpy()), expected, atol=1e-5)
 
@@ -67,9 +69,9 @@ def learner_with(reward, duration, terminated, action=0.0):
     """Its critics say 8 of everything, and its policy is the same everywhere."""
     box, rows = spaces.Box(-1, 1, (1,)), len(reward)
     learner = SAC(Problem(box, box, Objective(0.5)), SAC.Settings(), np.random.default_rng(0))
-    learner.critics.value_scale.state[:2] = torch.tensor([8.0, 100.0])
+    learner.critics.value_scale.state[:2] = 8, 100
     for head in learner.target.heads:
-        head.last.weight.data.zero_()
+        head.layers[-1][0][:] = 0
     obs = np.zeros((rows, 1), "f")
     ends = {"terminated": terminated, "duration": duration}
     actions = np.zeros((rows, 1), "f") + np.reshape(action, (-1, 1)).astype("f")
@@ -125,7 +127,7 @@ def test_it_finds_a_good_pace_and_a_blind_one_does_not():
 def test_it_takes_an_encoder():
     encoder = torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.BatchNorm1d(8))
     run = sojourn.train(pace.Pace, encoder=encoder, decisions=400, **SMALL)
-    assert not torch.equal(run.policy().actor.encoder[0].weight, encoder[0].weight)
+    assert not torch.equal(run.policy().actor.encoder.module[0].weight, encoder[0].weight)
 
 
 def test_it_starts_from_a_rule():

@@ -6,15 +6,17 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Box, Discrete
 
 import sojourn
 from examples.courier import Courier
 from sojourn import SojournError, SojournWarning
-from sojourn.policy.scaling import ObservationScaling, Standardize
+from sojourn.core.jit import without_compiling
+from sojourn.policy.network import Network
+from sojourn.policy.scaling import Standardize
 from tests.learn.test_ppo import first_quick
 from tests.support.envs import Bandit, Scripted
+from tests.support.networks import spec_of
 from tests.support.processes import sql
 
 BOTH = pytest.mark.parametrize("algo", ["ppo", "dqn"])
@@ -106,29 +108,29 @@ def test_a_wild_value_is_named_and_recorded_as_it_was(fault, message):
 
 @pytest.mark.parametrize("row", [0, 700, 1500])
 def test_one_wild_reading_leaves_the_scaling_as_it_was(row):
-    data = torch.tensor(np.random.default_rng(0).normal(30, 10, (2000, 2)))
+    data = np.random.default_rng(0).normal(30, 10, (2000, 2))
     data[row, 0], scaling = 999_999, Standardize((2,))
-    for part in data.split(1000):
+    for part in np.split(data, 2):
         scaling.observe(part)
     assert (1 / scaling.gain).tolist() == pytest.approx([10, 10], rel=0.05)
 
 
 def test_unusual_values_stay_apart_and_small():
     scaling, queues = Standardize((1,)), np.float32([[60], [100], [1000], [3e38]])
-    scaling.observe(torch.tensor(np.random.default_rng(0).poisson(3, (1000, 1))))
-    scaled = scaling(torch.tensor(queues))[:, 0].numpy()
+    scaling.observe(np.random.default_rng(0).poisson(3, (1000, 1)))
+    scaled = scaling(queues)[:, 0]
     assert (np.diff(scaled) > 0.5).all()
     assert scaled[2] < 12 < scaled[3] < 80
-    np.testing.assert_allclose(scaling.forward_array(queues)[:, 0], scaled, rtol=1e-5)
+    np.testing.assert_allclose(without_compiling(scaling.__call__)(queues)[:, 0], scaled, rtol=1e-5)
 
 
 @pytest.mark.parametrize("axis", [1, 3])
 def test_each_channel_of_an_image_is_scaled_by_what_it_holds(axis):
     images = np.random.default_rng(0).random((50, 8, 8, 3), np.float32) * np.float32([1, 10, 1e4])
-    images = torch.tensor(images).movedim(3, axis)
-    scaling = ObservationScaling(Box(0, 1e6, images.shape[1:]))
-    scaling.observe(images)
-    channels = scaling(images).movedim(axis, 0).flatten(1)
+    images = np.moveaxis(images, 3, axis)
+    network = Network(spec_of(Box(0, 1e6, images.shape[1:]), Discrete(2), []))
+    network.observe(images)
+    channels = network.encoder.scaled(images).movedim(axis, 0).flatten(1)
     assert channels.std(dim=1).tolist() == pytest.approx([1] * 3, abs=0.01)
 
 

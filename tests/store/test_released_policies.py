@@ -14,8 +14,9 @@ from sojourn import Policy
 from sojourn.core.nested import leaves, map_leaves
 from sojourn.core.objective import Objective
 from sojourn.learn.algorithms import ALGORITHMS
-from sojourn.learn.checkpoint import actor_weights, actor_with, read_checkpoint
+from sojourn.learn.checkpoint import actor_with
 from sojourn.learn.learner import Problem
+from sojourn.policy.checkpoint import actor_weights, read_checkpoint
 from sojourn.spaces.structure import parts_of
 from tests.support.envs import SPACES
 

@@ -9,7 +9,7 @@ import pytest
 import sojourn
 from examples import port, q_learning
 from sojourn.lab.run_view import RunView
-from sojourn.learn.checkpoint import read_checkpoint
+from sojourn.policy.checkpoint import read_checkpoint
 from tests.support.hidden_state import Kiln
 from tests.support.pace import Pace
 

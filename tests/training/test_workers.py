@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 import sojourn
 from examples import port
-from sojourn.learn.checkpoint import read_checkpoint
+from sojourn.policy.checkpoint import read_checkpoint
 from sojourn.sources import worker_collector
 from sojourn.sources.workers import WorkerTraceback
 from tests.support.problems import WORKSHOP

@@ -22,7 +22,7 @@ class _Lanes(types.Type):
 
 
 @extending.register_model(_Lanes)
-class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc, name-defined]
+class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, VECTOR)
 

@@ -7,6 +7,8 @@ from functools import cached_property, update_wrapper, wraps
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _may_compile = ContextVar("may_compile", default=True)
@@ -48,12 +50,12 @@ def helper(function: F) -> F:
     return cast(F, Deferred("helper", function))
 
 
-def intrinsic(result: str, *arguments: str) -> Callable[[F], Callable[..., Any]]:
+def intrinsic(result: str, *arguments: str) -> Callable[[Any], Callable[..., Any]]:
     """For an operation that numba lacks: `generate(builder, *arguments)` writes its LLVM code.
 
     The types have the names that `compiler.TYPES` gives them.
     """
-    return lambda generate: cast(F, Deferred("intrinsic", generate, result, arguments))
+    return lambda generate: Deferred("intrinsic", generate, result, arguments)
 
 
 def compiled_as(quick: Callable[..., Any]) -> Callable[[F], F]:
@@ -73,6 +75,7 @@ def without_compiling(function: F) -> F:
     """While `function` runs, whatever is `compiled_as` a kernel does without it."""
 
     @wraps(function)
+    @np.errstate(over="ignore", invalid="ignore")  # as in a kernel
     def call(*arguments: Any, **keywords: Any) -> Any:
         before = _may_compile.set(False)
         try:

@@ -1,31 +1,25 @@
 """A trained policy as one ONNX file: raw observations and masks in, greedy actions out."""
 
-import io
 import json
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor, nn
 
 from sojourn.core.errors import InputError, SojournError, needs_extra, warn
+from sojourn.core.jit import without_compiling
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.core.publish import publish
 from sojourn.policy.network import PolicyNetwork
 from sojourn.policy.policy import Policy
 from sojourn.policy.recurrent import RecurrentActorCritic, as_input
-from sojourn.policy.scoring import ScoringNetwork
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.candidates import Candidates
-from sojourn.spaces.structure import Space, branches_of, parts_of
+from sojourn.spaces.structure import Space, parts_of
 
-OPSET = 15  # Unity's inference engine documents 7 to 15
-_OPSET_FOR_NEWER_OPERATORS = 17
 # The operators that Unity's manual lists as unsupported, and three that it does not list at all.
 _NOT_IN_UNITY = re.compile(
     "BitShift|Det|EyeLike|GRU|If|Loop|MaxUnpool|MeanVarianceNormalization|RNN|Scan|Unique"
@@ -33,15 +27,16 @@ _NOT_IN_UNITY = re.compile(
     "|LpPool|GlobalLpPool|LpNormalization|MaxRoiPool"
 )
 _TRIAL_ROWS, _TRIAL_SET = 32, 7
-_LOWEST_SCORE = -1e38
-_FORBIDDEN_SCORE = 2 * _LOWEST_SCORE
 
 
+@without_compiling
 def export_onnx(policy: Policy, path: Path) -> None:
     """Write the policy to `path`, once onnxruntime has been seen to act as it does."""
     with needs_extra("onnx"):
         import onnx
         import onnxruntime
+
+        from sojourn.interop.onnx_symbols import OPSET
     if not isinstance(network := policy.actor, PolicyNetwork):
         raise InputError("only the policies of Sojourn's own algorithms can be exported to ONNX")
     if path.exists():
@@ -58,13 +53,10 @@ def export_onnx(policy: Policy, path: Path) -> None:
     else:
         expected = policy.batch(obs, mask)
     try:
-        try:
-            model = _trace(network, inputs, OPSET)
-        except torch.onnx.OnnxExporterError:  # a user's encoder may need more
-            model = _trace(network, inputs, _OPSET_FOR_NEWER_OPERATORS)
-        actions = onnxruntime.InferenceSession(model).run(None, inputs)
+        written = _model_of(network, inputs)
+        actions = onnxruntime.InferenceSession(written.SerializeToString()).run(None, inputs)
     except Exception as error:  # the libraries share no base class, and an encoder may do anything
-        reason = str(error).strip().partition("\n")[0]
+        reason = str(_first_cause(error)).strip().partition("\n")[0]
         raise SojournError(f"this network cannot be exported to ONNX: {reason}") from error
     remembers_alike = not isinstance(network, RecurrentActorCritic) or np.allclose(
         actions.pop(), network.next_memory(seen, _nested(network.action_space, actions)), 1e-3, 1e-3
@@ -74,7 +66,6 @@ def export_onnx(policy: Policy, path: Path) -> None:
             "the ONNX model acts otherwise than the policy, so it was not written; "
             "an encoder must not branch on its input's values or draw random numbers"
         )
-    written = onnx.load_from_string(model)
     names = {"feature_names": policy.names.features, "action_names": policy.names.actions}
     onnx.helper.set_model_props(written, {k: json.dumps(v) for k, v in names.items() if v})
     with publish(path) as draft:
@@ -85,126 +76,28 @@ def export_onnx(policy: Policy, path: Path) -> None:
         warn(f"Unity may not load {path}, because its encoder needs {', '.join(needs)}")
 
 
-class _GreedyPolicy(nn.Module):
-    """`PolicyNetwork.greedy` in torch, on flat lists of tensors."""
+def _model_of(network: PolicyNetwork, inputs: dict[str, Array]) -> Any:
+    from sojourn.interop.onnx_networks import greedy_actions
+    from sojourn.interop.onnx_symbols import Graph
 
-    def __init__(self, network: PolicyNetwork) -> None:
-        super().__init__()
-        self.network = network
+    graph, symbols, space = Graph(), [], network.observation_space
+    for name, values in inputs.items():
+        has_sets = isinstance(space, Candidates) and name != "obs.context"
+        # Fewer rows than the trial has, so that a size fixed by mistake shows there.
+        symbols.append(graph.input(name, values[:2], ["batch", *["candidates"] * has_sets]))
+    obs = _nested(space, symbols)
+    others = {each.name: each for each in symbols if not each.name.startswith("obs")}
+    names = [*_names("action", network.action_space), *["next_memory"] * network.has_memory]
+    return graph.finish(dict(zip(names, greedy_actions(network, obs, **others), strict=True)))
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        network, codec, given = self.network, self.network.codec, iter(inputs)
-        seen = _nested(network.observation_space, given)
-        if network.has_memory:
-            seen = {"obs": seen, "memory": inputs[-2], "duration": inputs[-1][:, None]}
-        outputs = network.forward(seen)
-        if isinstance(network, ScoringNetwork):
-            return (_masked(outputs, next(given)).argmax(dim=1),)
-        width = int(codec.branches.sum())
-        scores, controls = outputs[:, :width], outputs[:, width:]
-        if width:
-            scores = _masked(scores, next(given))
-        actions, control, choice = [], slice(0), slice(0)
-        for part in leaves(parts_of(network.action_space)):
-            if isinstance(part, spaces.Box):
-                control = _following(control, part.low.size)
-                values = _scale(controls[:, control], codec, control, part)
-            else:
-                choice = _following(choice, int(branches_of(part).sum()))
-                values = _choose(scores[:, choice], part)
-            dtype = torch.from_numpy(np.zeros(0, part.dtype)).dtype
-            actions.append(values.to(dtype).reshape(-1, *part.shape))
-        if isinstance(network, RecurrentActorCritic):
-            actions.append(_next_memory(network, seen, scores, controls))
-        return tuple(actions)
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error
 
 
 def _nested(space: Space, values: Iterable[Any]) -> Nested:
     each = iter(values)
     return map_leaves(lambda _: next(each), parts_of(space))
-
-
-def _next_memory(
-    network: RecurrentActorCritic, seen: Nested, scores: Tensor, controls: Tensor
-) -> Tensor:
-    codec = network.codec
-    parts = [torch.ones_like(seen["duration"])]
-    for branch in scores.split(codec.branches.tolist(), dim=1) if len(codec.branches) else ():
-        parts.append((branch.argmax(dim=1)[:, None] == torch.arange(branch.shape[1])).float())
-    if codec.controls:
-        low, high = ((bound - codec.centre) / codec.radius for bound in (codec.low, codec.high))
-        is_whole = [
-            part.dtype.kind != "f"
-            for part in leaves(parts_of(network.action_space))
-            if isinstance(part, spaces.Box)
-            for _ in range(part.low.size)
-        ]
-        centre, radius, low, high = (
-            torch.tensor(each).float() for each in (codec.centre, codec.radius, low, high)
-        )
-        taken = controls.maximum(low).minimum(high)
-        rounded = ((centre + radius * taken).round() - centre) / radius
-        parts.append(rounded.where(torch.tensor(is_whole), taken))
-    return torch.cat([*parts, network.next_units(seen)], dim=1)
-
-
-def _masked(scores: Tensor, mask: Tensor) -> Tensor:
-    """An allowed choice must beat a forbidden one, even with a score of NaN or -inf."""
-    return scores.where(scores > _LOWEST_SCORE, _LOWEST_SCORE).where(mask, _FORBIDDEN_SCORE)
-
-
-def _following(columns: slice, count: int) -> slice:
-    return slice(columns.stop, columns.stop + count)
-
-
-def _scale(controls: Tensor, codec: ActionCodec, columns: slice, part: spaces.Box) -> Tensor:
-    """Finite and within bounds, whatever the controls are. NaN counts as the centre."""
-    low, high, is_float = codec.low[columns], codec.high[columns], part.dtype.kind == "f"
-    if is_float:
-        limits = np.finfo(part.dtype.name)
-        low, high = np.maximum(low, limits.min), np.minimum(high, limits.max)
-    else:  # as floats, the bounds of 64-bit integers may have been rounded outwards
-        low, high = (
-            np.where(abs(bound) < 2**53, bound, np.nextafter(bound, other))
-            for bound, other in [(low, high), (high, low)]
-        )
-    # Wide enough to hold the bounds exactly.
-    dtype = torch.float32 if np.can_cast(part.dtype, np.float32) else torch.float64
-    centre, radius, lowest, highest = (
-        torch.tensor(values, dtype=dtype)
-        for values in (codec.centre[columns], codec.radius[columns], low, high)
-    )
-    values = centre + radius * controls.where(~controls.isnan(), 0).to(dtype)
-    values = values.maximum(lowest).minimum(highest)
-    return values if is_float else values.round()
-
-
-def _choose(scores: Tensor, part: Space) -> Tensor:
-    branches = scores.split(branches_of(part).tolist(), dim=1)
-    choices = torch.stack([branch.argmax(dim=1) for branch in branches], dim=1)
-    return choices + torch.tensor(np.ravel(getattr(part, "start", 0)), dtype=torch.int64)
-
-
-def _trace(network: PolicyNetwork, inputs: dict[str, Array], opset: int) -> bytes:
-    outputs = [*_names("action", network.action_space), *["next_memory"] * network.has_memory]
-    axes = {name: {0: "batch"} for name in [*inputs, *outputs]}
-    # Fewer rows than the trial has, so that a size fixed by mistake shows there.
-    examples = {name: values[:2] for name, values in inputs.items()}
-    for name in ("obs.candidates", "mask") if isinstance(network, ScoringNetwork) else ():
-        axes[name][1], examples[name] = "candidates", examples[name][:, :3]
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # the trial decides what the tracer only fears
-        torch.onnx.export(
-            _GreedyPolicy(network).eval(),
-            tuple(map(torch.from_numpy, examples.values())),
-            buffer,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_axes=axes,
-            opset_version=opset,
-            dynamo=False,  # the newer exporter writes opset 18 and up
-        )
-    return buffer.getvalue()
 
 
 def _names(name: str, space: Space) -> Iterator[str]:

@@ -8,7 +8,6 @@ The model's `gamma` then applies per unit of time.
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 
 from sojourn.core.discount import RewardTiming
@@ -22,6 +21,7 @@ from sojourn.sources.contract import OutcomeReader
 from sojourn.spaces.structure import Space, layout_of
 
 with needs_extra("sb3"):
+    import torch
     from stable_baselines3.common import buffers, type_aliases
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm

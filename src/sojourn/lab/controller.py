@@ -16,7 +16,6 @@ from sojourn.lab.protocol import DEFAULT_MOVE_DELAY, Changes, Command, State
 from sojourn.learn.algorithms import online_algorithm
 from sojourn.learn.checkpoint import new_actor
 from sojourn.learn.learner import Learner
-from sojourn.learn.runtime import seeded_torch, torch_at_work
 from sojourn.learn.settings import Settings
 from sojourn.policy.policy import Policy
 from sojourn.training.config import TrainingConfig
@@ -140,11 +139,8 @@ class Controller:
         changes = {name: new for name, new in changes.items() if new != getattr(before, name)}
 
         if algo != config.algo:
-            with (
-                torch_at_work(),
-                seeded_torch(0),
-            ):  # building its actor is how an algorithm refuses a space
-                new_actor(kind, training.learner.problem, settings)
+            # Building its actor is how an algorithm refuses a space.
+            new_actor(kind, training.learner.problem, settings)
             self._go_on_with(_next_path(config.path), kind, settings)
         else:
             if changes and self.state != "stopped":  # else the next start records them

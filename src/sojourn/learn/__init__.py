@@ -1,1 +1,1 @@
-"""The learners and their networks: the only home of torch models."""
+"""One file for each algorithm, and what they share. Only `torch` below it needs PyTorch."""

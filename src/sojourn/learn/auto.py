@@ -11,7 +11,6 @@ from sojourn.learn.dqn import DQN
 from sojourn.learn.learner import Learner, Problem, problems_by_role
 from sojourn.learn.ppo import PPO
 from sojourn.learn.replay_learner import ReplaySettings
-from sojourn.learn.runtime import seeded_torch
 from sojourn.learn.sac import SAC
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
@@ -51,7 +50,7 @@ def contenders(
         found[DQN] = _with_few_updates(DQN.Settings(), decisions)
     if all(has_bounded_controls(each.action_space) for each in own_problems):
         found[SAC] = _with_few_updates(SAC.Settings(), decisions)
-    with suppress(InputError), seeded_torch(0):
+    with suppress(InputError):
         searching = Search.Settings(measure=settings.measure)
         networks = (Search.build_actor(each, searching) for each in own_problems)
         if sum(len(network.vector) for network in networks) <= _MOST_WEIGHTS_TO_SEARCH:

@@ -1,124 +1,134 @@
-"""Gradient steps from a loss's gradient for a network's outputs: compiled, or by torch's autograd.
+"""Gradient steps, from a loss's gradient for the outputs of a network's heads.
 
-A learner works on arrays, and does not know which of the two it has.
+Kernels work them out, or torch's autograd if the network has an encoder or memory. A learner works
+on arrays, and does not know which of the two it has.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from sojourn.core.nested import Array, Nested, leaves
+from sojourn.core.intrinsics import LANES
+from sojourn.core.nested import Array, Nested, aligned_zeros
 from sojourn.core.ragged import flatten, split
-from sojourn.learn.optimizer import FlatAdam
-from sojourn.policy.mlp import MLP
-from sojourn.policy.network import PolicyNetwork
-from sojourn.policy.scoring import ScoringNetwork, Sets, row_inputs
+from sojourn.learn.optimizer import Adam
+from sojourn.policy import mlp_kernels
+from sojourn.policy.mlp import MLP, Parameters
+from sojourn.policy.network import Network
+from sojourn.policy.scoring import Sets, row_inputs
 
-# A network on the features, or numbers that are learned as they are.
-Head: TypeAlias = MLP | nn.Parameter
+_UNWANTED = np.zeros((0, 0), np.float32)
 
 
 class Backpropagation(ABC):
-    def __init__(self, network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> None:
-        self._network, self._heads, self._optimizer = network, heads, optimizer
+    """A head is an `MLP` on the features, or `Parameters` that are learned as they are."""
+
+    gradient: Array  # of the last step, for all the network's weights in the order of its parts
+    optimizer: Adam
 
     @abstractmethod
     def inputs(self, obs: Nested) -> Nested:
         """`obs` with the work done that no step changes. `forward` takes any of its rows."""
 
     @abstractmethod
-    def forward(self, inputs: Nested, controls: Array | None = None) -> list[Array]:
+    def forward(self, inputs: Nested, controls: Array | None = None) -> list[Any]:
         """The outputs of each head. A critic's take `controls` after the features."""
 
     @abstractmethod
-    def backward(self, gradients: Sequence[Array]) -> None:
-        """Fill the optimiser's gradient, from one for each output of the last `forward`."""
-
-    def gradient_for_controls(self, gradients: Sequence[Array]) -> Array:
-        """In place of `backward`, for the `controls` of the last `forward`."""
-        raise NotImplementedError
-
     def descend(self, gradients: Sequence[Array], learning_rate: float) -> None:
-        self.backward(gradients)
-        self._optimizer.step(learning_rate)
-
-
-class ByAutograd(Backpropagation):
-    """For any encoder and any device."""
-
-    def inputs(self, obs: Nested) -> Nested:
-        return obs
-
-    def forward(self, inputs: Nested, controls: Array | None = None) -> list[Array]:
-        network = self._network
-        with network.learning(len(next(leaves(inputs)))):
-            features = network.features(network.tensors(inputs))
-        if controls is not None:
-            self._controls = network.tensors(controls).requires_grad_()
-            features = torch.cat([features, self._controls], dim=1)
-        self._outputs: list[Tensor] = [
-            head(features) if isinstance(head, MLP) else head for head in self._heads
-        ]
-        return [output.numpy(force=True) for output in self._outputs]
-
-    def backward(self, gradients: Sequence[Array]) -> None:
-        self._optimizer.differentiate(self._outputs, list(self._network.tensors(tuple(gradients))))
+        """Take a step, from a gradient for each output of the last `forward`."""
 
     def gradient_for_controls(self, gradients: Sequence[Array]) -> Array:
-        of_outputs = self._network.tensors(tuple(gradients))
-        gradient: Tensor = torch.autograd.grad(self._outputs, self._controls, of_outputs)[0]
-        return gradient.numpy(force=True)
+        """In place of `descend`: the gradient for the `controls` of the last `forward`."""
+        raise NotImplementedError
 
 
 class Compiled(Backpropagation):
-    """For small networks on plain numbers, on the CPU."""
+    """It moves the network's weights into one vector, so that a step is one call."""
 
-    def __init__(self, network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> None:
-        super().__init__(network, heads, optimizer)
-        self._parts: list[Any] = [
-            h.compiled() if isinstance(h, MLP) else _Numbers(h) for h in heads
+    def __init__(self, network: Network, heads: Sequence[Parameters], *of_adam: float) -> None:
+        parts = [part for part in network.parts().values() if isinstance(part, Parameters)]
+        self._network, self._weights = network, np.concatenate([part.vector for part in parts])
+        self.gradient = np.zeros_like(self._weights)
+        self.optimizer = Adam(len(self._weights), *of_adam)
+        ends, own_gradient = np.cumsum([len(part.vector) for part in parts]), {}
+        for part, end in zip(parts, ends, strict=True):
+            place = slice(end - len(part.vector), end)
+            part.vector, own_gradient[part] = self._weights[place], self.gradient[place]
+        self._tapes: list[Any] = [
+            Tape(head, own_gradient[head])
+            if isinstance(head, MLP)
+            else _Constants(head, own_gradient[head])
+            for head in heads
         ]
-        self._gradients = [optimizer.gradient.numpy()[optimizer.place_of(h)] for h in heads]
 
     def inputs(self, obs: Nested) -> Nested:
-        return self._network.scaling.features_array(obs)
+        return self._network.features(obs)
 
     def forward(self, inputs: Nested, controls: Array | None = None) -> list[Array]:
         if controls is not None:
             inputs = np.concatenate([inputs, controls], axis=1)
-        return [part.trace(inputs) for part in self._parts]
+        return [tape.forward(inputs) for tape in self._tapes]
 
-    def backward(self, gradients: Sequence[Array]) -> None:
-        for part, of_outputs, own in zip(self._parts, gradients, self._gradients, strict=True):
-            part.backward(of_outputs, own)
+    def descend(self, gradients: Sequence[Array], learning_rate: float) -> None:
+        for tape, of_outputs in zip(self._tapes, gradients, strict=True):
+            tape.backward(of_outputs)
+        self.optimizer.step(self._weights, self.gradient, learning_rate)
 
     def gradient_for_controls(self, gradients: Sequence[Array]) -> Array:
-        pairs = zip(self._parts, gradients, strict=True)
-        total: Any = sum(part.input_gradient(of_outputs) for part, of_outputs in pairs)
+        pairs = zip(self._tapes, gradients, strict=True)
+        total: Any = sum(tape.input_gradient(of_outputs) for tape, of_outputs in pairs)
         return total[:, self._network.feature_count :]  # type: ignore[no-any-return]
 
 
-class _Numbers:
-    def __init__(self, parameter: nn.Parameter) -> None:
-        self._values = parameter.detach().numpy()
+class Tape:
+    """Runs an MLP, and keeps what it takes to go back through the last run."""
 
-    def trace(self, inputs: Array) -> Array:
-        return self._values
+    def __init__(self, mlp: MLP, gradient: Array) -> None:
+        self._mlp, self._gradient = mlp, gradient
+        self._stride = mlp_kernels.block_size(mlp.sizes)
+        self._units = self._deltas = gradient[:0]
 
-    def backward(self, output_gradient: Array, gradient: Array) -> None:
-        gradient[:] = output_gradient
+    def forward(self, inputs: Array) -> Array:
+        if (needed := math.ceil(len(inputs) / LANES) * self._stride) > len(self._units):
+            self._units, self._deltas = (aligned_zeros(needed, np.float32) for _ in range(2))
+        mlp, starts = self._mlp, mlp_kernels.SAME_NETWORK
+        return mlp_kernels.forward(mlp.vector, starts, mlp.sizes, inputs, self._units, self._stride)
+
+    def backward(self, output_gradient: Array) -> None:
+        """Fill `gradient`, which is laid out as the MLP's `vector` is."""
+        self._go_back(output_gradient, self._gradient, _UNWANTED)
+
+    def input_gradient(self, output_gradient: Array) -> Array:
+        gradient = np.empty((len(output_gradient), self._mlp.sizes[0]), np.float32)
+        self._go_back(output_gradient, self._gradient[:0], gradient)
+        return gradient
+
+    def _go_back(self, of_outputs: Array, of_weights: Array, of_inputs: Array) -> None:
+        recorded = self._mlp.vector, self._mlp.sizes, self._units, self._stride
+        mlp_kernels.backward(*recorded, of_outputs, self._deltas, of_weights, of_inputs)
+
+
+class _Constants:
+    def __init__(self, parameters: Parameters, gradient: Array) -> None:
+        self._parameters, self._gradient = parameters, gradient
+
+    def forward(self, inputs: Array) -> Array:
+        return self._parameters.vector
+
+    def backward(self, output_gradient: Array) -> None:
+        self._gradient[:] = output_gradient
 
 
 class OverSets(Backpropagation):
-    """For a `ScoringNetwork`. A head's outputs are `Sets`, and its gradient has a row for each."""
+    """For a `ScoringNetwork`. An MLP's outputs are `Sets`, and its gradient has a row for each."""
 
-    def __init__(self, network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> None:
-        super().__init__(network, heads, optimizer)
-        self._by_row = _by_row(network, heads, optimizer)
+    def __init__(self, by_row: Backpropagation, heads: Sequence[Parameters]) -> None:
+        self._by_row, self._heads = by_row, heads
+        self.gradient, self.optimizer = by_row.gradient, by_row.optimizer
 
     def inputs(self, obs: Nested) -> Nested:
         rows, offsets = row_inputs(obs)
@@ -131,16 +141,5 @@ class OverSets(Backpropagation):
             for head, outputs in zip(self._heads, self._by_row.forward(rows), strict=True)
         ]
 
-    def backward(self, gradients: Sequence[Array]) -> None:
-        self._by_row.backward(gradients)
-
-
-def backpropagation_for(
-    network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam
-) -> Backpropagation:
-    return (OverSets if isinstance(network, ScoringNetwork) else _by_row)(network, heads, optimizer)
-
-
-def _by_row(network: PolicyNetwork, heads: Sequence[Head], optimizer: FlatAdam) -> Backpropagation:
-    is_compiled = network.is_compiled and not network.has_memory
-    return (Compiled if is_compiled else ByAutograd)(network, heads, optimizer)
+    def descend(self, gradients: Sequence[Array], learning_rate: float) -> None:
+        self._by_row.descend(gradients, learning_rate)

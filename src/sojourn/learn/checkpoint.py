@@ -1,27 +1,26 @@
 """A learner as the bytes of a checkpoint, and the way back to a learner or to its actor.
 
-A checkpoint is safetensors: the actor's weights under "network.", the learner's own state, the
-objective's "clock", the state of the learner's random numbers, and the name of its "algo".
+Beside the actor's weights, it holds the learner's own state, the objective's "clock", and the state
+of the learner's random numbers.
 """
 
 import json
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-import torch
 
 from sojourn.core.actor import Actor
-from sojourn.core.errors import ContractError, InputError, SojournError
+from sojourn.core.errors import ContractError, SojournError
 from sojourn.core.nested import Array
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem, problems_by_role
-from sojourn.learn.runtime import seeded_torch, torch_at_work
+from sojourn.learn.runtime import seeded_torch, use_one_torch_thread
 from sojourn.learn.team import kind_of
+from sojourn.policy.checkpoint import ACTOR, actor_weights, read_checkpoint, write_checkpoint
 from sojourn.spaces.actors import named_arrays
 from sojourn.spaces.roles import RolesActor, RoleSpaces
 
-_ACTOR, _OWN = "network.", "learner."
+_OWN = "learner."
 _RESERVED = ("algo", "clock", "random.numpy", "random.torch")
 
 
@@ -35,9 +34,9 @@ def save_learner(learner: Learner) -> bytes:
     state = named_arrays(learner.state(), f"{kind.__name__}.state()")
     if state and type(learner).load_state is Learner.load_state:
         raise ContractError(f"{kind.__name__} has state(), so it needs load_state() too")
-    arrays = {_ACTOR + name: value for name, value in actor.weights().items()}
+    arrays = {ACTOR + name: value for name, value in actor.weights().items()}
     for name, value in state.items():
-        clashes = name in _RESERVED or name.startswith((_ACTOR, _OWN))
+        clashes = name in _RESERVED or name.startswith((ACTOR, _OWN))
         arrays[_OWN * clashes + name] = value
     for name, value in arrays.items():
         if not np.isfinite(value).all():
@@ -47,7 +46,7 @@ def save_learner(learner: Learner) -> bytes:
     arrays["random.numpy"] = np.frombuffer(
         json.dumps(learner.rng.bit_generator.state).encode(), np.uint8
     )
-    return safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in arrays.items()})
+    return write_checkpoint(arrays)
 
 
 def load_learner(learner: Learner, checkpoint: bytes) -> None:
@@ -59,47 +58,29 @@ def load_learner(learner: Learner, checkpoint: bytes) -> None:
     learner.rng.bit_generator.state = json.loads(numpy_random.tobytes())
     learner.actor.load_weights(actor_weights(arrays))
     learner.load_state(
-        {k.removeprefix(_OWN): v for k, v in arrays.items() if not k.startswith(_ACTOR)}
+        {k.removeprefix(_OWN): v for k, v in arrays.items() if not k.startswith(ACTOR)}
     )
-
-
-def read_checkpoint(checkpoint: bytes) -> dict[str, Array]:
-    try:
-        return {name: array.copy() for name, array in safetensors.numpy.load(checkpoint).items()}
-    except safetensors.SafetensorError as error:
-        raise InputError(f"the saved weights are damaged: {error}") from None
-
-
-def algo_in(arrays: dict[str, Array]) -> str:
-    """The algorithm that made a checkpoint. Under "auto" it is one of several."""
-    return bytes(arrays.get("algo", b"")).decode(errors="replace")
-
-
-def actor_weights(arrays: dict[str, Array]) -> dict[str, Array]:
-    return {k.removeprefix(_ACTOR): v for k, v in arrays.items() if k.startswith(_ACTOR)}
 
 
 def new_actor(kind: type[Learner], problem: Problem, settings: Any) -> Actor:
     if by_role := problems_by_role(problem):
         actors = {role: new_actor(kind, own, settings) for role, own in by_role.items()}
         return RolesActor(actors, RoleSpaces(problem.observation_space, problem.action_space))
-    return checked_actor(kind, kind.build_actor(problem, settings), problem)
+    with seeded_torch(problem.seed):  # a user's actor may draw from torch, and must disturb nobody
+        return checked_actor(kind, kind.build_actor(problem, settings), problem)
 
 
 def actor_for_worker(kind: type[Learner], problem: Problem, settings: Any) -> Actor:
     """On one thread, since other workers want the other cores."""
-    torch.set_num_threads(1)
-    return new_actor(kind, problem, settings)
+    actor = new_actor(kind, problem, settings)
+    use_one_torch_thread()
+    return actor
 
 
 def actor_with(
     weights: dict[str, Array], kind: type[Learner], problem: Problem, settings: Any
 ) -> Actor:
     """An actor of its own, which no later update touches."""
-    with (
-        torch_at_work(),
-        seeded_torch(0),
-    ):  # building draws initial weights, which must not disturb the caller
-        actor = new_actor(kind, problem, settings)
+    actor = new_actor(kind, problem, settings)
     actor.load_weights({name: array.copy() for name, array in weights.items()})
     return actor

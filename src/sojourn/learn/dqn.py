@@ -1,33 +1,23 @@
 """Deep Q-learning: double, duelling, n-step and optionally prioritized, by the clock."""
 
 import copy
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
-from gymnasium import spaces
 from msgspec import Meta
-from torch import Tensor
 
 from sojourn.core.errors import InputError
 from sojourn.core.jit import kernel
-from sojourn.core.nested import Array, Nested, leaves, take
-from sojourn.core.ragged import split
+from sojourn.core.nested import Array, take
 from sojourn.core.transitions import Transitions
-from sojourn.learn.backpropagation import backpropagation_for
 from sojourn.learn.learner import Problem
-from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.network_learner import backpropagation_for, spec_for
 from sojourn.learn.replay_learner import MOST_ROWS_AT_ONCE, ReplayLearner, ReplaySettings
 from sojourn.learn.settings import Count, Fraction
-from sojourn.policy.mlp import MLP
-from sojourn.policy.network import Encoder, PolicyNetwork, duel
+from sojourn.policy.q_network import QNetwork, ScoringQNetwork, chosen_q, duel_kernel
 from sojourn.policy.scoring import ScoringNetwork, Sets
-from sojourn.policy.value_scale import ValueScale
 from sojourn.spaces.candidates import is_choice
-from sojourn.spaces.choices import RowCodec
-from sojourn.spaces.structure import Space
 
 _LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of
 _EPSILON_AFTER_HEAD_START = 0.2
@@ -47,115 +37,6 @@ class DQNSettings(ReplaySettings):
         return self.priority_alpha if self.replay == "prioritized" else 0.0
 
 
-class QNetwork(PolicyNetwork):
-    """Q = state value + advantage (Wang et al., 2016), in the units of `value_scale`."""
-
-    def __init__(
-        self,
-        observation_space: Space,
-        action_space: Space,
-        hidden: Sequence[int],
-        encoder: Encoder | None = None,
-    ) -> None:
-        if not isinstance(action_space, spaces.Discrete):
-            raise InputError(f"dqn needs a Discrete action space, not {action_space}; use ppo")
-        super().__init__(observation_space, action_space, encoder)
-        sizes = [self.feature_count, *hidden, int(action_space.n) + 1]
-        self.head = MLP(sizes, last_gain=0.1)
-        self.value_scale = ValueScale()
-        self.epsilon = 0.0
-        self.make_quick("head")
-
-    def forward(self, obs: Nested) -> Tensor:
-        q: Tensor = duel(self.head.forward(self.features(obs)))
-        return q
-
-    def outputs(self, obs: Nested) -> Array:
-        return _duel(self.run(self.head, obs))
-
-    def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        return self.value_scale.values(self.outputs_for(obs, self.best_choices(obs, mask)))
-
-    def best_choices(self, obs: Nested, mask: Array | None) -> Array:
-        return self.codec.best(self.outputs(obs), mask)[:, 0]
-
-    def outputs_for(self, obs: Nested, choices: Array) -> Array:
-        outputs: Array = self.outputs(obs)[np.arange(len(choices)), choices]
-        return outputs
-
-    def loss(self, outputs: Any, *goals: Array) -> tuple[float, Array, Array]:
-        return squared_loss(outputs, *goals)
-
-    def explore(
-        self, obs: Nested, mask: Array | None, rng: np.random.Generator
-    ) -> tuple[Nested, None]:
-        """Greedy, but random with chance `epsilon`."""
-        rows = len(next(leaves(obs)))
-        (exploring,) = (rng.random(rows) < self.epsilon).nonzero()
-        if len(exploring) == rows:
-            return self.codec.random(rows, mask, rng), None
-        scores = self.outputs(obs)
-        if len(exploring):
-            scores[exploring] = rng.random((len(exploring), scores.shape[1]))
-        return self.codec.decode(self.codec.best(scores, mask)), None
-
-    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
-        greedy = super().probabilities(obs, mask)
-        allowed = np.ones(greedy.shape) if mask is None else mask
-        even: Array = allowed / allowed.sum(axis=1, keepdims=True)
-        return (1 - self.epsilon) * greedy + self.epsilon * even
-
-    def weights(self) -> dict[str, Array]:
-        return super().weights() | {"epsilon": np.array(self.epsilon)}
-
-    def load_weights(self, weights: dict[str, Array]) -> None:
-        self.epsilon = float(weights.get("epsilon", self.epsilon))  # format 1 did not keep it
-        super().load_weights({name: weights[name] for name in weights if name != "epsilon"})
-
-
-class ScoringQNetwork(ScoringNetwork, QNetwork):
-    """The head gives each row a value and an advantage. A set's value is the mean of its rows'."""
-
-    @property
-    def scorer(self) -> MLP:
-        return self.head
-
-    best_choices = ScoringNetwork.greedy
-
-    def outputs_for(self, obs: Nested, choices: Array) -> Array:
-        return _chosen_q(self.run_on_sets(self.head, obs), choices)
-
-    def loss(self, outputs: Sets, *goals: Array) -> tuple[float, Array, Array]:
-        """As `squared_loss`, with a gradient for each row."""
-        choices, targets, weights = goals
-        errors, sizes = _chosen_q(outputs, choices) - targets, np.diff(outputs.offsets)
-        slopes = 2 * weights * errors / len(errors)
-        gradient = np.outer((slopes / sizes).repeat(sizes), (1, -1)).astype(np.float32)
-        gradient[outputs.offsets[:-1] + choices, 1] += slopes
-        return float(slopes @ errors / 2), errors, gradient
-
-    def explore(
-        self, obs: Nested, mask: Array | None, rng: np.random.Generator
-    ) -> tuple[Nested, None]:
-        actions = self.greedy(obs, mask)
-        (some,) = (rng.random(len(actions)) < self.epsilon).nonzero()
-        if len(some):
-            actions[some] = RowCodec().random(len(some), take(mask, some), rng, take(obs, some))
-        return actions, None
-
-    def probabilities(self, obs: Nested, mask: Array | None) -> Array:
-        scores = self.run_on_sets(self.head, obs)
-        chances = self.epsilon * scores.even_chances(mask)
-        chances[scores.offsets[:-1] + scores.best(mask)] += 1 - self.epsilon
-        return split(chances, scores.offsets)
-
-
-def _chosen_q(outputs: Sets, choices: Array) -> Array:
-    value, mean_advantage = outputs.means().T
-    q: Array = value + outputs.rows[outputs.offsets[:-1] + choices, 1] - mean_advantage
-    return q
-
-
 class DQN(ReplayLearner):
     Settings = DQNSettings
     actor: QNetwork
@@ -163,11 +44,11 @@ class DQN(ReplayLearner):
 
     def __init__(self, problem: Problem, settings: DQNSettings, rng: np.random.Generator) -> None:
         super().__init__(problem, settings, rng)
-        self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm)
-        self.target = copy.deepcopy(self.actor)
-        self.modules.update({"optimizer": self.optimizer, "target": self.target})
+        actor = self.actor
+        self._backpropagation = backpropagation_for(actor, [actor.head], settings.max_gradient_norm)
+        self.optimizer, self.target = self._backpropagation.optimizer, copy.deepcopy(actor)
         self.replay.prioritize(settings.alpha)
-        self._backpropagation = backpropagation_for(self.actor, [self.actor.head], self.optimizer)
+        self._loss: Any = loss_over_sets if isinstance(actor, ScoringNetwork) else squared_loss
         self._first_action = int(getattr(problem.action_space, "start", 0))
         self._exploring_since = (0, 0.0)  # decisions and progress
         self._progress = 0.0
@@ -177,9 +58,12 @@ class DQN(ReplayLearner):
     def build_actor(cls, problem: Problem, settings: DQNSettings) -> QNetwork:
         spaces = problem.observation_space, problem.action_space
         kind = ScoringQNetwork if is_choice(*spaces) else QNetwork
-        network = kind(*spaces, settings.hidden, problem.encoder)
+        network = kind(spec_for(problem, settings.hidden))
         network.epsilon = settings.epsilon_floor
-        return network.place_on(problem.device)
+        return network
+
+    def parts(self) -> dict[str, Any]:
+        return {"optimizer": self.optimizer, "target": self.target}
 
     def reconfigure(self, changes: dict[str, Any]) -> None:
         old = self.settings
@@ -229,7 +113,7 @@ class DQN(ReplayLearner):
         for start in range(0, len(targets), size):
             rows = slice(start, start + size)
             (outputs,) = network.forward(take(inputs, rows))
-            loss, errors, gradient = self.actor.loss(
+            loss, errors, gradient = self._loss(
                 outputs, choices[rows], targets[rows], weights[rows]
             )
             network.descend([gradient], rate)
@@ -267,7 +151,6 @@ class DQN(ReplayLearner):
         choices: Array = batch.action.astype(np.int64, copy=False) - self._first_action
         return choices
 
-    @torch.no_grad()
     def _refresh_target(self) -> None:
         """Bring the scaling and the level of the values up to date, then copy the network."""
         network, scale = self.actor, self.actor.value_scale
@@ -277,21 +160,8 @@ class DQN(ReplayLearner):
         chosen = network.outputs_for(windows.obs, self._choices(windows))
         targets = self._targets(windows, best, network)
         errors = targets - scale.values(chosen)
-        self.refit_values(scale, [network.head.last], windows, targets, errors, weights)
-        self.target.load_state_dict(network.state_dict())
-
-
-@kernel
-def _duel(outputs: Array) -> Array:
-    """`duel`, compiled."""
-    q = np.empty((len(outputs), outputs.shape[1] - 1), np.float32)
-    for row in range(len(q)):
-        total = np.float32(0)
-        for action in range(q.shape[1]):
-            total += outputs[row, 1 + action]
-        for action in range(q.shape[1]):
-            q[row, action] = outputs[row, 1 + action] + (outputs[row, 0] - total / q.shape[1])
-    return q
+        self.refit_values(scale, [network.head], windows, targets, errors, weights)
+        self.target.assign(network.arrays())
 
 
 @kernel
@@ -302,11 +172,8 @@ def squared_loss(
 
     Squared, not Huber: long actions make rare large targets, and their mean counts.
     """
-    q, errors, gradient = (
-        _duel(outputs),
-        np.empty(len(outputs)),
-        np.empty(outputs.shape, np.float32),
-    )
+    q, errors = duel_kernel(outputs), np.empty(len(outputs))
+    gradient = np.empty(outputs.shape, np.float32)
     loss = 0.0
     for row in range(len(q)):
         errors[row] = q[row, choices[row]] - targets[row]
@@ -316,3 +183,14 @@ def squared_loss(
             gradient[row, 1 + action] = slope * ((action == choices[row]) - 1 / q.shape[1])
         gradient[row, 0] = slope
     return loss, errors, gradient
+
+
+def loss_over_sets(
+    outputs: Sets, choices: Array, targets: Array, weights: Array
+) -> tuple[float, Array, Array]:
+    """`squared_loss` where each decision has a set of rows. The gradient is for each row."""
+    errors, sizes = chosen_q(outputs, choices) - targets, np.diff(outputs.offsets)
+    slopes = 2 * weights * errors / len(errors)
+    gradient = np.outer((slopes / sizes).repeat(sizes), (1, -1)).astype(np.float32)
+    gradient[outputs.offsets[:-1] + choices, 1] += slopes
+    return float(slopes @ errors / 2), errors, gradient

@@ -1,14 +1,12 @@
 """Fitting a network to the actions of another policy."""
 
-from typing import cast
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sojourn.core.nested import Array, Nested, leaves, take
-from sojourn.learn.backpropagation import backpropagation_for
-from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.network_learner import backpropagation_for
+from sojourn.policy.distribution import probabilities
 from sojourn.policy.network import PolicyNetwork
 from sojourn.policy.scoring import ScoringNetwork, Sets, contested_in
 
@@ -26,49 +24,38 @@ def imitate(
     rng: np.random.Generator,
 ) -> None:
     """Cross-entropy for the choices, and squared error for the controls."""
-    if isinstance(network, ScoringNetwork):
-        _imitate_choices(network, obs, mask, actions, steps, rng)
-        return
-    optimizer, rows = FlatAdam(network, max_gradient_norm=1.0), len(next(leaves(obs)))
-    choices, controls = network.codec.encode(actions)
-    branches = network.codec.branches.tolist()
-    allowed = np.ones((rows, sum(branches)), bool) if mask is None else mask
-    for step in range(steps):
-        index = rng.integers(rows, size=_BATCH)
-        with network.learning(_BATCH):
-            outputs = network.forward(network.tensors(take(obs, index)))
-        *logits, means = outputs.split([*branches, network.codec.controls], dim=1)
-        flags, chosen, wanted = network.tensors((allowed[index], choices[index], controls[index]))
-        loss = (means - wanted.float()).square().sum(dim=1).mean()
-        for parts in zip(logits, flags.split(branches, dim=1), chosen.T, strict=False):
-            loss = loss + _cross_entropy(*parts)
-        optimizer.descend(loss, _LEARNING_RATE * (1 - step / steps))
-
-
-def _imitate_choices(
-    network: ScoringNetwork,
-    obs: Nested,
-    mask: Array | None,
-    actions: Array,
-    steps: int,
-    rng: np.random.Generator,
-) -> None:
-    """Among candidates. The cross-entropy's gradient is the chances less those that are wanted."""
-    optimizer, contested = FlatAdam(network, max_gradient_norm=1.0), contested_in(obs)
-    learning = backpropagation_for(network, [network.scorer], optimizer)
+    is_scoring = isinstance(network, ScoringNetwork)
+    examples = contested_in(obs) if is_scoring else np.arange(len(next(leaves(obs))))
+    gradient_for: Any = gradient_over_sets if is_scoring else gradient_of_loss
+    learning = backpropagation_for(network, [network.head], max_gradient_norm=1.0)
     inputs = learning.inputs(obs)
-    for step in range(steps if len(contested) else 0):
-        index = rng.choice(contested, _BATCH)
-        (scores,) = cast(list[Sets], learning.forward(inputs[index]))
-        wanted = _DOUBT * scores.even_chances(take(mask, index))
-        wanted[scores.offsets[:-1] + actions[index]] += 1 - _DOUBT
-        gradient = np.zeros_like(scores.rows)
-        gradient[:, -1] = (scores.softmax(take(mask, index)) - wanted) / _BATCH
+    for step in range(steps if len(examples) else 0):
+        index = rng.choice(examples, _BATCH)
+        (raw,) = learning.forward(take(inputs, index))
+        gradient = gradient_for(network, raw, take(mask, index), take(actions, index))
         learning.descend([gradient], _LEARNING_RATE * (1 - step / steps))
 
 
-def _cross_entropy(logits: Tensor, allowed: Tensor, chosen: Tensor) -> Tensor:
-    log_chances = logits.masked_fill(~allowed, -torch.inf).log_softmax(1).masked_fill(~allowed, 0)
-    of_chosen = log_chances.gather(1, chosen[:, None])[:, 0]
-    of_any = log_chances.sum(dim=1) / allowed.sum(dim=1)
-    return -((1 - _DOUBT) * of_chosen + _DOUBT * of_any).mean()
+def gradient_of_loss(
+    network: PolicyNetwork, raw: Array, mask: Array | None, actions: Nested
+) -> Array:
+    """For the head's outputs. The cross-entropy's is the chances less those that are wanted."""
+    codec, outputs = network.codec, network.from_head(raw)
+    (choices, controls), branches = codec.encode(actions), codec.branches
+    logits, means = np.split(outputs, [branches.sum()], axis=1)
+    wanted = _DOUBT * probabilities(np.zeros_like(logits), mask, branches)
+    wanted[np.arange(len(raw))[:, None], choices + (branches.cumsum() - branches)] += 1 - _DOUBT
+    parts = probabilities(logits, mask, branches) - wanted, 2 * (means - controls) * codec.is_free
+    gradient = np.concatenate(parts, axis=1, dtype=np.float32) / len(raw)
+    return network.gradient_for_head(raw, gradient)
+
+
+def gradient_over_sets(
+    network: ScoringNetwork, scores: Sets, mask: Array | None, actions: Array
+) -> Array:
+    """The same among candidates, for each of their rows."""
+    wanted = _DOUBT * scores.even_chances(mask)
+    wanted[scores.offsets[:-1] + actions] += 1 - _DOUBT
+    gradient = np.zeros_like(scores.rows)
+    gradient[:, -1] = (scores.softmax(mask) - wanted) / len(actions)
+    return gradient

@@ -30,6 +30,7 @@ class Problem:
         device: "cpu", or a CUDA device.
         encoder: the user's own encoder, or None.
         memory: whether the policy is to remember its episode so far.
+        seed: for drawing an actor's first weights.
     """
 
     observation_space: Space
@@ -39,6 +40,7 @@ class Problem:
     device: str = "cpu"
     encoder: Any = None
     memory: bool = False
+    seed: int = 0
 
 
 class Learner(ABC):
@@ -116,6 +118,11 @@ class Learner(ABC):
 def problems_by_role(problem: Problem) -> dict[str, Problem]:
     """Empty unless several roles learn. Each has an objective of its own, for its own clock."""
     return {
-        role.name: replace(problem, **role.spaces._asdict(), objective=deepcopy(problem.objective))
+        role.name: replace(
+            problem,
+            **role.spaces._asdict(),
+            objective=deepcopy(problem.objective),
+            seed=problem.seed + role.index,
+        )
         for role in roles_in(problem.observation_space, problem.action_space)
     }

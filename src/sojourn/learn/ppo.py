@@ -8,10 +8,13 @@ import numpy as np
 from sojourn.core.kernels import discounted_sums
 from sojourn.core.nested import Array, take
 from sojourn.core.transitions import Transitions, by_stream
-from sojourn.learn.backpropagation import backpropagation_for
 from sojourn.learn.learner import Problem
-from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
-from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.network_learner import (
+    NetworkLearner,
+    NetworkSettings,
+    backpropagation_for,
+    spec_for,
+)
 from sojourn.learn.ppo_loss import FIGURES, Experience, clipped_loss, loss_over_sets
 from sojourn.learn.settings import Count, Fraction, Positive, Weight
 from sojourn.policy.actor_critic import ActorCritic, ScoringActorCritic
@@ -49,10 +52,8 @@ class PPO(NetworkLearner):
 
     def __init__(self, problem: Problem, settings: PPOSettings, rng: np.random.Generator) -> None:
         super().__init__(problem, settings, rng)
-        self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm)
-        self.modules["optimizer"] = self.optimizer
-        heads = self.actor.actor, self.actor.critic, self.actor.log_std
-        self._backpropagation = backpropagation_for(self.actor, heads, self.optimizer)
+        heads = self.actor.head, self.actor.critic, self.actor.log_std
+        self._backpropagation = backpropagation_for(self.actor, heads, settings.max_gradient_norm)
         self._loss: Any = loss_over_sets if isinstance(self.actor, ScoringNetwork) else clipped_loss
         self._evidence = 25.0  # that the critic has faults
         self._first_entropy = self._entropy_boost = 0.0
@@ -63,7 +64,10 @@ class PPO(NetworkLearner):
         spaces = problem.observation_space, problem.action_space
         kind = ScoringActorCritic if is_choice(*spaces) else ActorCritic
         kind = RecurrentActorCritic if problem.memory else kind
-        return kind(*spaces, settings.hidden, problem.encoder).place_on(problem.device)
+        return kind(spec_for(problem, settings.hidden))
+
+    def parts(self) -> dict[str, Any]:
+        return {"optimizer": self._backpropagation.optimizer}
 
     @property
     def rollout_size(self) -> int:
@@ -82,7 +86,7 @@ class PPO(NetworkLearner):
         self.actor.observe(rollout.obs, kept)
         advantages, returns = self._advantages(rollout)
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
-        self.actor.value_scale.refit(returns, self.actor.critic.last, rate=0.3)
+        self.actor.value_scale.refit(returns, self.actor.critic, rate=0.3)
         if self.objective.is_average:
             returns -= self.actor.value_scale.centre()
 
@@ -156,7 +160,8 @@ class PPO(NetworkLearner):
         value_weight = float(settings.value_weight)
         entropy_weight = settings.entropy * self.annealing(progress) + self._entropy_boost
         entropy_weight *= not self.has_head_start or progress >= _CRITIC_FIRST
-        terms = self.actor.codec.branches, float(settings.clip), value_weight, entropy_weight
+        codec = self.actor.codec
+        terms = codec.branches, codec.is_free, float(settings.clip), value_weight, entropy_weight
         inputs, size = network.inputs(rollout.obs), -(-rows // minibatches)
         rate = self.learning_rate(progress)
         sums, starts = np.zeros(len(FIGURES)), range(0, rows, size)

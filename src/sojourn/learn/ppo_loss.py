@@ -40,6 +40,7 @@ def clipped_loss(
     advantages: Array,
     value_targets: Array,
     branches: Array,
+    is_free: Array,
     clip: float,
     value_weight: float,
     entropy_weight: float,
@@ -51,16 +52,18 @@ def clipped_loss(
         loss  = mean of -min(ratio * A, clamp(ratio, 1 - clip, 1 + clip) * A)
                         + value_weight * (value - target)^2 - entropy_weight * entropy
 
-    The mean of each of `FIGURES` is added to `figures`.
+    Controls that are not free have no part in it. The mean of each of `FIGURES` is added to
+    `figures`.
     """
     d_outputs, d_values = np.empty(outputs.shape, np.float32), np.empty(values.shape, np.float32)
-    d_log_std = np.full(len(log_std), -entropy_weight, np.float32)
+    d_log_std = np.empty(len(log_std), np.float32)
     chances, noise = np.empty(outputs.shape[1], np.float32), np.empty(len(log_std))
     share, width = 1 / len(index), outputs.shape[1] - len(log_std)
     inverse_std = np.empty(len(log_std))
     for i in range(len(log_std)):
-        inverse_std[i] = math.exp(-log_std[i])
-        figures[2] += 0.5 - normal_log_density(0.0, log_std[i])
+        inverse_std[i] = math.exp(-log_std[i]) * is_free[i]
+        d_log_std[i] = -entropy_weight * is_free[i]
+        figures[2] += is_free[i] * (0.5 - normal_log_density(0.0, log_std[i]))
     for row in range(len(index)):
         at, log_prob, start = index[row], 0.0, 0
         for branch in range(len(branches)):
@@ -76,13 +79,13 @@ def clipped_loss(
             start = stop
         for i in range(len(log_std)):
             noise[i] = (drawn[at, 1 + i] - outputs[row, width + i]) * inverse_std[i]
-            log_prob += normal_log_density(noise[i], log_std[i])
+            log_prob += is_free[i] * normal_log_density(noise[i], log_std[i])
 
         log_ratio, advantage = min(log_prob - drawn[at, 0], _MAX_LOG_RATIO), advantages[at]
         ratio = math.exp(log_ratio)
         capped = min(ratio, 1 + clip) if advantage > 0 else max(ratio, 1 - clip)
-        is_free = capped == ratio and log_ratio < _MAX_LOG_RATIO
-        d_log_prob, start = -share * advantage * ratio * is_free, 0
+        is_unclipped = capped == ratio and log_ratio < _MAX_LOG_RATIO
+        d_log_prob, start = -share * advantage * ratio * is_unclipped, 0
         for branch in range(len(branches)):
             d_outputs[row, start + choices[at, branch]] += d_log_prob
             start += branches[branch]
@@ -90,7 +93,7 @@ def clipped_loss(
             d_outputs[row, i] -= d_log_prob * chances[i]
         for i in range(len(log_std)):
             d_outputs[row, width + i] = d_log_prob * noise[i] * inverse_std[i]
-            d_log_std[i] += d_log_prob * (noise[i] * noise[i] - 1)
+            d_log_std[i] += d_log_prob * (noise[i] * noise[i] - 1) * is_free[i]
 
         error = values[row, 0] - value_targets[at]
         d_values[row, 0] = 2 * share * value_weight * error
@@ -130,6 +133,7 @@ def _loss_set_by_set(
     advantages: Array,
     value_targets: Array,
     branches: Array,
+    is_free: Array,
     clip: float,
     value_weight: float,
     entropy_weight: float,
@@ -142,7 +146,7 @@ def _loss_set_by_set(
         d_logits, d_value, _ = clipped_loss(
             logits[start:stop].reshape(1, -1), values[i : i + 1], log_std, index[i : i + 1],
             no_mask, choices, drawn, advantages, value_targets,
-            size, clip, value_weight, entropy_weight, sums,
+            size, is_free, clip, value_weight, entropy_weight, sums,
         )  # fmt: skip
         for row in range(start, stop):
             d_scores[row, 0] = d_logits[0, row - start] / len(index)

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
-from torch import nn
 
 from sojourn.core.nested import Array, Nested, concatenate
 from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Problem
 from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
 from sojourn.learn.settings import Count, Positive
-from sojourn.policy.network import PolicyNetwork
+from sojourn.policy.mlp import MLP
+from sojourn.policy.network import Network
 from sojourn.policy.value_scale import ValueScale
 from sojourn.replay.buffer import Replay
 from sojourn.spaces.structure import layout_of
@@ -62,7 +62,7 @@ class ReplayLearner(NetworkLearner):
         due, self._updates_due = divmod(self._updates_due, 1)
         return int(due)
 
-    def update_scaling(self, *networks: PolicyNetwork) -> None:
+    def update_scaling(self, *networks: Network) -> None:
         if self._unscaled:
             obs, self._unscaled = concatenate(self._unscaled), []
             for network in networks:
@@ -90,7 +90,7 @@ class ReplayLearner(NetworkLearner):
     def refit_values(
         self,
         scale: ValueScale,
-        layers: list[nn.Linear],
+        heads: list[MLP],
         windows: Transitions,
         targets: Array,
         errors: Array,
@@ -104,6 +104,6 @@ class ReplayLearner(NetworkLearner):
         level = scale.level_error(weights * errors, weights * (1 - factors))
         level *= _LEVEL_RATE if scale.spread else 1  # at first there is no level worth keeping
         scale.shift(level)
-        scale.refit(targets + factors * level, *layers, rate=0.3)
+        scale.refit(targets + factors * level, *heads, rate=0.3)
         if self.objective.is_average:
             scale.centre()

@@ -1,19 +1,48 @@
-"""The state of torch that networks run under: the device, the threads and the random numbers."""
+"""torch as the whole process has it: whether it is there, its devices, threads and generator.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Until something has imported it, there is nothing to set or to keep.
+"""
 
-import torch
-from torch import nn
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from importlib import import_module
+from typing import Any, TypeAlias
 
-from sojourn.core.errors import InputError
+from sojourn.core.errors import InputError, MissingExtraError
 from sojourn.core.generators import LOCK
+from sojourn.sources.loading import load_object
 
-# A second thread costs more than it saves below about this many weights.
-_WEIGHTS_WORTH_THREADS = 200_000
+# A torch module, or a function that builds one for an observation space.
+UsersEncoder: TypeAlias = Callable[..., Any]
+
+_at_work: ContextVar[ExitStack | None] = ContextVar("at_work", default=None)
+
+
+def require_torch(need: str) -> Any:
+    try:
+        return import_module("torch")
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise MissingExtraError(
+            f'{need} needs PyTorch; in the Sojourn folder, run: pip install ".[torch]", or for '
+            "the far smaller CPU build: "
+            "pip install torch --index-url https://download.pytorch.org/whl/cpu"
+        ) from None
+
+
+def find_encoder(encoder: UsersEncoder | str | None) -> UsersEncoder | None:
+    if encoder is not None:
+        require_torch("your own encoder")  # before its file fails to import it
+    return load_object(encoder) if isinstance(encoder, str) else encoder
 
 
 def find_device(name: str) -> str:
+    if name == "cpu":
+        return name
+    torch = require_torch(f"the device {name!r}")
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -23,33 +52,37 @@ def find_device(name: str) -> str:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         found = torch.cuda.device_count()
         raise InputError(f"device {name!r} is not available: torch sees {found} CUDA devices")
-    return str(device)
+    return "cpu" if device.type == "cpu" else str(device)
 
 
 @contextmanager
 def torch_at_work() -> Iterator[None]:
     """Let torch build graphs inside the block, and give the caller's number of threads back."""
-    threads = torch.get_num_threads()
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    with ExitStack() as stack:
+        stack.callback(_at_work.reset, _at_work.set(stack))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.enable_grad())
+        yield
+
+
+def use_one_torch_thread() -> None:
+    """Until `torch_at_work` ends, or else for good."""
+    if torch := sys.modules.get("torch"):
+        if stack := _at_work.get():  # torch may have been imported since it began
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
 
 
 @contextmanager
 def seeded_torch(seed: int) -> Iterator[None]:
     """For building networks: in float32, from `seed` alone, and leaving no trace in torch."""
-    with LOCK, torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        dtype = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float32)
-        torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            torch.set_default_dtype(dtype)
-
-
-def is_small(network: nn.Module) -> bool:
-    """Whether it is quickest on one thread."""
-    return sum(weights.numel() for weights in network.parameters()) < _WEIGHTS_WORTH_THREADS
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            for context in (LOCK, torch.random.fork_rng(devices=[]), torch.inference_mode(False)):
+                stack.enter_context(context)
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
+            torch.default_generator.manual_seed(seed)
+        yield

@@ -7,15 +7,15 @@ why neither a bonus for each decision nor one for each unit of time will do.
 
 import copy
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import torch
 
 from sojourn.core.nested import Array, Nested, take
 from sojourn.core.transitions import Transitions
-from sojourn.learn.backpropagation import backpropagation_for
 from sojourn.learn.learner import Problem
-from sojourn.learn.optimizer import FlatAdam
+from sojourn.learn.network_learner import backpropagation_for, spec_for
 from sojourn.learn.replay_learner import MOST_ROWS_AT_ONCE, ReplayLearner, ReplaySettings
 from sojourn.learn.settings import Count, Fraction, Positive
 from sojourn.policy.squashed import SquashedActor, SquashedNormal, TwinCritics
@@ -43,23 +43,25 @@ class SAC(ReplayLearner):
 
     def __init__(self, problem: Problem, settings: SACSettings, rng: np.random.Generator) -> None:
         super().__init__(problem, settings, rng)
-        spaces = problem.observation_space, problem.action_space
-        self.critics = TwinCritics(*spaces, settings.hidden, problem.encoder)
-        self.critics.place_on(problem.device)
-        self.optimizer = FlatAdam(self.actor, settings.max_gradient_norm, epsilon=1e-8)
-        of_critics = FlatAdam(self.critics, settings.max_gradient_norm, epsilon=1e-8)
-        self.target = copy.deepcopy(self.critics)
-        self.modules.update({"optimizer": self.optimizer, "critics": self.critics})
-        self.modules.update({"critics_optimizer": of_critics, "target": self.target})
-        self._acting = backpropagation_for(self.actor, [self.actor.head], self.optimizer)
-        self._judging = backpropagation_for(self.critics, self.critics.heads, of_critics)
-        self._updates, self._progress = of_critics.steps, 0.0
-        self._log_temperature = math.log(_FIRST_TEMPERATURE)
+        with_own_seed = replace(problem, seed=int(rng.integers(2**31)))
+        self.critics = TwinCritics(spec_for(with_own_seed, settings.hidden))
+        self.target, of_adam = copy.deepcopy(self.critics), (settings.max_gradient_norm, 1e-8)
+        self._acting = backpropagation_for(self.actor, [self.actor.head], *of_adam)
+        self._judging = backpropagation_for(self.critics, self.critics.heads, *of_adam)
+        self._log_temperature, self._progress = np.array(math.log(_FIRST_TEMPERATURE)), 0.0
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: SACSettings) -> SquashedActor:
-        spaces = problem.observation_space, problem.action_space
-        return SquashedActor(*spaces, settings.hidden, problem.encoder).place_on(problem.device)
+        return SquashedActor(spec_for(problem, settings.hidden))
+
+    def parts(self) -> dict[str, Any]:
+        return {
+            "optimizer": self._acting.optimizer,
+            "critics": self.critics,
+            "critics_optimizer": self._judging.optimizer,
+            "target": self.target,
+            "log_temperature": self._log_temperature,
+        }
 
     @property
     def rollout_size(self) -> int:
@@ -70,18 +72,11 @@ class SAC(ReplayLearner):
         """What entropy is worth, in spreads of the values. So no unit of reward matters either."""
         return math.exp(self._log_temperature)
 
-    def state(self) -> dict[str, Array]:
-        return super().state() | {"log_temperature": np.array(self._log_temperature)}
-
-    def load_state(self, state: dict[str, Array]) -> None:
-        self._log_temperature = float(state["log_temperature"])
-        super().load_state({name: state[name] for name in state.keys() - {"log_temperature"}})
-
     def learn(self, batch: Transitions, progress: float) -> dict[str, float] | None:
         self._progress, due = progress, self.store(batch)
         figures: list[tuple[float, float]] = []
         while len(figures) < due:
-            age = int(self._updates) % _REFITTING_PERIOD
+            age = int(self._judging.optimizer.steps) % _REFITTING_PERIOD
             if age == 0:
                 self._refit()
             at_once = max(MOST_ROWS_AT_ONCE // self.settings.batch_size, 1)
@@ -110,9 +105,9 @@ class SAC(ReplayLearner):
 
     def _improve_actor(self, inputs: Nested, for_critics: Nested, rate: float) -> float:
         """Ascend the lower critic's value + temperature * entropy. Returns a control's entropy."""
-        distribution = SquashedNormal(*self._acting.forward(inputs))
+        distribution = SquashedNormal(self._acting.forward(inputs)[0], self.actor.codec.is_free)
         controls, surprise = distribution.draw(self.rng)
-        entropy = float(surprise.sum() / controls.size)
+        entropy = float(surprise.sum() / (len(controls) * distribution.free_count))
         if self.has_head_start and self._progress < _CRITICS_FIRST:
             return entropy  # untrained critics would undo it
         first, second = self._judging.forward(for_critics, controls)
@@ -124,8 +119,8 @@ class SAC(ReplayLearner):
         target = self.settings.target_entropy + math.log(self.annealing(self._progress)) / 2
         shortfall = min(max(target - entropy, -1), 1)
         low, high = _LOG_TEMPERATURES
-        tuned = self._log_temperature + _TEMPERATURE_RATE * shortfall
-        self._log_temperature = min(max(tuned, low), high)
+        tuned = float(self._log_temperature) + _TEMPERATURE_RATE * shortfall
+        self._log_temperature[()] = min(max(tuned, low), high)
         return entropy
 
     def _windows(self, starts: Array) -> Transitions:
@@ -147,9 +142,9 @@ class SAC(ReplayLearner):
         return targets
 
     def _controls(self, batch: Transitions) -> Array:
-        return self.actor.codec.encode(batch.action)[1].astype(np.float32)
+        codec = self.actor.codec
+        return (codec.encode(batch.action)[1] * codec.is_free).astype(np.float32)
 
-    @torch.no_grad()
     def _refit(self) -> None:
         """Bring the scaling and the level of the values up to date."""
         critics, scale = self.critics, self.critics.value_scale
@@ -158,5 +153,5 @@ class SAC(ReplayLearner):
         starts, weights = self.replay.draw(MOST_ROWS_AT_ONCE, beta=1)
         targets = self._targets(windows := self._windows(starts))
         values = scale.values(self.target.estimates(windows.obs, self._controls(windows)).mean(0))
-        layers = [head.last for head in (*critics.heads, *self.target.heads)]
-        self.refit_values(scale, layers, windows, targets, targets - values, weights)
+        heads = critics.heads + self.target.heads
+        self.refit_values(scale, heads, windows, targets, targets - values, weights)

@@ -18,6 +18,8 @@ from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.ordinal_actions import is_amount
 from sojourn.learn.settings import Count, Positive, Settings
+from sojourn.policy.network import NetworkSpec
+from sojourn.policy.scaling import has_images
 from sojourn.policy.scoring import ScoringNetwork
 from sojourn.policy.searched import Population, ScoringSearchNetwork, SearchNetwork
 from sojourn.spaces.candidates import Candidates, is_choice
@@ -26,6 +28,7 @@ Generation: TypeAlias = Callable[[Array], Actor]  # one actor for the members of
 
 USUAL_PAIRS = 12
 
+_MOST_WEIGHTS = 200_000
 _LAST_STEP = 0.15  # of the first
 _AMOUNT_NOISE = 0.25  # of that on other weights, in half ranges
 _MOST_TIES, _SHRINKAGE = 0.5, 0.75
@@ -100,13 +103,14 @@ class Search(Learner):
         spaces = problem.observation_space, problem.action_space
         hidden = _defaults_for(problem).hidden if settings.hidden is None else settings.hidden
         kind = ScoringSearchNetwork if is_choice(*spaces) else SearchNetwork
-        network = kind(*spaces, hidden)
-        if problem.encoder is not None or not network.place_on("cpu").is_compiled:
-            raise InputError(
-                "search is for a small network on plain numbers; "
-                "for images, an encoder or a large hidden, use ppo"
-            )
-        return network
+        if problem.encoder is None and not has_images(problem.observation_space):
+            network = kind(NetworkSpec(*spaces, hidden, np.random.default_rng(problem.seed)))
+            if len(network.vector) < _MOST_WEIGHTS:
+                return network
+        raise InputError(
+            "search is for a small network on plain numbers; "
+            "for images, an encoder or a large hidden, use ppo"
+        )
 
     def learn(self, batch: Transitions, progress: float) -> None:
         """Single decisions only tell it about the problem. The very first should be random."""
@@ -116,7 +120,7 @@ class Search(Learner):
         network.rescale(batch.obs, keep_actions=not is_random, share=share)
         if isinstance(network, ScoringNetwork):  # rows are no amounts, and follow no other rows
             return
-        before, after = map(network.scaling.features_array, (batch.obs, batch.next_obs))
+        before, after = map(network.scaling, (batch.obs, batch.next_obs))
         if is_random:
             effects = np.column_stack([after, after - before, batch.reward, batch.duration])
             self._find_amounts(batch.action, effects)

@@ -12,6 +12,7 @@ from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
 from sojourn.learn.algorithms import checked_actor
 from sojourn.learn.learner import Learner, Problem, problems_by_role
+from sojourn.learn.runtime import seeded_torch
 from sojourn.learn.search import Generation, Search
 from sojourn.spaces.actors import named_arrays
 from sojourn.spaces.roles import Role, RolesActor, RoleSpaces, numbered, under_number
@@ -146,10 +147,15 @@ def learner_for(
     problem: Problem, kind: type[Learner], build: Callable[[Problem], Learner]
 ) -> Learner:
     """What `build` makes of `problem`, or a team of what it makes of each role's."""
+
+    def seeded(own: Problem) -> Learner:
+        with seeded_torch(own.seed):  # for a user's learner, whose networks may be torch's
+            return build(own)
+
     if not (by_role := problems_by_role(problem)):
-        return build(problem)
+        return seeded(problem)
     team = SearchingTeam if issubclass(kind, Search) else Team
-    return team(kind, {role: build(own) for role, own in by_role.items()}, problem)
+    return team(kind, {role: seeded(own) for role, own in by_role.items()}, problem)
 
 
 def kind_of(learner: Learner) -> type[Learner]:

@@ -22,7 +22,7 @@ def find_departures(log: Log, policy: TreePolicy) -> tuple[Departure, ...]:
     states, tree = side_by_side(rows.obs), policy.tree
     usual_outputs = tree.usual_outputs[tree.locate(states)[0]]
     usual, advised = (
-        policy.best_actions(usual_outputs, rows.mask),
+        policy.codec.best_actions(usual_outputs, rows.mask),
         policy.greedy(rows.obs, rows.mask),
     )
     departs = (side_by_side(usual) != side_by_side(advised)).any(axis=1)

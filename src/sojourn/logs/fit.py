@@ -17,7 +17,6 @@ from sojourn.learn.learner import Problem
 from sojourn.learn.offline.fitting import fit_policy
 from sojourn.learn.offline.learners import SafeImprovement
 from sojourn.learn.offline.rows import Rows, label_columns, side_by_side
-from sojourn.learn.runtime import seeded_torch, torch_at_work
 from sojourn.logs.departures import find_departures
 from sojourn.logs.fit_report import FitReport
 from sojourn.logs.log import Log, start_times
@@ -52,9 +51,8 @@ def fit_source(
         raise InputError("fit learns one policy, and this run has the decisions of several roles")
     objective = Objective(log.gamma)
     objective.observe(log.rows.duration)
-    with torch_at_work(), seeded_torch(seed):
-        problem = Problem(log.obs.space, log.action.space, objective)
-        learner = SafeImprovement(problem, SafeImprovement.Settings(), np.random.default_rng(seed))
+    problem = Problem(log.obs.space, log.action.space, objective)
+    learner = SafeImprovement(problem, SafeImprovement.Settings(), np.random.default_rng(seed))
     with progress_bar(progress) as show:
         report = _learn(learner, log, show)
 

@@ -1,37 +1,29 @@
 """PPO's networks: a distribution over actions, and a critic of states."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
 from sojourn.policy import distribution
-from sojourn.policy.mlp import MLP
-from sojourn.policy.network import Encoder, PolicyNetwork
-from sojourn.policy.scaling import ArrayViews
+from sojourn.policy.mlp import Parameters
+from sojourn.policy.network import Network, NetworkSpec, PolicyNetwork
 from sojourn.policy.scoring import ScoringNetwork
 from sojourn.policy.value_scale import ValueScale
-from sojourn.spaces.structure import Space
 
 
 class ActorCritic(PolicyNetwork):
-    def __init__(
-        self,
-        observation_space: Space,
-        action_space: Space,
-        hidden: Sequence[int],
-        encoder: Encoder | None = None,
-    ) -> None:
-        super().__init__(observation_space, action_space, encoder)
-        outputs = int(self.codec.branches.sum()) + self.codec.controls
-        self.actor = MLP([self.input_count, *hidden, outputs], last_gain=0.01)
-        self.critic = MLP([self.input_count, *hidden, 1], last_gain=0.1)
-        self.log_std = nn.Parameter(torch.full((self.codec.controls,), -0.5))
-        self.value_scale, self._views = ValueScale(), ArrayViews()
-        self.make_quick("actor", "log_std")
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__(spec)
+        self.head = spec.mlp(self.input_count, self.codec.width, last_gain=0.01)
+        self.critic = spec.mlp(self.input_count, 1, last_gain=0.1)
+        self.log_std = Parameters(np.full(self.codec.controls, -0.5, np.float32))
+        self.value_scale = ValueScale()
+
+    def parts(self) -> dict[str, Any]:
+        heads = {"actor": self.head, "critic": self.critic, "value_scale": self.value_scale}
+        return {"log_std": self.log_std} | Network.parts(self) | heads
 
     @property
     def input_count(self) -> int:
@@ -45,20 +37,12 @@ class ActorCritic(PolicyNetwork):
         """Its rows, in an order to learn from them."""
         return rng.permutation(len(rollout))
 
-    def forward(self, obs: Nested) -> Tensor:
-        return self.actor.forward(self.features(obs))
-
-    def outputs(self, obs: Nested) -> Array:
-        return self.run(self.actor, obs)
-
     def explore(
         self, obs: Nested, mask: Array | None, rng: np.random.Generator
     ) -> tuple[Nested, Array]:
         """The memo holds the log-probability, then the controls as they were before clipping."""
-        own = self.log_std
-        (log_std,) = self._views.of(own, lambda: [own]) if own.is_cpu else [own.numpy(force=True)]
-        codec = self.codec
-        choices, memo = distribution.sample(self.outputs(obs), log_std, mask, codec.branches, rng)
+        codec, log_std = self.codec, self.log_std.vector
+        choices, memo = distribution.sample(self.outputs(obs), log_std, mask, codec, rng)
         return codec.decode(choices, memo[:, 1:]), memo
 
     def probabilities(self, obs: Nested, mask: Array | None) -> Array:
@@ -66,15 +50,11 @@ class ActorCritic(PolicyNetwork):
         return distribution.probabilities(self.outputs(obs)[:, : branches.sum()], mask, branches)
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
-        return self.value_scale.values(self.run(self.critic, obs)[:, 0])
+        return self.value_scale.values(self.critic(self.features(obs))[:, 0])
 
 
 class ScoringActorCritic(ScoringNetwork, ActorCritic):
     """A set's value is the mean of what the critic says of its rows."""
-
-    @property
-    def scorer(self) -> MLP:
-        return self.actor
 
     explore = ScoringNetwork.sample
     probabilities = ScoringNetwork.softmax

@@ -7,27 +7,33 @@ import math
 
 import numpy as np
 
-from sojourn.core.jit import helper, kernel
+from sojourn.core.jit import compiled_as, helper, kernel
 from sojourn.core.nested import Array
-from sojourn.spaces.actions import ALL_ALLOWED
+from sojourn.spaces.actions import ALL_ALLOWED, ActionCodec
 
 _LOG_SQRT_TAU = math.log(math.tau) / 2
 _NO_DRAWS = np.zeros((0, 0))
 
 
 def sample(
-    outputs: Array, log_std: Array, mask: Array | None, branches: Array, rng: np.random.Generator
+    outputs: Array, log_std: Array, mask: Array | None, codec: ActionCodec, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """For each row its choices; and its log-probability, followed by its controls."""
-    rows = len(outputs)
+    rows, branches, mask = len(outputs), codec.branches, ALL_ALLOWED if mask is None else mask
     draws = rng.random((rows, len(branches))) if len(branches) else _NO_DRAWS
     noise = rng.standard_normal((rows, len(log_std))) if len(log_std) else _NO_DRAWS
-    return _sample(outputs, log_std, ALL_ALLOWED if mask is None else mask, branches, draws, noise)
+    return _sample(outputs, log_std, mask, branches, codec.is_free, draws, noise)
 
 
 @kernel
-def _sample(
-    outputs: Array, log_std: Array, mask: Array, branches: Array, draws: Array, noise: Array
+def _sample_kernel(
+    outputs: Array,
+    log_std: Array,
+    mask: Array,
+    branches: Array,
+    is_free: Array,
+    draws: Array,
+    noise: Array,
 ) -> tuple[Array, Array]:
     choices = np.empty((len(outputs), len(branches)), np.int64)
     drawn = np.empty((len(outputs), 1 + len(log_std)), np.float32)
@@ -46,9 +52,40 @@ def _sample(
             log_prob += outputs[row, chosen] - log_norm
         for i in range(len(log_std)):
             drawn[row, 1 + i] = outputs[row, start + i] + math.exp(log_std[i]) * noise[row, i]
-            log_prob += normal_log_density(noise[row, i], log_std[i])
+            log_prob += is_free[i] * normal_log_density(noise[row, i], log_std[i])
         drawn[row, 0] = log_prob
     return choices, drawn
+
+
+@compiled_as(_sample_kernel)
+def _sample(
+    outputs: Array,
+    log_std: Array,
+    mask: Array,
+    branches: Array,
+    is_free: Array,
+    draws: Array,
+    noise: Array,
+) -> tuple[Array, Array]:
+    rows, width = len(outputs), branches.sum()
+    choices = np.empty((rows, len(branches)), np.int64)
+    drawn = np.zeros((rows, 1 + len(log_std)), np.float32)
+    if width:
+        chances = probabilities(outputs[:, :width], mask if len(mask) else None, branches)
+        for branch, own in enumerate(np.split(chances, branches.cumsum()[:-1], axis=1)):
+            choices[:, branch] = chosen = drawn_by(own, draws[:, branch])
+            drawn[:, 0] += np.log(own[np.arange(rows), chosen])
+    if len(log_std):
+        drawn[:, 0] -= (noise * noise / 2 + log_std + _LOG_SQRT_TAU) @ is_free
+        drawn[:, 1:] = outputs[:, width:] + np.exp(log_std) * noise
+    return choices, drawn
+
+
+def drawn_by(chances: Array, draws: Array) -> Array:
+    """For each row of `chances`, the choice on which its draw from 0 to 1 falls."""
+    is_reached = (chances > 0) & (chances.cumsum(axis=1) - chances <= draws[:, None])
+    choices: Array = is_reached.cumsum(axis=1).argmax(axis=1)  # the last of them
+    return choices
 
 
 @helper

@@ -1,118 +1,98 @@
-"""The multilayer perceptron that every default network is made of, in torch and compiled."""
+"""The multilayer perceptron that every default network is made of."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from sojourn.core.errors import InputError
-from sojourn.core.intrinsics import LANES
+from sojourn.core.jit import compiled_as
 from sojourn.core.nested import Array, aligned_zeros
 from sojourn.policy import mlp_kernels
+from sojourn.policy.arrays import Stored
 
 MAX_WEIGHTS = 200_000_000
 
-_SAME_NETWORK = np.zeros(0, np.int64)
-_UNWANTED = np.zeros((0, 0), np.float32)
+
+class Parameters(Stored):
+    """Numbers that gradient steps change, as one float32 vector."""
+
+    def __init__(self, vector: Array) -> None:
+        self.vector = vector
+
+    def parts(self) -> dict[str, Array]:
+        return {"": self.vector}
 
 
-class MLP(nn.Module):
-    """Linear layers with ReLUs between them. `forward` is the definition."""
+class MLP(Parameters):
+    """Linear layers with ReLUs between them, on C-ordered float32 rows.
 
-    def __init__(self, sizes: Sequence[int], last_gain: float) -> None:
-        super().__init__()
+    `vector` has for each layer a matrix of (outputs, inputs), and then a bias.
+    """
+
+    def __init__(self, sizes: Sequence[int], last_gain: float, rng: np.random.Generator) -> None:
         if (count := sum(before * after for before, after in pairwise(sizes))) > MAX_WEIGHTS:
             raise InputError(
                 f"layers of {', '.join(map(str, sizes))} units need {count:,} weights, and a "
                 f"network can have {MAX_WEIGHTS:,}; choose a smaller hidden"
             )
-        self.sizes = tuple(sizes)
-        self._layers = [nn.Linear(before, after) for before, after in pairwise(sizes)]
-        self.layers = nn.ModuleList(self._layers)
-        self._weights = [(layer.weight, layer.bias) for layer in self._layers]
-        self._compiled: CompiledMLP | None = None
-        for layer in self._layers:
-            nn.init.orthogonal_(layer.weight, last_gain if layer is self.last else math.sqrt(2))
+        super().__init__(np.zeros(count + sum(sizes[1:]), np.float32))
+        self.sizes, self._places, start = np.array(sizes, np.int64), [], 0
+        for before, after in pairwise(sizes):
+            middle = start + before * after
+            self._places.append((start, middle, start := middle + after, (after, before)))
+        self._scratch = aligned_zeros(mlp_kernels.block_size(self.sizes), np.float32)
+        *hidden, (last_weight, _) = self.layers
+        for weight, bias in hidden:
             # With no bias, an input of zeros, which is any constant one once scaled, would leave
             # every ReLU without a gradient.
-            nn.init.constant_(layer.bias, 0 if layer is self.last else 0.05)
+            weight[:], bias[:] = math.sqrt(2) * _orthogonal(weight.shape, rng), 0.05
+        last_weight[:] = last_gain * _orthogonal(last_weight.shape, rng)
 
     @property
-    def last(self) -> nn.Linear:
-        return self._layers[-1]
+    def layers(self) -> list[tuple[Array, Array]]:
+        """The weight and the bias of each, as views of `vector`."""
+        vector = self.vector
+        return [
+            (vector[start:middle].reshape(shape), vector[middle:stop])
+            for start, middle, stop, shape in self._places
+        ]
 
-    def forward(self, x: Tensor) -> Tensor:
-        # At these sizes, calling each layer as a module would cost more than its arithmetic.
-        for weight, bias in self._weights[:-1]:
-            x = nn.functional.linear(x, weight, bias).relu_()
-        return nn.functional.linear(x, *self._weights[-1])
+    def parts(self) -> dict[str, Array]:
+        return {
+            f"layers.{i}.{name}": array
+            for i, layer in enumerate(self.layers)
+            for name, array in zip(("weight", "bias"), layer, strict=True)
+        }
 
-    @torch.no_grad()
-    def absorb(self, stretch: Tensor, shift: Tensor) -> None:
+    def _compiled(self, inputs: Array) -> Array:
+        starts = mlp_kernels.SAME_NETWORK
+        return mlp_kernels.forward(self.vector, starts, self.sizes, inputs, self._scratch, 0)
+
+    @compiled_as(_compiled)
+    def __call__(self, inputs: Any) -> Any:
+        # Unlike a matrix product, `matvec` gives equal rows equal results, so ties stay ties.
+        *hidden, (last_weight, last_bias) = self.layers
+        for weight, bias in hidden:
+            inputs = np.maximum(np.matvec(weight, inputs) + bias, 0)
+        return np.matvec(last_weight, inputs) + last_bias
+
+    def with_vectors(self, vectors: Array, members: Array, inputs: Array) -> Array:
+        """With other weights: those in the row of `vectors` that `members` names for each input."""
+        starts = members * vectors.shape[1]
+        return mlp_kernels.forward(vectors.ravel(), starts, self.sizes, inputs, self._scratch, 0)
+
+    def absorb(self, stretch: Array, shift: Array) -> None:
         """From now on give for inputs x what it has given for `stretch * x + shift`."""
-        weight, bias = self._weights[0]
-        bias.add_(weight @ shift)
-        weight.mul_(stretch)
-
-    def compiled(self) -> "CompiledMLP":
-        """The same network on arrays, for the CPU. The two share their weights' memory."""
-        address = self._weights[0][0].data_ptr()
-        if self._compiled is None or self._compiled.address != address:
-            self._compiled = CompiledMLP(self.sizes, self._flat_weights())
-        return self._compiled
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_compiled": None}  # a copy would not share its weights
-
-    def _flat_weights(self) -> Array:
-        """They lie end to end already if an optimiser has them."""
-        parts = list(self.parameters())
-        count, first = sum(part.numel() for part in parts), parts[0]
-        if first.untyped_storage().nbytes() < count * first.itemsize:
-            nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(parts).detach(), parts)
-        return first.detach().as_strided((count,), (1,)).numpy()
+        weight, bias = self.layers[0]
+        bias += weight @ shift
+        weight *= stretch
 
 
-class CompiledMLP:
-    """Inputs and gradients are C-ordered float32 arrays, with a row for each case."""
-
-    def __init__(self, sizes: Sequence[int], weights: Array) -> None:
-        self.weights, self.address = weights, weights.ctypes.data
-        self._sizes = np.array(sizes, np.int64)
-        self._stride = mlp_kernels.block_size(self._sizes)
-        self._scratch = aligned_zeros(self._stride, np.float32)
-        self._units = self._deltas = self._scratch[:0]
-
-    def forward(self, inputs: Array) -> Array:
-        sizes, scratch = self._sizes, self._scratch
-        return mlp_kernels.forward(self.weights, _SAME_NETWORK, sizes, inputs, scratch, 0)
-
-    def forward_each(self, population: Array, members: Array, inputs: Array) -> Array:
-        """With other weights: those in the row of `population` that `members` names for each."""
-        starts = members * population.shape[1]
-        return mlp_kernels.forward(
-            population.ravel(), starts, self._sizes, inputs, self._scratch, 0
-        )
-
-    def trace(self, inputs: Array) -> Array:
-        """`forward`, keeping what `backward` needs."""
-        if (needed := math.ceil(len(inputs) / LANES) * self._stride) > len(self._units):
-            self._units, self._deltas = (aligned_zeros(needed, np.float32) for _ in range(2))
-        sizes, units = self._sizes, self._units
-        return mlp_kernels.forward(self.weights, _SAME_NETWORK, sizes, inputs, units, self._stride)
-
-    def backward(
-        self, output_gradient: Array, gradient: Array, input_gradient: Array = _UNWANTED
-    ) -> None:
-        """Fill `gradient`, flat as `weights` is, for the rows of the last `trace`."""
-        traced = self.weights, self._sizes, self._units, self._stride
-        mlp_kernels.backward(*traced, output_gradient, self._deltas, gradient, input_gradient)
-
-    def input_gradient(self, output_gradient: Array) -> Array:
-        """For the rows of the last `trace`."""
-        gradient = np.empty((len(output_gradient), self._sizes[0]), np.float32)
-        self.backward(output_gradient, self.weights[:0], gradient)
-        return gradient
+def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Orthonormal rows or columns, whichever are fewer, drawn evenly (Mezzadri, 2007)."""
+    q, r = np.linalg.qr(rng.standard_normal((max(shape), min(shape)), np.float32))
+    matrix: Array = q * np.sign(r.diagonal())
+    return matrix.T if shape[0] < shape[1] else matrix

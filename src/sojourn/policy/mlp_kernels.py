@@ -1,6 +1,5 @@
-"""`MLP.forward` and its gradient, compiled. On small layers torch's overhead dwarfs the arithmetic.
+"""`MLP` and its gradient, compiled. On small layers NumPy's overhead dwarfs the arithmetic.
 
-`weights` is flat, as torch orders them: for each layer a matrix of (outputs, inputs), then a bias.
 Rows go through in blocks of `LANES`, one row in each lane. So layers of any width fill the vector
 instructions, and a row's result never depends on the other rows. A block's place in `units` holds
 its inputs and then each layer's outputs, `LANES` numbers for each unit.
@@ -23,6 +22,8 @@ from sojourn.core.intrinsics import (
 from sojourn.core.jit import helper, kernel
 from sojourn.core.nested import Array
 
+SAME_NETWORK = np.zeros(0, np.int64)  # as `starts`
+
 # How a result is gated: not at all; by itself, which is ReLU; or by its unit, ReLU's derivative.
 _NOT, _BY_ITSELF, _BY_UNIT = range(3)
 
@@ -38,7 +39,7 @@ def block_size(sizes: Array) -> int:
 def forward(
     weights: Array, starts: Array, sizes: Array, inputs: Array, units: Array, stride: int
 ) -> Array:
-    """The outputs for each row of `inputs`.
+    """The outputs for each row of `inputs`. `weights` is an MLP's `vector`.
 
     Each block's units are left `stride` after those of the last; with 0, they are not kept.
     If `starts` is not empty, each row has its own network, which starts there in `weights`.

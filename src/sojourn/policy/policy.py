@@ -8,6 +8,7 @@ import numpy as np
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError, whole_number
+from sojourn.core.jit import without_compiling
 from sojourn.core.nested import Array, Leaf, Nested, leaves, take
 from sojourn.core.ragged import is_ragged
 from sojourn.spaces.candidates import Candidates
@@ -22,7 +23,7 @@ from sojourn.spaces.values import read_obs, stack_obs
 class Policy:
     """Call it with an observation, and a mask if there is one, for the best allowed action.
 
-    `Run.policy()` gives one.
+    `Run.policy()` gives one. It computes in NumPy, so it is ready at once.
 
     Attributes:
         observation_space: what it was trained to see.
@@ -61,6 +62,7 @@ class Policy:
         masks = self._masks.read_batch(offered if mask is None else mask, len(next(leaves(batch))))
         return self._act(*self._checked(batch, masks), sample)
 
+    @without_compiling
     def step(
         self,
         obs: Any,
@@ -88,6 +90,7 @@ class Policy:
         actions = network.decide(seen, masks, self._rng if sample else None)[0]
         return take(actions, 0), network.next_memory(seen, actions)[0]
 
+    @without_compiling
     def probabilities(self, obs: Any, mask: Any = None) -> Array:
         """The chance that `sample=True` takes each discrete choice, in the order of a mask."""
         if not self._masks.has_choices:
@@ -96,6 +99,7 @@ class Policy:
         chances: Array = self.actor.probabilities(*self._batch_of_one(obs, mask))[0]
         return chances
 
+    @without_compiling
     def value(self, obs: Any, mask: Any = None) -> float:
         """The discounted return that the learner expects from `obs` on."""
         self._refuse_memory()
@@ -108,6 +112,7 @@ class Policy:
     def __repr__(self) -> str:
         return f"<Policy from {self.observation_space} to {self.action_space}>"
 
+    @without_compiling
     def _act(self, obs: Nested, mask: Array | None, sample: bool) -> Nested:
         self._refuse_memory()
         rows = len(next(leaves(obs)))

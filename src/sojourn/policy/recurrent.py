@@ -12,13 +12,10 @@ start of an episode. Below `act`, an observation is a dict of "obs", "memory" an
 """
 
 import math
-from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sojourn.core.actor import Requests
 from sojourn.core.errors import InputError
@@ -26,14 +23,13 @@ from sojourn.core.nested import Array, Leaf, Nested, grown
 from sojourn.core.transitions import Transitions, count_streams
 from sojourn.policy.actor_critic import ActorCritic
 from sojourn.policy.mlp import MLP
-from sojourn.policy.network import Encoder
+from sojourn.policy.network import NetworkSpec
 from sojourn.policy.scaling import Standardize
 from sojourn.spaces.candidates import is_choice
-from sojourn.spaces.structure import Space
 from sojourn.spaces.values import read_obs
 
 UNITS = 32
-_LONGEST_RUN = 32  # decisions that a gradient goes back through
+LONGEST_RUN = 32  # decisions that a gradient goes back through
 _FIRST_GATES = -3.0, 4.5  # the units begin by keeping from one decision to about ninety
 _LARGEST_GATE = 15.0
 
@@ -41,25 +37,21 @@ _LARGEST_GATE = 15.0
 class RecurrentActorCritic(ActorCritic):
     has_memory = True
 
-    def __init__(
-        self,
-        observation_space: Space,
-        action_space: Space,
-        hidden: Sequence[int],
-        encoder: Encoder | None = None,
-    ) -> None:
-        if is_choice(observation_space, action_space):
+    def __init__(self, spec: NetworkSpec) -> None:
+        if is_choice(spec.observation_space, spec.action_space):
             raise InputError("memory does not go with Candidates; put the past in their context")
-        super().__init__(observation_space, action_space, hidden, encoder)
-        self.gates = MLP([self.input_count - UNITS, *hidden[:1], 2 * UNITS], last_gain=0.3)
-        self.gates.last.bias.data[:UNITS] = torch.linspace(*_FIRST_GATES, UNITS)
+        super().__init__(spec)
+        self.gates = MLP([self.input_count - UNITS, *spec.hidden[:1], 2 * UNITS], 0.3, spec.rng)
+        self.gates.layers[-1][1][:UNITS] = np.linspace(*_FIRST_GATES, UNITS)
         self.duration_scaling = Standardize((1,))
         self._memories = self.blank_memory(0)  # for each stream
-        self.make_quick("gates", "duration_scaling")
+
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | {"gates": self.gates, "duration_scaling": self.duration_scaling}
 
     @property
     def memory_size(self) -> int:
-        return 1 + int(self.codec.branches.sum()) + self.codec.controls + UNITS
+        return 1 + self.codec.width + UNITS
 
     @property
     def input_count(self) -> int:
@@ -110,33 +102,20 @@ class RecurrentActorCritic(ActorCritic):
         memory[:, 0] = 1
         np.put_along_axis(memory, 1 + choices + (branches.cumsum() - branches), 1, axis=1)
         memory[:, 1 + branches.sum() : -UNITS] = controls
-        if self.is_compiled:
-            gates = self.gates.compiled().forward(self._inputs_array(seen))
-            lost = 1 / (1 + np.exp(gates[:, :UNITS].clip(max=_LARGEST_GATE)))
-            units = (1 - lost) * seen["memory"][:, -UNITS:] + np.sqrt(lost) * gates[:, UNITS:]
-        else:
-            with torch.inference_mode():
-                units = self.next_units(self.tensors(seen)).numpy(force=True)
-        memory[:, -UNITS:] = units
+        memory[:, -UNITS:] = self.next_units(self._inputs(seen), seen["memory"])
         return memory
 
-    def next_units(self, seen: Nested) -> Tensor:
-        keep, write = self._keep_and_write(self._inputs(seen))
-        units: Tensor = keep * seen["memory"][:, -UNITS:] + write
-        return units
+    def next_units(self, inputs: Any, memory: Any) -> Any:
+        keep, write = keep_and_write(self.gates(inputs))
+        return keep * memory[:, -UNITS:] + write
 
-    def features(self, seen: Nested) -> Tensor:
-        """In training, a row that follows on from the one before it gets its units from there."""
-        inputs, units = self._inputs(seen), seen["memory"][:, -UNITS:]
-        if "place" in seen and torch.is_grad_enabled():
-            follows = (seen["place"] - seen["place"].roll(1) == 1)[:, None]
-            follows[0] = False
-            keep, write = (each.roll(1, 0) for each in self._keep_and_write(inputs))
-            units = linear_scan(keep * follows, write.where(follows, units), _LONGEST_RUN)
-        return torch.cat([inputs, units], dim=1)
+    def features(self, seen: Nested) -> Array:
+        return np.concatenate([self._inputs(seen), seen["memory"][:, -UNITS:]], axis=1)
 
-    def features_array(self, seen: Nested) -> Array:
-        return np.concatenate([self._inputs_array(seen), seen["memory"][:, -UNITS:]], axis=1)
+    def last_step(self, seen: Nested) -> list[Array]:
+        """The inputs that follow the observation's features."""
+        memory = seen["memory"]
+        return [self.duration_scaling(seen["duration"]) * memory[:, :1], memory[:, :-UNITS]]
 
     def as_seen(self, rollout: Transitions) -> Transitions:
         """The "place" of a row is one more than that of the last, unless it begins a run."""
@@ -148,7 +127,7 @@ class RecurrentActorCritic(ActorCritic):
             after[rollout.restarted] = 0
         rows = np.arange(len(rollout))
         begins = (memory[:, 0] == 0) | (np.diff(rollout.stream, prepend=-1) != 0)
-        begins |= (rows - np.maximum.accumulate(rows * begins)) % _LONGEST_RUN == 0
+        begins |= (rows - np.maximum.accumulate(rows * begins)) % LONGEST_RUN == 0
         rollout.obs = seen | {"place": rows + begins.cumsum()}
         rollout.next_obs = as_input(rollout.next_obs, after, rollout.duration)
         return rollout
@@ -161,39 +140,22 @@ class RecurrentActorCritic(ActorCritic):
     def observe(self, seen: Nested, kept: float = 1.0) -> None:
         super().observe(seen["obs"], kept)
         if len(durations := seen["duration"][seen["memory"][:, 0] > 0]):
-            self.duration_scaling.observe(self.tensors(durations))
+            self.duration_scaling.observe(durations)
 
     def novelty(self, seen: Nested) -> Array:
         return super().novelty(seen["obs"])
 
-    def _inputs(self, seen: Nested) -> Tensor:
-        memory = seen["memory"]
-        duration = self.duration_scaling.forward(seen["duration"]) * memory[:, :1]
-        return torch.cat([super().features(seen["obs"]), duration, memory[:, :-UNITS]], dim=1)
+    def _inputs(self, seen: Nested) -> Array:
+        return np.concatenate([super().features(seen["obs"]), *self.last_step(seen)], axis=1)
 
-    def _inputs_array(self, seen: Nested) -> Array:
-        memory = seen["memory"]
-        duration = self.duration_scaling.forward_array(seen["duration"]) * memory[:, :1]
-        features = super().features_array(seen["obs"])
-        return np.concatenate([features, duration, memory[:, :-UNITS]], axis=1)
 
-    def _keep_and_write(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        gates = self.gates.forward(inputs)
-        lost = torch.sigmoid(-gates[:, :UNITS].clamp(max=_LARGEST_GATE))
-        return 1 - lost, lost.sqrt() * gates[:, UNITS:]
+def keep_and_write(gates: Any, xp: Any = np) -> tuple[Any, Any]:
+    """`xp` is NumPy, or torch for tensors."""
+    lost = 1 / (1 + xp.exp(gates[:, :UNITS].clip(max=_LARGEST_GATE)))
+    return 1 - lost, xp.sqrt(lost) * gates[:, UNITS:]
 
 
 def as_input(obs: Nested, memory: Array, duration: Array) -> dict[str, Nested]:
     """At an episode's start, `duration` may be anything."""
     known = np.where(memory[:, 0] > 0, duration, 0).astype(np.float32)
     return {"obs": obs, "memory": np.ascontiguousarray(memory), "duration": known[:, None]}
-
-
-def linear_scan(keep: Tensor, add: Tensor, longest: int) -> Tensor:
-    """x[i] = keep[i] * x[i - 1] + add[i], where `keep` is 0 in the first of any `longest` rows.
-
-    Each pass doubles the number of rows that are summed (Hillis and Steele, 1986).
-    """
-    for reach in (2**i for i in range((longest - 1).bit_length())):
-        add, keep = add + keep * add.roll(reach, 0), keep * keep.roll(reach, 0)
-    return add

@@ -1,17 +1,16 @@
 """Scaling of the observations that go into a network. It is saved with the network."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor, nn
 
 from sojourn.core.errors import InputError
-from sojourn.core.jit import kernel
+from sojourn.core.jit import compiled_as, kernel
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
+from sojourn.policy.arrays import Stored
 from sojourn.spaces.structure import Space, choices_of, parts_of
 
 _LIMIT = 5  # standard deviations
@@ -30,139 +29,114 @@ def is_image(space: Space) -> bool:
     return len(space.shape) == 3 and sorted(space.shape)[1] >= 8
 
 
+def has_images(space: Space) -> bool:
+    return any(map(is_image, leaves(parts_of(space))))
+
+
 def has_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[2] < shape[0]
 
 
-class ArrayViews:
-    """NumPy views of CPU tensors, kept for as long as the tensors stay where they are."""
-
-    def __init__(self) -> None:
-        self._address = -1
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return type(self), ()  # a copy of a view would view nothing
-
-    def of(self, witness: Any, tensors: Callable[[], Sequence[Tensor]]) -> list[Array]:
-        """`witness` is one of the `tensors`, which all move together."""
-        if (address := witness.data_ptr()) != self._address:
-            self._address, self._arrays = address, [each.detach().numpy() for each in tensors()]
-        return self._arrays
-
-
-class Standardize(nn.Module):
-    """Subtracts the mean of all that it has seen, and divides by the spread.
-
-    Beyond `_LIMIT` spreads the result grows as a logarithm, so that unusual values stay apart
-    without swamping the network.
-    """
-
-    moments: Tensor
-    origin: Tensor
-    mean: Tensor
-    gain: Tensor
-    tail: Tensor
+class Standardize(Stored):
+    """Subtracts the mean of all that it has seen, and divides by the spread. Rows come out flat."""
 
     def __init__(self, shape: tuple[int, ...], dtype: Any = np.float32) -> None:
-        super().__init__()
+        self.shape, self.width, dtype = shape, math.prod(shape), np.dtype(dtype)
         # Wide numbers are centred as they are: a time of 1.7e9 has no seconds left in float32.
-        dtype = np.dtype(dtype)
-        self._is_wide = dtype.itemsize > (4 if dtype.kind == "f" else 2)
-        exact = torch.float64 if dtype.kind == "f" else torch.int64
+        self.is_wide = dtype.itemsize > (4 if dtype.kind == "f" else 2)
         # Count, mean and sum of squared deviations, which float32 would round away on long runs.
-        self.register_buffer("moments", torch.zeros(3, *shape, dtype=torch.float64))
-        self.register_buffer("origin", torch.zeros(shape, dtype=exact))
-        self.register_buffer("mean", torch.zeros(shape))  # from the origin
-        self.register_buffer("gain", torch.ones(shape))
-        self.register_buffer("tail", torch.ones(()))
-        self._views = ArrayViews()
+        self.moments = np.zeros((3, self.width))
+        self.origin = np.zeros(self.width, np.float64 if dtype.kind == "f" else np.int64)
+        self.mean = np.zeros(self.width, np.float32)  # from the origin
+        self.gain = np.ones(self.width, np.float32)
+        self.tail = np.ones(1, np.float32)  # 0 cuts unusual values off, as format 1 did
+
+    def parts(self) -> dict[str, Array]:
+        shaped = {name: vars(self)[name].reshape(self.shape) for name in ("origin", "mean", "gain")}
+        moments = self.moments.reshape(3, *self.shape)
+        return shaped | {"moments": moments, "tail": self.tail.reshape(())}
+
+    def defaults(self) -> dict[str, Array]:
+        return self.parts() | {"tail": np.zeros(())}
+
+    def __call__(self, batch: Array) -> Array:
+        centred = batch.reshape(len(batch), self.width)
+        centred = centred - self.origin if self.is_wide else centred
+        return _standardized(
+            np.ascontiguousarray(centred, np.float32), self.mean, self.gain, self.tail
+        )
 
     def fade(self, kept: float) -> None:
         """Let what it has seen count for less beside what is to come."""
         self.moments[::2] *= kept
 
-    def observe(self, batch: Tensor) -> None:
-        count, mean, squares = self.moments
-        batch_mean, batch_squares, low, high = self._summary(batch)
-        reach = _LIMIT * (squares / count.clamp(min=1)).sqrt()
+    @np.errstate(all="ignore")
+    def observe(self, batch: Array) -> None:
+        (count, mean, squares), rows = self.moments, batch.reshape(len(batch), self.width)
+        batch_mean, batch_squares, low, high = self._summary(rows)
+        reach = _LIMIT * np.sqrt(squares / np.maximum(count, 1))
         # Sorting is slow, and seldom needed.
-        suspects = (high - mean).maximum(mean - low) > _WILD_RANGES * 2 * reach
-        if len(batch) >= 8 and suspects.any():
-            batch_mean, batch_squares, *_ = self._summary(self._tamed(batch, suspects, reach))
-        shift, total = batch_mean - mean, count + len(batch)
-        squares += batch_squares + shift**2 * count * len(batch) / total
-        mean += shift * len(batch) / total
-        count += len(batch)
-        spread, rounding = (squares / count).sqrt(), 1e-13 if self._is_wide else 1e-6
-        if self._is_wide:
-            self.origin.copy_(mean)
-        self.mean.copy_(mean - self.origin)
-        self.gain.copy_(torch.where(spread > rounding * mean.abs() + 1e-30, 1 / spread, 1))
-        self.tail.fill_(1)
+        suspects = np.maximum(high - mean, mean - low) > _WILD_RANGES * 2 * reach
+        if len(rows) >= 8 and suspects.any():
+            batch_mean, batch_squares, *_ = self._summary(self._tamed(rows, suspects, reach))
+        shift, total = batch_mean - mean, count + len(rows)
+        squares += batch_squares + shift**2 * count * len(rows) / total
+        mean += shift * len(rows) / total
+        count += len(rows)
+        spread, rounding = np.sqrt(squares / count), 1e-13 if self.is_wide else 1e-6
+        if self.is_wide:
+            self.origin[:] = mean
+        self.mean[:], self.tail[:] = mean - self.origin, 1
+        self.gain[:] = np.where(spread > rounding * abs(mean) + 1e-30, 1 / spread, 1)
 
-    def start_again(self, batch: Tensor, share: float = 1.0) -> tuple[Tensor, Tensor]:
+    def start_again(self, batch: Array, share: float = 1.0) -> tuple[Array, Array]:
         """Go by `batch` alone, or a `share` of the way there if that is near.
 
-        Before, the result was `stretch * result + shift`, flat.
+        Before, the result was `stretch * result + shift`.
         """
-        gain, centre = self.gain.clone(), self.origin.double() + self.mean
-        self.moments.zero_()
+        gain, centre = self.gain.copy(), self._centre()
+        self.moments[:] = 0
         self.observe(batch)
-        self.gain.copy_(self.gain.where(self.moments[2] > 0, gain))
-        is_count = (batch % 1 == 0).all(dim=0)  # a step of one is then never a great change
-        self.gain.copy_(self.gain.clamp(max=1).where(is_count, self.gain))
+        np.copyto(self.gain, gain, where=self.moments[2] == 0)
+        is_count = (batch % 1 == 0).all(axis=0).ravel()  # a step of one is then no great change
+        np.minimum(self.gain, 1, out=self.gain, where=is_count)
         if share < 1:
-            reach, moved = _MOST_LAG / self.gain, self.origin.double() + self.mean - centre
-            self.mean.sub_(((1 - share) * moved).clamp(-reach, reach))
-            self.gain.mul_(((gain / self.gain) ** (1 - share)).clamp(1 / _MOST_LAG, _MOST_LAG))
-        shift = (self.origin.double() + self.mean - centre) * gain
-        return (gain / self.gain).flatten(), shift.float().flatten()
+            reach, moved = _MOST_LAG / self.gain, self._centre() - centre
+            self.mean -= ((1 - share) * moved).clip(-reach, reach)
+            self.gain *= ((gain / self.gain) ** (1 - share)).clip(1 / _MOST_LAG, _MOST_LAG)
+        return gain / self.gain, ((self._centre() - centre) * gain).astype(np.float32)
 
-    def forward(self, batch: Tensor) -> Tensor:
-        centred = batch.to(self.origin.dtype) - self.origin if self._is_wide else batch
-        scaled = (centred.float() - self.mean).mul_(self.gain)
-        usual = scaled.clamp(-_LIMIT, _LIMIT)
-        beyond = (scaled - usual).clamp_(-_FARTHEST, _FARTHEST)
-        return usual + self.tail * beyond.sign() * (beyond.abs() + 1).log()
+    def _centre(self) -> Array:
+        return self.origin.astype(np.float64) + self.mean
 
-    def forward_array(self, batch: Array) -> Array:
-        """`forward` on the CPU, with each row flat."""
-        origin, mean, gain, tail = self._views.of(self._buffers["mean"], self._flat_buffers)
-        centred = batch.reshape(len(batch), len(mean))
-        centred = centred - origin if self._is_wide else centred
-        return _standardize(np.ascontiguousarray(centred, np.float32), mean, gain, tail)
+    def _summary(self, rows: Array) -> Array:
+        return _summarize(np.ascontiguousarray(rows, float if self.is_wide else np.float32))
 
-    def _flat_buffers(self) -> list[Tensor]:
-        return [each.view(-1) for each in (self.origin, self.mean, self.gain, self.tail)]
-
-    def _summary(self, batch: Tensor) -> Tensor:
-        rows = batch.numpy(force=True).reshape(len(batch), self.mean.numel())
-        summary = _summarize(np.ascontiguousarray(rows, float if self._is_wide else np.float32))
-        return torch.from_numpy(summary).reshape(4, *self.mean.shape).to(self.mean.device)
-
-    def _tamed(self, batch: Tensor, suspects: Tensor, reach: Tensor) -> Tensor:
-        """`batch`, with wild values brought in, so that one of them cannot flatten all the rest.
+    def _tamed(self, rows: Array, suspects: Array, reach: Array) -> Array:
+        """`rows`, with wild values brought in, so that one of them cannot flatten all the rest.
 
         A value is wild if it lies many ranges outside the range of nearly all the others.
         """
-        (count, mean, _), batch = self.moments, batch.double()
-        ordered, few = batch[:, suspects].sort(dim=0).values, math.ceil(len(batch) / 50)
-        low, high, is_known = ordered[few], ordered[-1 - few], (count > 0)[suspects]
-        low = low.minimum((mean - reach)[suspects]).where(is_known, low)
-        high = high.maximum((mean + reach)[suspects]).where(is_known, high)
+        (count, mean, _), reach = self.moments[:, suspects], reach[suspects]
+        tamed, few = rows.astype(np.float64), math.ceil(len(rows) / 50)
+        values = tamed[:, suspects]
+        low, high = np.sort(values, axis=0)[[few, -1 - few]]
+        low = np.where(count > 0, np.minimum(low, mean - reach), low)
+        high = np.where(count > 0, np.maximum(high, mean + reach), high)
         # Where all the others are equal, as for a rare flag, there is no range to judge by.
-        margin = (_WILD_RANGES * (high - low)).where(high > low, math.inf)
-        tamed, values = batch.clone(), batch[:, suspects]
-        inside = values.clamp(low, high)
-        tamed[:, suspects] = inside.where((values - inside).abs() > margin, values)
+        margin = np.where(high > low, _WILD_RANGES * (high - low), np.inf)
+        inside = values.clip(low, high)
+        tamed[:, suspects] = np.where(abs(values - inside) > margin, inside, values)
         return tamed
 
-    def _load_from_state_dict(self, saved: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """A checkpoint of format 1 lacks some buffers, and must go on acting as it did."""
-        if f"{prefix}tail" not in saved:
-            before = dict(self.named_buffers()) | {"tail": torch.zeros(())}
-            saved |= {prefix + k: v.clone() for k, v in before.items() if prefix + k not in saved}
-        super()._load_from_state_dict(saved, prefix, *rest)
+
+def with_short_tails(scaled: Any, tail: Any, xp: Any = np) -> Any:
+    """Beyond `_LIMIT` the result grows as a logarithm, so that unusual values stay apart without
+    swamping the network. `xp` is NumPy, or torch for tensors.
+    """
+    usual = scaled.clip(-_LIMIT, _LIMIT)
+    beyond = (scaled - usual).clip(-_FARTHEST, _FARTHEST)
+    return usual + tail * xp.sign(beyond) * xp.log1p(abs(beyond))
 
 
 @kernel
@@ -186,7 +160,7 @@ def _summarize(batch: Array) -> Array:
 
 
 @kernel
-def _standardize(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
+def _standardize_kernel(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
     scaled = np.empty(batch.shape, np.float32)
     for row in range(len(batch)):
         for i in range(len(mean)):
@@ -198,8 +172,17 @@ def _standardize(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
     return scaled
 
 
+@compiled_as(_standardize_kernel)
+def _standardized(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
+    scaled: Array = (batch - mean) * gain
+    return with_short_tails(scaled, tail) if np.count_nonzero(abs(scaled) > _LIMIT) else scaled
+
+
 class StandardizeChannels(Standardize):
-    """For an image: one mean and spread for each channel. Until then, its declared range."""
+    """For an image: one mean and spread for each channel. Until then, its declared range.
+
+    The image's encoder applies them.
+    """
 
     def __init__(self, space: spaces.Box) -> None:
         self._channel_axis = {2: None, 3: 3 if has_channels_last(space.shape) else 1}[
@@ -208,88 +191,74 @@ class StandardizeChannels(Standardize):
         shape = [n if i == self._channel_axis else 1 for i, n in enumerate(space.shape, 1)]
         super().__init__(tuple(shape))
         low = float(space.low.min())
-        self.mean.fill_(max(low, -_FARTHEST))
-        self.gain.fill_(1 / (float(space.high.max()) - low or 1))
+        self.mean[:], self.gain[:] = max(low, -_FARTHEST), 1 / (float(space.high.max()) - low or 1)
 
-    def observe(self, batch: Tensor) -> None:
-        some = batch[:: math.ceil(batch.numel() / _PIXELS_TO_OBSERVE)]
-        by_pixel = some.movedim(self._channel_axis, -1) if self._channel_axis else some
-        super().observe(by_pixel.reshape(-1, *self.mean.shape))
+    def observe(self, batch: Array) -> None:
+        some = batch[:: math.ceil(batch.size / _PIXELS_TO_OBSERVE)]
+        by_pixel = np.moveaxis(some, self._channel_axis, -1) if self._channel_axis else some
+        super().observe(by_pixel.reshape(-1, self.width))
 
 
-class OneHot(nn.Module):
-    offsets: Tensor
-
+class OneHot(Stored):
     def __init__(self, space: Space) -> None:
-        super().__init__()
-        sizes, starts = choices_of(space)
-        self.width = int(sizes.sum())
-        self._offsets = sizes.cumsum() - sizes - starts
-        self.register_buffer("offsets", torch.tensor(self._offsets), False)
+        self.sizes, starts = choices_of(space)
+        self.width, self.offsets = int(self.sizes.sum()), self.sizes.cumsum() - self.sizes - starts
 
-    def forward(self, batch: Tensor) -> Tensor:
-        hot = batch.long().reshape(-1, len(self.offsets)) + self.offsets
-        return hot.new_zeros(hot.shape[0], self.width, dtype=torch.float32).scatter(1, hot, 1.0)
-
-    def forward_array(self, batch: Array) -> Array:
-        hot = batch.astype(np.int64).reshape(len(batch), len(self._offsets)) + self._offsets
+    def __call__(self, batch: Array) -> Array:
+        hot = batch.astype(np.int64).reshape(len(batch), len(self.offsets)) + self.offsets
         if len(hot) and not 0 <= hot.min() <= hot.max() < self.width:
             raise InputError("the observation is outside its space")
         features = np.zeros((len(batch), self.width), np.float32)
         features[np.arange(len(batch))[:, None], hot] = 1
         return features
 
+    def start_again(self, batch: Array, share: float) -> tuple[Array, Array]:
+        return np.ones(self.width, np.float32), np.zeros(self.width, np.float32)
 
-class ObservationScaling(nn.Module):
-    """Turns each part of an observation into floats of about unit size, keeping the nesting."""
+
+class ObservationScaling(Stored):
+    """Turns the parts of an observation into floats of about unit size, side by side."""
 
     def __init__(self, space: Space) -> None:
-        super().__init__()
-        self.nested: Nested
-        # Past `nn.Module`, which would register a lone part a second time.
-        self.__dict__["nested"] = map_leaves(_scaling_for, parts_of(space))
-        self.parts = nn.ModuleList(leaves(self.nested))
+        self.space, self.nested = space, map_leaves(_scaling_for, parts_of(space))
+        self._leaves = list(leaves(self.nested))
+        self.width: int = sum(part.width for part in self._leaves)
+
+    def parts(self) -> dict[str, Stored]:
+        return {f"parts.{i}": part for i, part in enumerate(self._leaves)}
+
+    def __call__(self, obs: Nested) -> Array:
+        if type(obs) is np.ndarray:
+            features: Array = self.nested(obs)
+            return features
+        return np.concatenate([part(batch) for part, batch in self._paired(obs)], axis=1)
 
     def observe(self, obs: Nested, kept: float = 1.0) -> None:
         """`kept` is the weight that is left to all earlier observations."""
-        for part, batch in zip(self.parts, leaves(obs), strict=True):
+        for part, batch in self._paired(obs):
             if isinstance(part, Standardize):
                 part.fade(kept)
                 part.observe(batch)
 
-    def start_again(self, obs: Nested, share: float = 1.0) -> tuple[Tensor, Tensor]:
-        """As for `Standardize`, with all parts side by side."""
-        changes = [
-            part.start_again(batch, share)
-            if isinstance(part, Standardize)
-            else (torch.ones(cast(OneHot, part).width), torch.zeros(cast(OneHot, part).width))
-            for part, batch in zip(self.parts, leaves(obs), strict=True)
-        ]
-        stretch, shift = map(torch.cat, zip(*changes, strict=True))
+    def start_again(self, obs: Nested, share: float = 1.0) -> tuple[Array, Array]:
+        """As for `Standardize`."""
+        changes = [part.start_again(batch, share) for part, batch in self._paired(obs)]
+        stretch, shift = map(np.concatenate, zip(*changes, strict=True))
         return stretch, shift
-
-    def forward(self, obs: Nested) -> Nested:
-        return map_leaves(lambda part, batch: part.forward(batch), self.nested, obs)
-
-    def features_array(self, obs: Nested) -> Array:
-        """`forward` on the CPU, with all parts side by side. None of them may be an image."""
-        if type(obs) is np.ndarray:
-            features: Array = self.nested.forward_array(obs)
-            return features
-        pairs = zip(leaves(self.nested), leaves(obs), strict=True)
-        return np.concatenate([part.forward_array(batch) for part, batch in pairs], axis=1)
 
     def novelty(self, obs: Nested) -> Array:
         """How far each row's numbers lie from their usual values. Images and categories aside."""
         novelty = np.zeros(len(next(leaves(obs))))
-        for part, batch in zip(self.parts, leaves(obs), strict=True):
+        for part, batch in self._paired(obs):
             if type(part) is Standardize:
-                squares = part.forward(batch).square().reshape(len(batch), -1)
-                novelty += squares.sum(dim=1).numpy(force=True)
+                novelty += np.square(part(batch)).sum(axis=1)
         return novelty
 
+    def _paired(self, obs: Nested) -> Iterator[tuple[Any, Array]]:
+        return zip(self._leaves, leaves(obs), strict=True)
 
-def _scaling_for(space: Any) -> nn.Module:
+
+def _scaling_for(space: Any) -> Standardize | OneHot:
     if is_image(space):
         return StandardizeChannels(space)
     is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)

@@ -5,26 +5,24 @@ The network is an ordinary one with a single choice. Its input for a row is
     [the row, the row relative to its set, log(number of rows), the context]
     relative = sign(x) * log(1 + |x| / (0.2 * the set's mean of |x|))
 
-So scaling is by feature, and encoders, devices and the compiled route all serve unchanged. The
+So scaling is by feature, and encoders, devices and compiled kernels all serve unchanged. The
 logarithm turns ratios, of which good priority rules are mostly made, into differences.
 
 The rows of a batch lie end to end, and `offsets` says where each decision's begin.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from gymnasium import spaces
-from torch import Tensor
 
 from sojourn.core.nested import Array, Nested, take
 from sojourn.core.ragged import flat_mask, flatten, split
-from sojourn.policy import distribution, scoring_kernels
+from sojourn.policy import distribution, sets_of_rows
 from sojourn.policy.mlp import MLP
-from sojourn.policy.network import PolicyNetwork
-from sojourn.policy.scoring_kernels import LINEAR_SHARE, TINY
+from sojourn.policy.network import NetworkSpec, PolicyNetwork
 from sojourn.spaces.candidates import Candidates
 
 
@@ -41,7 +39,7 @@ class Sets(NamedTuple):
 
     def best(self, mask: Array | None) -> Array:
         """In each set, the allowed row with the highest last number."""
-        return scoring_kernels.best(self.rows, self.offsets, flat_mask(mask, self.offsets))
+        return sets_of_rows.best(self.rows, self.offsets, flat_mask(mask, self.offsets))
 
     def softmax(self, mask: Array | None) -> Array:
         """A chance for each row, by its last number."""
@@ -60,7 +58,7 @@ def row_inputs(obs: Nested) -> Sets:
         sets = [rows if len(rows) else np.zeros((1, rows.shape[1]), rows.dtype) for rows in sets]
     rows, offsets = flatten(sets)
     context = obs["context"] if "context" in obs else np.zeros((len(sets), 0), np.float32)
-    return Sets(scoring_kernels.with_summary(rows, offsets, context), offsets)
+    return Sets(sets_of_rows.with_summary(rows, offsets, context), offsets)
 
 
 def contested_in(obs: Nested) -> Array:
@@ -79,33 +77,17 @@ def choose(scores_of: Callable[[Array, Array], Array], obs: Nested, mask: Array 
 
 
 class ScoringNetwork(PolicyNetwork):
-    """Comes before another network among a class's bases, and makes that one take `Candidates`."""
+    """Comes before another network among a class's bases, and makes that one take `Candidates`.
 
-    def __init__(self, observation_space: Any, action_space: Any, *others: Any) -> None:
-        assert isinstance(observation_space, Candidates)
-        width = 2 * len(observation_space.features) + 1 + len(observation_space.context)
-        super().__init__(spaces.Box(-np.inf, np.inf, (width,)), spaces.Discrete(1), *others)
-        self.observation_space, self.action_space = observation_space, action_space
+    The last output of its head ranks the rows.
+    """
 
-    @property
-    def scorer(self) -> MLP:
-        """The head whose last output ranks the rows."""
-        raise NotImplementedError
-
-    def forward(self, obs: Nested) -> Tensor:
-        """A score for each row of equally long sets, of shape (sets, rows, features)."""
-        rows = obs["candidates"]
-        ones = torch.ones_like(rows[..., :1])
-        units = rows / (LINEAR_SHARE * rows.abs().mean(1, keepdim=True) + TINY)
-        parts = [
-            rows,
-            units.sign() * (1 + units.abs()).log(),
-            ones * ones.sum(1, keepdim=True).log(),
-        ]
-        if "context" in obs:
-            parts.append(ones * obs["context"][:, None])
-        inputs = torch.cat(parts, dim=2).flatten(0, 1)
-        return self.scorer.forward(self.features(inputs))[:, -1].reshape_as(ones[..., 0])
+    def __init__(self, spec: NetworkSpec) -> None:
+        sets = spec.observation_space
+        assert isinstance(sets, Candidates)
+        row = spaces.Box(-np.inf, np.inf, (2 * len(sets.features) + 1 + len(sets.context),))
+        super().__init__(replace(spec, observation_space=row, action_space=spaces.Discrete(1)))
+        self.observation_space, self.action_space = sets, spec.action_space
 
     def observe(self, obs: Nested, kept: float = 1.0) -> None:
         super().observe(row_inputs(obs).rows, kept)
@@ -116,10 +98,10 @@ class ScoringNetwork(PolicyNetwork):
 
     def run_on_sets(self, head: MLP, obs: Nested) -> Sets:
         inputs, offsets = row_inputs(obs)
-        return Sets(self.run(head, inputs), offsets)
+        return Sets(head(self.features(inputs)), offsets)
 
     def greedy(self, obs: Nested, mask: Array | None) -> Array:
-        return choose(lambda rows, _: self.run(self.scorer, rows), obs, mask)
+        return choose(lambda rows, _: self.head(self.features(rows)), obs, mask)
 
     def sample(
         self, obs: Nested, mask: Array | None, rng: np.random.Generator
@@ -128,18 +110,18 @@ class ScoringNetwork(PolicyNetwork):
         count, contested = len(obs["candidates"]), contested_in(obs)
         actions, log_probs = np.zeros(count, np.int64), np.zeros((count, 1), np.float32)
         if len(contested):
-            scores, offsets = self.run_on_sets(self.scorer, take(obs, contested))
+            scores, offsets = self.run_on_sets(self.head, take(obs, contested))
             allowed, draws = flat_mask(take(mask, contested), offsets), rng.random(len(contested))
-            drawn = scoring_kernels.sample(scores, offsets, allowed, draws)
+            drawn = sets_of_rows.sample(scores, offsets, allowed, draws)
             actions[contested], log_probs[contested, 0] = drawn
         return actions, log_probs
 
     def softmax(self, obs: Nested, mask: Array | None) -> Array:
-        scores = self.run_on_sets(self.scorer, obs)
+        scores = self.run_on_sets(self.head, obs)
         return split(scores.softmax(mask), scores.offsets)
 
     def probabilities(self, obs: Nested, mask: Array | None) -> Array:
-        scores = self.run_on_sets(self.scorer, obs)
+        scores = self.run_on_sets(self.head, obs)
         chances = np.zeros(len(scores.rows))
         chances[scores.offsets[:-1] + scores.best(mask)] = 1
         return split(chances, scores.offsets)

@@ -1,17 +1,15 @@
 """Scaling of the values that come out of a network. It is saved with the network."""
 
 import math
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from sojourn.core.nested import Array
-from sojourn.policy.scaling import ArrayViews
+from sojourn.policy.arrays import Stored
+from sojourn.policy.mlp import MLP
 
 
-class ValueScale(nn.Module):
+class ValueScale(Stored):
     """value = offset + spread * output, so that a network's outputs stay near unit size.
 
     The offset matters more than usual here. A TD error charges an action for its time through
@@ -19,30 +17,22 @@ class ValueScale(nn.Module):
     gamma near 1 bootstrapping would take ages to find that level; `level_error` solves for it.
     """
 
-    state: Tensor
-
     def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("state", torch.zeros(3, dtype=torch.float64))
-        self._views = ArrayViews()
+        self.state = np.zeros(3)  # the offset, the spread and the usual leak
 
-    @property
-    def _numbers(self) -> Array | Tensor:
-        """The offset, the spread and the usual leak. Reading a tensor is far slower."""
-        state: Any = self._buffers["state"]
-        return self._views.of(state, lambda: [state])[0] if state.is_cpu else self.state
+    def parts(self) -> dict[str, Array]:
+        return {"state": self.state}
 
     @property
     def offset(self) -> float:
-        return float(self._numbers[0])
+        return float(self.state[0])
 
     @property
     def spread(self) -> float:
-        return float(self._numbers[1])
+        return float(self.state[1])
 
-    def values(self, outputs: Tensor | Array) -> Array:
-        array = outputs.numpy(force=True) if isinstance(outputs, Tensor) else outputs
-        return self.offset + self.spread * array.astype(np.float64)
+    def values(self, outputs: Array) -> Array:
+        return self.offset + self.spread * outputs.astype(np.float64)
 
     def outputs(self, values: Array) -> Array:
         return ((values - self.offset) / (self.spread or 1)).astype(np.float32)
@@ -67,9 +57,8 @@ class ValueScale(nn.Module):
         offset, self.state[0] = self.offset, 0
         return offset
 
-    @torch.no_grad()
-    def refit(self, targets: Array, *layers: nn.Linear, rate: float) -> None:
-        """Move toward the mean and spread of `targets`, and change `layers` to keep their values.
+    def refit(self, targets: Array, *heads: MLP, rate: float) -> None:
+        """Move toward the mean and spread of `targets`, and change `heads` to keep their values.
 
         This is PopArt (van Hasselt et al., 2016).
         """
@@ -77,7 +66,8 @@ class ValueScale(nn.Module):
         offset = self.offset + rate * (float(targets.mean()) - self.offset)
         spread = math.sqrt((1 - rate) * self.spread**2 + rate * float(targets.var()))
         spread = max(spread, 1e-12 * abs(offset))
-        for layer in layers if self.spread else ():
-            layer.weight *= self.spread / spread
-            layer.bias.mul_(self.spread / spread).add_((self.offset - offset) / spread)
+        for head in heads if self.spread else ():
+            weight, bias = head.layers[-1]
+            weight *= self.spread / spread
+            bias[:] = bias * (self.spread / spread) + (self.offset - offset) / spread
         self.state[0], self.state[1] = offset, spread

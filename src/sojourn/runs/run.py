@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, Unp
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
+from sojourn.policy.checkpoint import actor_weights, algo_in, read_checkpoint
 from sojourn.policy.policy import Policy, policy_of_role
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.fixed_rules import FixedRule
-from sojourn.sources.loading import is_registered, load_object
+from sojourn.sources.loading import is_registered
 from sojourn.sources.options import env_options
 from sojourn.spaces.structure import Space
 from sojourn.store.reader import RunReader
@@ -23,10 +24,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from sojourn.learn.learner import Learner
+    from sojourn.learn.runtime import UsersEncoder
     from sojourn.logs.fit_report import FitReport
     from sojourn.logs.options import LogOptions
     from sojourn.oar.dates import TimeUnit
-    from sojourn.policy.network import Encoder
 
 
 CheckpointName: TypeAlias = Literal["chosen", "latest", "best"]
@@ -37,7 +38,7 @@ class UsersCode(NamedTuple):
 
     factory: EnvFactory | None = None
     algo: type[Learner] | str | None = None
-    encoder: Encoder | str | None = None
+    encoder: UsersEncoder | str | None = None
 
 
 class Run:
@@ -85,7 +86,7 @@ class Run:
         self,
         checkpoint: CheckpointName = "chosen",
         *,
-        encoder: Encoder | str | None = None,
+        encoder: UsersEncoder | str | None = None,
         algo: type[Learner] | str | None = None,
         role: str | None = None,
     ) -> Policy:
@@ -108,13 +109,14 @@ class Run:
     def whole_policy(
         self,
         checkpoint: CheckpointName,
-        encoder: Encoder | str | None = None,
+        encoder: UsersEncoder | str | None = None,
         algo: type[Learner] | str | None = None,
     ) -> Policy:
         """For all its roles at once."""
         from sojourn.learn.algorithms import online_algorithm, stored_learner
-        from sojourn.learn.checkpoint import actor_weights, actor_with, algo_in, read_checkpoint
+        from sojourn.learn.checkpoint import actor_with
         from sojourn.learn.learner import Problem
+        from sojourn.learn.runtime import find_encoder
 
         if checkpoint not in (known := get_args(CheckpointName)):
             raise unknown_name("checkpoint", checkpoint, known)
@@ -123,8 +125,7 @@ class Run:
         saved = self.reader.checkpoint(name) or self.reader.checkpoint("latest")
         if saved is None or header.algo is None:
             raise InputError(f"{self.path} holds no policy")
-        encoder = self.code.encoder if encoder is None else encoder
-        built = load_object(encoder) if isinstance(encoder, str) else encoder
+        built = find_encoder(self.code.encoder if encoder is None else encoder)
         if header.custom_encoder and built is None:
             raise InputError(
                 f"{self.path} was trained with its own encoder, and a run file holds no code: "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sojourn.core.jit import kernel
+from sojourn.core.jit import compiled_as, kernel
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.spaces.candidates import RowIndex, refuse_candidates
 from sojourn.spaces.choices import RowCodec
@@ -14,6 +14,7 @@ from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
 ALL_ALLOWED = np.zeros((0, 0), bool)  # a kernel's form of the mask None
 
 _NO_BOUND = 1e9  # environments write "unbounded" as 1e9, as 2**31 or as the largest float
+_LOWEST_SCORE = np.float32(-1e38)
 _LARGEST_INT = np.nextafter(2.0**63, 0)  # the largest int64 would round up, and overflow
 
 
@@ -34,6 +35,7 @@ class ActionCodec:
     """Turns choices, which count from 0, and controls, which span -1 to 1, into actions and back.
 
     A control with one bound spans the stretch just inside it, and may go as far as it likes.
+    One whose bounds are equal is not free: it is always 0, and there is nothing to learn about it.
     """
 
     def __init__(self, space: Space) -> None:
@@ -55,7 +57,9 @@ class ActionCodec:
         ]:
             self.radius[is_lone] = np.maximum(abs(bound[is_lone]) / 2, 1)
             self.centre[is_lone] = bound[is_lone] + inward * self.radius[is_lone]
-        self.controls = len(self.low)
+        self.controls, self.is_free = len(self.low), self.low < self.high
+        self.centre[~self.is_free] = self.low[~self.is_free]
+        self.width = int(self.branches.sum()) + self.controls  # of a network's outputs
         # The usual spaces need no cutting apart, and no rounding.
         self._dtype, self._batch_shape = space.dtype, (-1, *(space.shape or ()))
         self._has_starts = bool(self._starts.any())
@@ -134,9 +138,20 @@ class ActionCodec:
         """In each branch, the allowed choice with the highest score."""
         return _best(scores, ALL_ALLOWED if mask is None else mask, self.branches)
 
+    def best_actions(self, outputs: Array, mask: Array | None) -> Nested:
+        """From a score for every choice, and then the controls."""
+        controls = outputs[:, -self.controls :] if self.controls else None
+        return self.decode(self.best(outputs, mask), controls)
+
+
+def ranking(scores: Any, mask: Any) -> Any:
+    """`scores`, such that an allowed choice beats a forbidden one even with NaN or -inf."""
+    ranks = np.fmax(scores, _LOWEST_SCORE)
+    return ranks if mask is None else np.where(mask, ranks, 2 * _LOWEST_SCORE)
+
 
 @kernel
-def _best(scores: Array, mask: Array, branches: Array) -> Array:
+def _best_kernel(scores: Array, mask: Array, branches: Array) -> Array:
     """Columns past the branches are ignored. Even where scores are NaN, the choice is allowed."""
     choices = np.zeros((len(scores), len(branches)), np.int64)
     for row in range(len(scores)):
@@ -152,11 +167,26 @@ def _best(scores: Array, mask: Array, branches: Array) -> Array:
     return choices
 
 
+@compiled_as(_best_kernel)
+def _best(scores: Array, mask: Array, branches: Array) -> Array:
+    sizes, choices = branches.tolist(), np.empty((len(scores), len(branches)), np.int64)
+    ranks, start = ranking(scores[:, : sum(sizes)], mask if len(mask) else None), 0
+    for branch, size in enumerate(sizes):
+        choices[:, branch] = ranks[:, start : (start := start + size)].argmax(axis=1)
+    return choices
+
+
 @kernel
-def _scaled(controls: Any, centre: Array, radius: Array, low: Array, high: Array) -> Array:
+def _scale_kernel(controls: Any, centre: Array, radius: Array, low: Array, high: Array) -> Array:
     values = np.empty(controls.shape)
     for row in range(len(values)):
         for i in range(len(centre)):
             value = centre[i] + radius[i] * controls[row, i]
             values[row, i] = low[i] if value < low[i] else high[i] if value > high[i] else value
+    return values
+
+
+@compiled_as(_scale_kernel)
+def _scaled(controls: Any, centre: Array, radius: Array, low: Array, high: Array) -> Array:
+    values: Array = np.minimum(np.maximum(centre + radius * controls, low), high)
     return values

@@ -2,6 +2,7 @@
 
 import platform
 import sqlite3
+import sys
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
@@ -114,7 +115,7 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
 
     @classmethod
     def new(cls, observation_space: Space, action_space: Space, **fields: Any) -> "Header":
-        libraries = ("sojourn", "gymnasium", "numba", "numpy", "torch")
+        libraries = ("sojourn", "gymnasium", "numba", "numpy", *{"torch"} & sys.modules.keys())
         return cls(
             observation_space=describe_space(observation_space),
             action_space=describe_space(action_space),

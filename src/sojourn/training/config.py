@@ -18,14 +18,13 @@ from sojourn.core.objective import choose_objective
 from sojourn.learn.algorithms import find_learner, name_of, online_algorithm, stored_learner
 from sojourn.learn.auto import Auto
 from sojourn.learn.learner import Learner
-from sojourn.learn.runtime import find_device
+from sojourn.learn.runtime import find_device, find_encoder
 from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 from sojourn.runs.run import with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
-from sojourn.sources.loading import load_object
 from sojourn.sources.options import EnvOptions, env_options
 from sojourn.spaces.names import fitting_names
 from sojourn.spaces.roles import ROLES_KEY
@@ -270,7 +269,7 @@ class TrainingConfig:
         if self.resumed and (was_own := self.resumed.custom_encoder) != (encoder is not None):
             kinds = ["the default", "your own"]
             self._refuse_change("encoder", kinds[was_own], kinds[not was_own])
-        return load_object(encoder) if isinstance(encoder, str) else encoder
+        return find_encoder(encoder)
 
     def _memory(self) -> bool:
         before = bool(self.resumed and self.resumed.memory)

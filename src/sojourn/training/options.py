@@ -7,7 +7,7 @@ from typing import Any
 from sojourn.core.errors import InputError, unknown_name
 from sojourn.learn.algorithms import name_of, online_algorithms
 from sojourn.learn.learner import Learner
-from sojourn.policy.network import Encoder
+from sojourn.learn.runtime import UsersEncoder
 from sojourn.sources.options import EnvOptions
 
 
@@ -66,7 +66,7 @@ class TrainingOptions(EnvOptions, total=False):
     workers: int
     cluster: Any
     keep: str | int | None
-    encoder: Encoder | str | None
+    encoder: UsersEncoder | str | None
     callbacks: Sequence[Any]
     evaluate_every: int | None
     stop_at: float | None

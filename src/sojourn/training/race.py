@@ -8,7 +8,8 @@ import numpy as np
 from sojourn.core.nested import Array
 from sojourn.learn.algorithms import name_of
 from sojourn.learn.auto import contenders
-from sojourn.learn.checkpoint import Diverged, algo_in, load_learner, read_checkpoint
+from sojourn.learn.checkpoint import Diverged, load_learner
+from sojourn.policy.checkpoint import algo_in, read_checkpoint
 from sojourn.scenarios.batches import Batch
 from sojourn.scenarios.criterion import Figures
 from sojourn.scenarios.intervals import estimate_mean

@@ -13,7 +13,6 @@ from sojourn.core.errors import SojournError
 from sojourn.core.objective import objective_for
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
-from sojourn.learn.runtime import seeded_torch
 from sojourn.learn.search import USUAL_PAIRS
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of, learner_for
@@ -93,8 +92,7 @@ class Session:
             learner.has_head_start = self.header.init is not None
             return learner
 
-        with seeded_torch(self.seed_for("weights")):
-            return learner_for(problem, kind, build)
+        return learner_for(replace(problem, seed=self.seed_for("weights")), kind, build)
 
     def turn_to(self, learner: Learner) -> None:
         """Make it the one that collects, is saved and is watched."""

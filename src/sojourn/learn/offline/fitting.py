@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from sojourn.core.nested import Array
 from sojourn.learn.offline.action_groups import ActionGroups
@@ -13,12 +14,14 @@ from sojourn.learn.offline.prospects import Prospects
 from sojourn.learn.offline.relevance import habit_relevance, relevance
 from sojourn.learn.offline.rows import Rows
 from sojourn.learn.offline.similarity import Metric
-from sojourn.learn.offline.situations import Situations
+from sojourn.learn.offline.situations import Situations, neighbours_among
 from sojourn.learn.offline.tree_policy import Tree
 from sojourn.spaces.actions import ActionCodec
 
 _LARGEST = np.finfo(np.float32).max
 _MARGIN = 0.05  # of a column's logged range, within which a state beyond it still counts as known
+_ALIKE = 0.25  # the distance, for each amount observed, within which situations count as alike
+_SLACK = 1.5  # how much farther than the log's own a new state may lie from its situation
 
 
 class Fitted(NamedTuple):
@@ -79,7 +82,7 @@ def fit_policy(
     choices, controls = act(whole.state, whole.mask)
     return Fitted(
         tree,
-        Prospects.of(situations, advised, values, whole.state, taken),
+        _prospects(situations, advised, values, whole.state, taken),
         judgement,
         is_vetoed,
         np.array_equal(choices, whole.choices) and np.allclose(controls, whole.controls),
@@ -124,3 +127,27 @@ def _tree_of(situations: Situations, states: Array, outputs: Array, usual_output
         outputs=outputs,
         usual_outputs=usual_outputs,
     )
+
+
+def _prospects(
+    situations: Situations,
+    advised: Array,
+    values: tuple[Array, Array],
+    states: Array,
+    taken: Array,
+) -> Prospects:
+    """`values` are the policy's and the log's. `states` and `taken` are the whole log's."""
+    metric, points = situations.metric, situations.metric(states)
+    support, radius = np.zeros(len(advised), np.int64), np.zeros(len(advised))
+    for number in np.intersect1d(advised, taken):
+        alike, here = points[taken == number], advised == number
+        near = neighbours_among(alike, situations.points[here], metric.dimensions)
+        surrounding = np.where(near.outlying(metric.dimensions) < 1, near.reach * 1.001, 0)
+        radius[here] = np.maximum(surrounding, _ALIKE * np.sqrt(metric.dimensions) + 1e-9)
+        support[here] = KDTree(alike).query_ball_point(
+            situations.points[here], radius[here], return_length=True
+        )
+    own = situations.of(states)
+    np.maximum.at(radius, own, np.linalg.norm(points - situations.points[own], axis=1))
+    new, logged = values
+    return Prospects(new, new - logged, support, situations.points, _SLACK * radius, metric)

@@ -6,6 +6,7 @@ from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.offline.released import ConservativeNetwork, ImplicitNetwork
 from sojourn.learn.offline.tree_policy import TreePolicy
 from sojourn.learn.settings import Count, Settings
+from sojourn.policy.network import NetworkSpec
 
 
 class OfflineLearner(Learner):
@@ -18,7 +19,7 @@ class OfflineLearner(Learner):
 class SafeImprovement(OfflineLearner):
     @classmethod
     def build_actor(cls, problem: Problem, settings: Settings) -> TreePolicy:
-        return TreePolicy(problem.observation_space, problem.action_space)
+        return TreePolicy(NetworkSpec(problem.observation_space, problem.action_space))
 
 
 class NetworkSettings(Settings):
@@ -33,7 +34,7 @@ class ConservativeQ(OfflineLearner):
     @classmethod
     def build_actor(cls, problem: Problem, settings: NetworkSettings) -> ConservativeNetwork:
         spaces = problem.observation_space, problem.action_space
-        return ConservativeNetwork(*spaces, settings.hidden).place_on("cpu")
+        return ConservativeNetwork(NetworkSpec(*spaces, settings.hidden))
 
 
 class ImplicitQ(OfflineLearner):
@@ -44,4 +45,4 @@ class ImplicitQ(OfflineLearner):
     @classmethod
     def build_actor(cls, problem: Problem, settings: NetworkSettings) -> ImplicitNetwork:
         spaces = problem.observation_space, problem.action_space
-        return ImplicitNetwork(*spaces, settings.hidden).place_on("cpu")
+        return ImplicitNetwork(NetworkSpec(*spaces, settings.hidden))

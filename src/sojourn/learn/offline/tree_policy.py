@@ -1,19 +1,15 @@
 """The policy that `fit` makes: a decision tree of situations, each with its action."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested, leaves
+from sojourn.core.nested import Array, Nested
 from sojourn.learn.offline.prospects import Prospects
-from sojourn.learn.offline.released import SideBySide
 from sojourn.learn.offline.rows import side_by_side
 from sojourn.policy.network import PolicyNetwork
 from sojourn.spaces.names import count_numbers
-from sojourn.spaces.structure import Space
 
 _PROSPECTS = "prospects."
 
@@ -61,9 +57,6 @@ class TreePolicy(PolicyNetwork):
     tree: Tree
     prospects: Prospects
 
-    def __init__(self, observation_space: Space, action_space: Space) -> None:
-        super().__init__(observation_space, action_space, SideBySide())
-
     def weights(self) -> dict[str, Array]:
         prospects = {_PROSPECTS + name: part for name, part in self.prospects.to_arrays().items()}
         control_range = np.array([self.codec.centre, self.codec.radius])
@@ -97,18 +90,3 @@ class TreePolicy(PolicyNetwork):
         situation, is_known = self.tree.locate(states)
         support = self.prospects.support_for(states, situation) * is_known
         return self.prospects.gain[situation], support
-
-    def forward(self, obs: Nested) -> Tensor:
-        """`outputs` in torch, for exporting."""
-        tree: Any = Tree._make(map(torch.from_numpy, self.tree))
-        states = torch.cat([part.unsqueeze(-1).flatten(1).double() for part in leaves(obs)], dim=1)
-        centred = (states - tree.centre).float()
-        node = torch.zeros_like(centred[:, 0], dtype=torch.int64)
-        for _ in range(self.tree.depth()):
-            values = centred.gather(1, tree.column[node][:, None])[:, 0]
-            inside = (values > tree.above[node]) & (values <= tree.up_to[node])
-            node = tree.children.flatten()[2 * node + inside.long()]
-        situation = tree.situation[node]
-        is_within = (centred >= tree.least) & (centred <= tree.most)
-        is_known = is_within.float().amin(dim=1, keepdim=True) > 0
-        return torch.where(is_known, tree.outputs[situation], tree.usual_outputs[situation])

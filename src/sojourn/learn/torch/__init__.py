@@ -1,0 +1,1 @@
+"""What needs PyTorch: encoders for images and of users, memory, and GPUs."""
