@@ -51,13 +51,13 @@ class Compiled(Backpropagation):
 
     def __init__(self, network: Network, heads: Sequence[Parameters], *of_adam: float) -> None:
         parts = [part for part in network.parts().values() if isinstance(part, Parameters)]
-        self._network, self._weights = network, np.concatenate([part.vector for part in parts])
-        self.gradient = np.zeros_like(self._weights)
-        self.optimizer = Adam(len(self._weights), *of_adam)
         ends, own_gradient = np.cumsum([len(part.vector) for part in parts]), {}
+        self._weights, self.gradient = np.zeros((2, ends[-1]), np.float32)
+        self._network, self.optimizer = network, Adam(len(self._weights), *of_adam)
         for part, end in zip(parts, ends, strict=True):
             place = slice(end - len(part.vector), end)
-            part.vector, own_gradient[part] = self._weights[place], self.gradient[place]
+            part.move_to(self._weights[place])
+            own_gradient[part] = self.gradient[place]
         self._tapes: list[Any] = [
             Tape(head, own_gradient[head])
             if isinstance(head, MLP)

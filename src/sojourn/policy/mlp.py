@@ -15,6 +15,9 @@ from sojourn.policy.arrays import Stored
 
 MAX_WEIGHTS = 200_000_000
 
+_ROWS_IN_CACHE = 1024
+_ZERO = np.zeros((), np.float32)  # quicker than a Python number
+
 
 class Parameters(Stored):
     """Numbers that gradient steps change, as one float32 vector."""
@@ -24,6 +27,11 @@ class Parameters(Stored):
 
     def parts(self) -> dict[str, Array]:
         return {"": self.vector}
+
+    def move_to(self, vector: Array) -> None:
+        """From now on keep them there."""
+        vector[:] = self.vector
+        self.vector = vector
 
 
 class MLP(Parameters):
@@ -39,10 +47,8 @@ class MLP(Parameters):
                 f"network can have {MAX_WEIGHTS:,}; choose a smaller hidden"
             )
         super().__init__(np.zeros(count + sum(sizes[1:]), np.float32))
-        self.sizes, self._places, start = np.array(sizes, np.int64), [], 0
-        for before, after in pairwise(sizes):
-            middle = start + before * after
-            self._places.append((start, middle, start := middle + after, (after, before)))
+        self.sizes = np.array(sizes, np.int64)
+        self.layers = self._views()  # the weight and the bias of each
         self._scratch = aligned_zeros(mlp_kernels.block_size(self.sizes), np.float32)
         *hidden, (last_weight, _) = self.layers
         for weight, bias in hidden:
@@ -51,14 +57,13 @@ class MLP(Parameters):
             weight[:], bias[:] = math.sqrt(2) * _orthogonal(weight.shape, rng), 0.05
         last_weight[:] = last_gain * _orthogonal(last_weight.shape, rng)
 
-    @property
-    def layers(self) -> list[tuple[Array, Array]]:
-        """The weight and the bias of each, as views of `vector`."""
-        vector = self.vector
-        return [
-            (vector[start:middle].reshape(shape), vector[middle:stop])
-            for start, middle, stop, shape in self._places
-        ]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.layers = self._views()  # a copy of a view views nothing
+
+    def move_to(self, vector: Array) -> None:
+        super().move_to(vector)
+        self.layers = self._views()
 
     def parts(self) -> dict[str, Array]:
         return {
@@ -73,11 +78,14 @@ class MLP(Parameters):
 
     @compiled_as(_compiled)
     def __call__(self, inputs: Any) -> Any:
-        # Unlike a matrix product, `matvec` gives equal rows equal results, so ties stay ties.
-        *hidden, (last_weight, last_bias) = self.layers
-        for weight, bias in hidden:
-            inputs = np.maximum(np.matvec(weight, inputs) + bias, 0)
-        return np.matvec(last_weight, inputs) + last_bias
+        if (rows := inputs.shape[0]) > _ROWS_IN_CACHE:
+            return np.concatenate(
+                list(map(self, np.array_split(inputs, -(-rows // _ROWS_IN_CACHE))))
+            )
+        for depth, (weight, bias) in enumerate(self.layers):
+            # Unlike a matrix product, `matvec` gives equal rows equal results, so ties stay ties.
+            inputs = np.matvec(weight, np.maximum(inputs, _ZERO) if depth else inputs) + bias
+        return inputs
 
     def with_vectors(self, vectors: Array, members: Array, inputs: Array) -> Array:
         """With other weights: those in the row of `vectors` that `members` names for each input."""
@@ -89,6 +97,13 @@ class MLP(Parameters):
         weight, bias = self.layers[0]
         bias += weight @ shift
         weight *= stretch
+
+    def _views(self) -> list[tuple[Array, Array]]:
+        layers, rest = [], self.vector
+        for before, after in pairwise(self.sizes.tolist()):
+            weight, bias, rest = np.split(rest, [before * after, (before + 1) * after])
+            layers.append((weight.reshape(after, before), bias))
+        return layers
 
 
 def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> Array:

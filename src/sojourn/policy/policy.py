@@ -10,9 +10,8 @@ from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.jit import without_compiling
 from sojourn.core.nested import Array, Leaf, Nested, leaves, take
-from sojourn.core.ragged import is_ragged
 from sojourn.spaces.candidates import Candidates
-from sojourn.spaces.choices import check_choices
+from sojourn.spaces.choices import check_choices, is_finite
 from sojourn.spaces.masks import mask_reader, offered_in
 from sojourn.spaces.names import Names
 from sojourn.spaces.roles import RolesActor
@@ -45,6 +44,8 @@ class Policy:
         seen = offered_in(self._structure)
         width = sum(math.prod(leaf.shape) for leaf in leaves(seen)) if seen else None
         self._observes_mask = width in (None, self._masks.width) and self._masks.width > 0
+        self._first_flags = self._masks.branches.cumsum() - self._masks.branches
+        self._is_choice = isinstance(observation_space, Candidates)
         self._rng = np.random.default_rng()
 
     def __call__(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
@@ -115,8 +116,8 @@ class Policy:
     @without_compiling
     def _act(self, obs: Nested, mask: Array | None, sample: bool) -> Nested:
         self._refuse_memory()
-        rows = len(next(leaves(obs)))
-        requests = Requests(obs, mask, np.arange(rows), np.ones(rows, bool))
+        streams = np.arange(len(next(leaves(obs))))
+        requests = Requests(obs, mask, streams, streams >= 0)
         return self.actor.act(requests, self._rng if sample else None)[0]
 
     def _refuse_memory(self) -> None:
@@ -127,23 +128,25 @@ class Policy:
             )
 
     def _batch_of_one(self, obs: Any, mask: Any) -> tuple[Nested, Array | None]:
-        batch = stack_obs(self._structure, [read_obs(self._structure, obs)])
+        row = read_obs(self._structure, obs)
+        batch = row[None] if type(row) is np.ndarray else stack_obs(self._structure, [row])
         flags = self._masks.read(self._own_mask(obs) if mask is None else mask)
-        return self._checked(batch, self._masks.stack([flags]))
+        return self._checked(batch, None if flags is None else self._masks.stack([flags]))
 
     def _own_mask(self, obs: Any) -> Any:
         return offered_in(obs) if self._observes_mask else None
 
     def _checked(self, batch: Nested, masks: Array | None) -> tuple[Nested, Array | None]:
-        if not all(is_ragged(leaf) or np.isfinite(leaf).all() for leaf in leaves(batch)):
-            raise InputError("the observation holds NaN or an infinity")
-        if isinstance(self.observation_space, Candidates):
+        for leaf in leaves(batch):
+            if leaf.dtype.kind == "f" and not is_finite(leaf):
+                raise InputError("the observation holds NaN or an infinity")
+        if self._is_choice:
             check_choices(batch, masks)
             return batch, masks
         if masks is None or not self._masks.width:
             return batch, None
-        branches = self._masks.branches
-        if not np.logical_or.reduceat(masks, branches.cumsum() - branches, axis=1).all():
+        has_allowed = np.logical_or.reduceat(masks, self._first_flags, axis=1)
+        if np.count_nonzero(has_allowed) < has_allowed.size:
             raise InputError("the action mask is all false: no action is allowed")
         return batch, masks
 

@@ -14,7 +14,7 @@ from sojourn.spaces.structure import Space, branches_of, choices_of, parts_of
 ALL_ALLOWED = np.zeros((0, 0), bool)  # a kernel's form of the mask None
 
 _NO_BOUND = 1e9  # environments write "unbounded" as 1e9, as 2**31 or as the largest float
-_LOWEST_SCORE = np.float32(-1e38)
+_LOWEST_SCORE, _FORBIDDEN_SCORE = (np.array(x, np.float32) for x in (-1e38, -2e38))
 _LARGEST_INT = np.nextafter(2.0**63, 0)  # the largest int64 would round up, and overflow
 
 
@@ -147,7 +147,7 @@ class ActionCodec:
 def ranking(scores: Any, mask: Any) -> Any:
     """`scores`, such that an allowed choice beats a forbidden one even with NaN or -inf."""
     ranks = np.fmax(scores, _LOWEST_SCORE)
-    return ranks if mask is None else np.where(mask, ranks, 2 * _LOWEST_SCORE)
+    return ranks if mask is None else np.where(mask, ranks, _FORBIDDEN_SCORE)
 
 
 @kernel

@@ -32,7 +32,7 @@ def read_rows(given: Any, width: int) -> Array:
         raise ContractError(
             _misfit(rows, width) or f"the candidates have shape {rows.shape}, not (n, {width})"
         )
-    if not _is_finite(rows):
+    if not is_finite(rows):
         row, feature = np.argwhere(~np.isfinite(rows))[0]
         found = "NaN" if np.isnan(rows[row, feature]) else "infinite, or too large for float32"
         raise ContractError(f"feature {feature} of candidate {row} is {found}")
@@ -47,7 +47,7 @@ def read_sets(given: Any, width: int, count: int) -> Array:
     try:
         offsets, rows = offsets_of(sets), np.concatenate(sets, dtype=np.float32)
         is_within_limit = len(rows) <= MAX_CANDIDATES or np.diff(offsets).max() <= MAX_CANDIDATES
-        if rows.shape[1:] == (width,) and is_within_limit and _is_finite(rows):
+        if rows.shape[1:] == (width,) and is_within_limit and is_finite(rows):
             return split(rows, offsets)
     except (TypeError, ValueError):
         pass  # one by one then, to say what is wrong
@@ -59,7 +59,7 @@ def check_choice(obs: Nested, mask: Any, is_final: bool = False) -> None:
     count = len(obs["candidates"])
     if not (count or is_final):
         raise ContractError("there are no candidates to choose from; wait until there is one")
-    if "context" in obs and not _is_finite(obs["context"]):
+    if "context" in obs and not is_finite(obs["context"]):
         found = "NaN" if np.isnan(obs["context"]).any() else "an infinity"
         raise ContractError(f"the context holds {found}")
     if type(mask) is np.ndarray:
@@ -108,10 +108,10 @@ class RowCodec:
         return None
 
 
-def _is_finite(values: Array) -> bool:
-    """A sum is the quickest test of a few numbers, and in float64 it cannot overflow."""
-    if values.size < 64:
-        return math.isfinite(sum(values.ravel().tolist()))
+def is_finite(values: Array) -> bool:
+    """A sum is the quickest test of a few numbers, unless it overflows."""
+    if values.size < 64 and math.isfinite(sum(values.ravel().tolist())):
+        return True
     return bool(np.isfinite(values).all())
 
 
