@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from sojourn.core.fingerprint import fingerprint
 from sojourn.core.jit import compiled_as, without_compiling
 
 KERNEL = """
@@ -18,9 +19,11 @@ def total(x):
 """
 PRICES = """
 import numpy as np
+from llvmlite import ir
 from sojourn.core.jit import helper, intrinsic, kernel
 
 FEE, DISCOUNT, RATE, TABLE = 10, 20, 30, np.array([40])
+ZERO = ir.IntType(64)(0)
 
 @helper
 def doubled(x, extra=50):
@@ -32,7 +35,7 @@ def taxed(x):
 
 @intrinsic("index", "index")
 def flipped(builder, x):
-    return builder.neg(x)
+    return builder.sub(ZERO, x)
 """
 
 
@@ -63,7 +66,8 @@ def install(tmp_path, monkeypatch):
         ("2 * x", "3 * x", 1),  # a helper
         ("extra=50", "extra=52", 2),
         ("x * RATE", "x + RATE", 1),  # another kernel
-        ("builder.neg", "builder.not_", -1),
+        ("builder.sub", "builder.add", 2),
+        ("(64)(0)", "(64)(7)", 7),
         ("10,", "13,", 3),  # a constant by its name
         ("20,", "24,", 4),  # through its module
         ("30,", "35,", 5),  # of another kernel
@@ -80,6 +84,13 @@ def test_a_kernel_that_has_not_changed_comes_from_the_cache(install):
     again = install("# The same prices.\n" + PRICES)
     assert again(1) == 151
     assert again.compiled.stats.cache_hits
+
+
+def test_compiling_leaves_a_kernels_fingerprint_as_it_was(install):
+    """Or else the order in which kernels are first called would decide what the cache has."""
+    before = fingerprint((total := install(PRICES)).function, b"")
+    total(1)
+    assert fingerprint(total.function, b"") == before
 
 
 def test_numpy_stands_in_for_a_kernel_only_without_compiling():

@@ -1,10 +1,11 @@
 """A name for all that goes into a kernel's compiled code, in whichever files that is written."""
 
 import hashlib
-import pickle
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from sojourn.core.jit import Deferred
 
@@ -18,9 +19,13 @@ def fingerprint(function: FunctionType, salt: bytes) -> str:
             pending += value.function, value.arguments
         elif isinstance(value, type):
             pending += value.__name__, getattr(value, "_fields", None)
-        elif not callable(value):
-            digest.update(pickle.dumps(value))
-        elif isinstance(value, FunctionType) and value not in seen:
+        elif isinstance(value, tuple):
+            pending += len(value), *value
+        elif isinstance(value, np.ndarray):
+            pending += value.dtype, value.shape, value.tobytes()
+        elif not isinstance(value, FunctionType):
+            digest.update(repr(value).encode())
+        elif value not in seen:
             seen.add(value)
             codes = list(_codes_in(value.__code__))
             digest.update(repr([_essence_of(code) for code in codes]).encode())
