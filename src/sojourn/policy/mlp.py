@@ -78,10 +78,12 @@ class MLP(Parameters):
 
     @compiled_as(_compiled)
     def __call__(self, inputs: Any) -> Any:
-        if (rows := inputs.shape[0]) > _ROWS_IN_CACHE:
-            return np.concatenate(
-                list(map(self, np.array_split(inputs, -(-rows // _ROWS_IN_CACHE))))
-            )
+        if inputs.shape[0] <= _ROWS_IN_CACHE:
+            return self._through_layers(inputs)
+        parts = np.array_split(inputs, math.ceil(len(inputs) / _ROWS_IN_CACHE))
+        return np.concatenate(list(map(self._through_layers, parts)))
+
+    def _through_layers(self, inputs: Any) -> Any:
         for depth, (weight, bias) in enumerate(self.layers):
             # Unlike a matrix product, `matvec` gives equal rows equal results, so ties stay ties.
             inputs = np.matvec(weight, np.maximum(inputs, _ZERO) if depth else inputs) + bias
