@@ -101,7 +101,7 @@ def test_an_own_encoder_is_trained_and_must_be_named_again():
     untouched = encoder.layers[0].weight.clone()
     run = sojourn.train(WORKSHOP_ID, encoder=encoder, decisions=1100)
     assert encoder.layers[0].weight.equal(untouched)
-    assert not run.policy().actor.encoder.layers[0].weight.equal(untouched)
+    assert not run.policy().actor.encoder.module.layers[0].weight.equal(untouched)
     reopened, obs = sojourn.open_run(run.path), np.eye(5)[1]
     assert reopened.policy(encoder=Encoder).value(obs) == run.policy().value(obs)
     with pytest.raises(SojournError, match="its own encoder"):
@@ -229,7 +229,7 @@ def test_bad_input_is_named_and_leaves_no_file(arguments, message):
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
 def test_an_encoders_batch_norm_is_trained(algo):
     run = sojourn.train("CartPole-v1", algo=algo, encoder=torch.nn.BatchNorm1d(4), decisions=1100)
-    assert run.policy().actor.encoder.num_batches_tracked > 0
+    assert run.policy().actor.encoder.module.num_batches_tracked > 0
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
