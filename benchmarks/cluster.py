@@ -25,7 +25,7 @@ class Waiting(Workshop):
 
 
 class Stopwatch(TimedCallback):
-    """Starts once every worker has had time to load torch and report."""
+    """Starts once every worker has had time to start and report."""
 
     def __init__(self, workers: int) -> None:
         self.workers, self.began = workers, None

@@ -1,8 +1,11 @@
-"""CPU time of whole processes: `--help`, and first calls with an empty and a full kernel cache."""
+"""CPU time of whole processes: `--help`, a stored policy's first action, and first calls with an
+empty and a full kernel cache.
+"""
 
 import compileall
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -25,16 +28,21 @@ def cpu_seconds(*command: object, **variables: str) -> float:
 
 
 compileall.compile_dir(sojourn.__path__[0], quiet=1)  # as pip does, but not for an editable install
-pairs = [
-    (cpu_seconds(SOJOURN, "--help"), cpu_seconds(sys.executable, "-c", "import numpy"))
-    for _ in range(15)
-]
-ours, numpys = map(statistics.median, zip(*pairs, strict=True))
-report("start", {"sojourn --help": ours, "import numpy": numpys}, "ms", 1e3)
-
+ROUNDS = 15
+RUN = Path(__file__).parents[1] / "tests/store/formats/defaults/2-candidates.db"
+ACT = "import sojourn; sojourn.open_run('run.db').policy()({'candidates': [[1] * 6, [2] * 6]})"
 GAE = "import numpy, sojourn; x = numpy.ones(9, 'f4'); sojourn.gae(x, x, x, x, gamma=1, lam=1)"
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
+    shutil.copy(RUN, "run.db")
+    for job, command in [
+        ("sojourn --help", [SOJOURN, "--help"]),
+        ("a stored policy's first action", [sys.executable, "-c", ACT]),
+    ]:
+        rivals = command, [sys.executable, "-c", "import numpy"]
+        pairs = [[cpu_seconds(*each) for each in rivals] for _ in range(ROUNDS)]
+        ours, numpys = map(statistics.median, zip(*pairs, strict=True))
+        report("start", {job: ours, "import numpy": numpys}, "ms", 1e3)
     for job, command in [
         ("import and call gae", [sys.executable, "-c", GAE]),
         ("sojourn train sojourn/Workshop-v0", [SOJOURN, "train", "sojourn/Workshop-v0"]),

@@ -1,6 +1,10 @@
+import ast
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import sojourn
@@ -27,6 +31,23 @@ assert random.getstate() == before
 assert "sklearn" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_all_that_is_imported_is_declared():
+    root = Path(__file__).parents[1]
+    project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
+    groups = [project["dependencies"], *project["optional-dependencies"].values()]
+    declared = {re.split(r"[^\w.-]", line)[0] for group in groups for line in group}
+    imported = set()
+    for path in (root / "src").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module] if hasattr(node, "module") else [x.name for x in node.names]
+                imported |= {name.partition(".")[0] for name in names}
+    imported -= {"sojourn", "grpc", "mlagents_envs"}  # Unity's are installed by hand
+    owners = metadata.packages_distributions()
+    for module in imported - sys.stdlib_module_names:
+        assert {name.lower().replace("_", "-") for name in owners[module]} & declared, module
 
 
 def test_every_public_name_loads_and_has_a_docstring():

@@ -60,7 +60,7 @@ __all__ = [
     "tune",
 ]
 
-# Names load on first use, because torch, numba and pandas take seconds to import.
+# Names load on first use, because pandas, SciPy and others take seconds to import.
 _HOMES = {
     "ActionHold": "envs.action_hold",
     "Actor": "core.actor",

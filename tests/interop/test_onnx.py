@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -128,6 +129,22 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
     assert "cannot write" in cli("export", "run.db", "--to", "onnx", "--out", "run.db/a.onnx").error
 
 
+@pytest.mark.parametrize(
+    "name", ["1-ppo", "1-dqn", "logs/1-fit", "logs/1-fit-iql", "defaults/2-sac"]
+)
+def test_a_stored_run_suits_unity_and_acts_the_same(name):
+    frozen = Path(__file__).parents[1] / f"store/formats/{name}.db"
+    policy = sojourn.open_run(shutil.copy(frozen, "run.db")).policy()
+    export_onnx(policy, PATH)
+    assert_suits_unity(PATH)
+    session, obs = onnxruntime.InferenceSession(PATH), sample(policy.observation_space, 20)
+    mask = np.ones((20, branches_of(policy.action_space).sum()), bool)
+    names = [port.name for port in session.get_inputs()]
+    exported = session.run(None, dict(zip(names, [*leaves(obs), mask], strict=False)))
+    for ours, theirs in zip(exported, leaves(policy.batch(obs)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
 def test_any_name_comes_back_as_it_was_and_none_is_made_up():
     network, actions = network_for(VECTOR, Discrete(3)), ['a", "b', "größe\n\0", "\ud800"]
     export_onnx(Policy(network, VECTOR, Discrete(3), Names(actions=actions)), PATH)
@@ -206,6 +223,7 @@ class Function(torch.nn.Module):
 def test_your_own_encoder_goes_with_it():
     network = network_for(VECTOR, Box(-99, 99), Function(lambda x: torch.cat([x.sin(), x], 1)))
     export(network)
+    assert __file__.encode() not in PATH.read_bytes()
     obs = sample(VECTOR, 7)
     (actions,) = onnxruntime.InferenceSession(PATH).run(None, {"obs": obs})
     np.testing.assert_allclose(actions, network.greedy(obs, None), atol=1e-2)

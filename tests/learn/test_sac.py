@@ -130,6 +130,13 @@ def test_it_takes_an_encoder():
     assert not torch.equal(run.policy().actor.encoder.module[0].weight, encoder[0].weight)
 
 
+def test_an_encoder_with_nothing_to_learn_stays_as_it_is():
+    encoder = torch.nn.Linear(1, 8).requires_grad_(False)
+    run = sojourn.train(pace.Pace, encoder=encoder, decisions=400, **SMALL)
+    assert torch.equal(run.policy().actor.encoder.module.weight, encoder.weight)
+    assert len(run.metrics()["loss"].dropna())
+
+
 def test_it_starts_from_a_rule():
     def rule(obs, mask):
         return obs / 2 + 0.2

@@ -132,6 +132,8 @@ def test_each_channel_of_an_image_is_scaled_by_what_it_holds(axis):
     network.observe(images)
     channels = network.encoder.scaled(images).movedim(axis, 0).flatten(1)
     assert channels.std(dim=1).tolist() == pytest.approx([1] * 3, abs=0.01)
+    by_torch = network.encoder.scaled(images).flatten(1)
+    np.testing.assert_allclose(network.scaling(images), by_torch, atol=1e-5)
 
 
 @BOTH

@@ -39,6 +39,9 @@ def export_onnx(policy: Policy, path: Path) -> None:
         from sojourn.interop.onnx_symbols import OPSET
     if not isinstance(network := policy.actor, PolicyNetwork):
         raise InputError("only the policies of Sojourn's own algorithms can be exported to ONNX")
+    if network.encoder:
+        with needs_extra("onnx"):
+            import onnxscript  # noqa: F401 (torch's exporter needs it)
     if path.exists():
         raise InputError(f"{path} exists already; remove it, or give another --out")
 

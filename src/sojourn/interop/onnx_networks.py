@@ -13,7 +13,7 @@ from sojourn.interop.onnx_symbols import Symbol
 from sojourn.learn.offline.tree_policy import Tree, TreePolicy
 from sojourn.policy.network import PolicyNetwork
 from sojourn.policy.recurrent import UNITS, RecurrentActorCritic
-from sojourn.policy.scaling import OneHot, Standardize, with_short_tails
+from sojourn.policy.scaling import OneHot, Standardize, standardized
 from sojourn.policy.scoring import ScoringNetwork
 from sojourn.policy.sets_of_rows import relative
 from sojourn.spaces.actions import ActionCodec, ranking
@@ -69,7 +69,7 @@ def _scaled(part: Standardize | OneHot, values: Any) -> Any:
         return (for_each_feature == np.arange(part.width)).astype(np.float32)
     own = part.parts()
     centred = values.astype(part.origin.dtype) - own["origin"] if part.is_wide else values
-    return with_short_tails((centred.astype(np.float32) - own["mean"]) * own["gain"], own["tail"])
+    return standardized(centred.astype(np.float32), own)
 
 
 def _row_inputs(obs: Nested) -> Any:

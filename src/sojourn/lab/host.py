@@ -89,7 +89,7 @@ def _print_to(path: Path) -> None:
 
 
 def _train_on_demand(pipe: Connection, env: str, arguments: dict[str, Any]) -> list[Path]:
-    # Here, so that the client's process never loads torch.
+    # Here, so that the client's process never loads numba.
     from sojourn.lab.server import LabServer
     from sojourn.training.config import TrainingConfig
     from sojourn.training.loop import TrainingLoop

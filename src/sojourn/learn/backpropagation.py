@@ -49,11 +49,13 @@ class Backpropagation(ABC):
 class Compiled(Backpropagation):
     """It moves the network's weights into one vector, so that a step is one call."""
 
-    def __init__(self, network: Network, heads: Sequence[Parameters], *of_adam: float) -> None:
+    def __init__(
+        self, network: Network, heads: Sequence[Parameters], max_norm: float, epsilon: float = 1e-5
+    ) -> None:
         parts = [part for part in network.parts().values() if isinstance(part, Parameters)]
         ends, own_gradient = np.cumsum([len(part.vector) for part in parts]), {}
         self._weights, self.gradient = np.zeros((2, ends[-1]), np.float32)
-        self._network, self.optimizer = network, Adam(len(self._weights), *of_adam)
+        self._network, self.optimizer = network, Adam(len(self._weights), max_norm, epsilon)
         for part, end in zip(parts, ends, strict=True):
             place = slice(end - len(part.vector), end)
             part.move_to(self._weights[place])

@@ -14,7 +14,7 @@ _LEAST_SQUARE = 1e-30  # keeps idle weights' moments from decaying to denormals,
 
 
 class Adam(Stored):
-    def __init__(self, size: int, max_gradient_norm: float, epsilon: float = 1e-5) -> None:
+    def __init__(self, size: int, max_gradient_norm: float, epsilon: float) -> None:
         self._max_norm, self._epsilon = float(max_gradient_norm), epsilon
         self.steps = np.zeros((), np.int64)
         self._momentum, self._square = np.zeros((2, size), np.float32)

@@ -24,6 +24,7 @@ _FIRST_TEMPERATURE, _TEMPERATURE_RATE = 0.05, 0.003
 _LOG_TEMPERATURES = math.log(1e-6), math.log(10)
 _MOST_SQUARED_NOISE = 4  # beyond this, an old action is not one that the policy would take
 _REFITTING_PERIOD = 64  # updates
+_EPSILON = 1e-8  # Adam's
 _CRITICS_FIRST = 0.1  # of the budget, after a head start
 
 
@@ -45,9 +46,9 @@ class SAC(ReplayLearner):
         super().__init__(problem, settings, rng)
         with_own_seed = replace(problem, seed=int(rng.integers(2**31)))
         self.critics = TwinCritics(spec_for(with_own_seed, settings.hidden))
-        self.target, of_adam = copy.deepcopy(self.critics), (settings.max_gradient_norm, 1e-8)
-        self._acting = backpropagation_for(self.actor, [self.actor.head], *of_adam)
-        self._judging = backpropagation_for(self.critics, self.critics.heads, *of_adam)
+        self.target, max_norm = copy.deepcopy(self.critics), settings.max_gradient_norm
+        self._acting = backpropagation_for(self.actor, [self.actor.head], max_norm, _EPSILON)
+        self._judging = backpropagation_for(self.critics, self.critics.heads, max_norm, _EPSILON)
         self._log_temperature, self._progress = np.array(math.log(_FIRST_TEMPERATURE)), 0.0
 
     @classmethod

@@ -8,12 +8,14 @@ from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
 from sojourn.policy import distribution
 from sojourn.policy.mlp import Parameters
-from sojourn.policy.network import Network, NetworkSpec, PolicyNetwork
+from sojourn.policy.network import NetworkSpec, PolicyNetwork
 from sojourn.policy.scoring import ScoringNetwork
 from sojourn.policy.value_scale import ValueScale
 
 
 class ActorCritic(PolicyNetwork):
+    head_name = "actor"
+
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__(spec)
         self.head = spec.mlp(self.input_count, self.codec.width, last_gain=0.01)
@@ -22,8 +24,8 @@ class ActorCritic(PolicyNetwork):
         self.value_scale = ValueScale()
 
     def parts(self) -> dict[str, Any]:
-        heads = {"actor": self.head, "critic": self.critic, "value_scale": self.value_scale}
-        return {"log_std": self.log_std} | Network.parts(self) | heads
+        of_values = {"critic": self.critic, "value_scale": self.value_scale}
+        return {"log_std": self.log_std} | super().parts() | of_values
 
     @property
     def input_count(self) -> int:

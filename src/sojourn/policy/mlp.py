@@ -48,8 +48,7 @@ class MLP(Parameters):
             )
         super().__init__(np.zeros(count + sum(sizes[1:]), np.float32))
         self.sizes = np.array(sizes, np.int64)
-        self.layers = self._views()  # the weight and the bias of each
-        self._scratch = aligned_zeros(mlp_kernels.block_size(self.sizes), np.float32)
+        self._lay_out()
         *hidden, (last_weight, _) = self.layers
         for weight, bias in hidden:
             # With no bias, an input of zeros, which is any constant one once scaled, would leave
@@ -59,11 +58,11 @@ class MLP(Parameters):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.layers = self._views()  # a copy of a view views nothing
+        self._lay_out()  # a copy of a view views nothing
 
     def move_to(self, vector: Array) -> None:
         super().move_to(vector)
-        self.layers = self._views()
+        self._lay_out()
 
     def parts(self) -> dict[str, Array]:
         return {
@@ -100,12 +99,13 @@ class MLP(Parameters):
         bias += weight @ shift
         weight *= stretch
 
-    def _views(self) -> list[tuple[Array, Array]]:
-        layers, rest = [], self.vector
+    def _lay_out(self) -> None:
+        self.layers: list[tuple[Array, Array]] = []  # each a weight and a bias, within `vector`
+        rest = self.vector
         for before, after in pairwise(self.sizes.tolist()):
             weight, bias, rest = np.split(rest, [before * after, (before + 1) * after])
-            layers.append((weight.reshape(after, before), bias))
-        return layers
+            self.layers.append((weight.reshape(after, before), bias))
+        self._scratch = aligned_zeros(mlp_kernels.block_size(self.sizes), np.float32)
 
 
 def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -69,9 +69,10 @@ class PolicyNetwork(Network, Actor):
     """Its `outputs` are a score for every discrete choice, and then the best controls."""
 
     head: MLP
+    head_name = "head"  # in a checkpoint
 
     def parts(self) -> dict[str, Any]:
-        return super().parts() | {"head": self.head}
+        return super().parts() | {self.head_name: self.head}
 
     def weights(self) -> dict[str, Array]:
         ranges = {"control_range": np.array([self.codec.centre, self.codec.radius])}

@@ -1,7 +1,7 @@
 """Scaling of the observations that go into a network. It is saved with the network."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class Standardize(Stored):
     def __call__(self, batch: Array) -> Array:
         centred = batch.reshape(len(batch), self.width)
         centred = centred - self.origin if self.is_wide else centred
-        return _standardized(
+        return _standardize_rows(
             np.ascontiguousarray(centred, np.float32), self.mean, self.gain, self.tail
         )
 
@@ -72,7 +72,7 @@ class Standardize(Stored):
 
     @np.errstate(all="ignore")
     def observe(self, batch: Array) -> None:
-        (count, mean, squares), rows = self.moments, batch.reshape(len(batch), self.width)
+        (count, mean, squares), rows = self.moments, batch.reshape(len(batch), len(self.mean))
         batch_mean, batch_squares, low, high = self._summary(rows)
         reach = _LIMIT * np.sqrt(squares / np.maximum(count, 1))
         # Sorting is slow, and seldom needed.
@@ -130,13 +130,16 @@ class Standardize(Stored):
         return tamed
 
 
-def with_short_tails(scaled: Any, tail: Any, xp: Any = np) -> Any:
-    """Beyond `_LIMIT` the result grows as a logarithm, so that unusual values stay apart without
-    swamping the network. `xp` is NumPy, or torch for tensors.
+def standardized(centred: Any, parts: Mapping[str, Any], xp: Any = np) -> Any:
+    """By the `parts` of a `Standardize`, for float32 values that are counted from its origin.
+
+    Beyond `_LIMIT` spreads the result grows as a logarithm, so that unusual values stay apart
+    without swamping the network. `xp` is NumPy, or torch for tensors.
     """
+    scaled = (centred - parts["mean"]) * parts["gain"]
     usual = scaled.clip(-_LIMIT, _LIMIT)
     beyond = (scaled - usual).clip(-_FARTHEST, _FARTHEST)
-    return usual + tail * xp.sign(beyond) * xp.log1p(abs(beyond))
+    return usual + parts["tail"] * xp.sign(beyond) * xp.log1p(abs(beyond))
 
 
 @kernel
@@ -173,16 +176,15 @@ def _standardize_kernel(batch: Array, mean: Array, gain: Array, tail: Array) -> 
 
 
 @compiled_as(_standardize_kernel)
-def _standardized(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
+def _standardize_rows(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
     scaled: Array = (batch - mean) * gain
-    return with_short_tails(scaled, tail) if np.count_nonzero(abs(scaled) > _LIMIT) else scaled
+    if np.count_nonzero(abs(scaled) > _LIMIT):
+        scaled = standardized(batch, {"mean": mean, "gain": gain, "tail": tail})
+    return scaled
 
 
 class StandardizeChannels(Standardize):
-    """For an image: one mean and spread for each channel. Until then, its declared range.
-
-    The image's encoder applies them.
-    """
+    """For an image: one mean and spread for each channel. Until then, its declared range."""
 
     def __init__(self, space: spaces.Box) -> None:
         self._channel_axis = {2: None, 3: 3 if has_channels_last(space.shape) else 1}[
@@ -190,13 +192,17 @@ class StandardizeChannels(Standardize):
         ]
         shape = [n if i == self._channel_axis else 1 for i, n in enumerate(space.shape, 1)]
         super().__init__(tuple(shape))
-        low = float(space.low.min())
+        self.width, low = space.low.size, float(space.low.min())
         self.mean[:], self.gain[:] = max(low, -_FARTHEST), 1 / (float(space.high.max()) - low or 1)
+
+    def __call__(self, batch: Array) -> Array:
+        scaled = standardized(batch.astype(np.float32), self.parts())
+        return scaled.reshape(len(batch), self.width)  # type: ignore[no-any-return]
 
     def observe(self, batch: Array) -> None:
         some = batch[:: math.ceil(batch.size / _PIXELS_TO_OBSERVE)]
         by_pixel = np.moveaxis(some, self._channel_axis, -1) if self._channel_axis else some
-        super().observe(by_pixel.reshape(-1, self.width))
+        super().observe(by_pixel.reshape(-1, len(self.mean)))
 
 
 class OneHot(Stored):

@@ -6,7 +6,7 @@ import numpy as np
 
 from sojourn.core.nested import Array, Nested
 from sojourn.policy.arrays import Stored
-from sojourn.policy.network import Network, NetworkSpec, PolicyNetwork
+from sojourn.policy.network import NetworkSpec, PolicyNetwork
 from sojourn.policy.q_network import duel
 from sojourn.policy.scaling import Standardize
 from sojourn.policy.value_scale import ValueScale
@@ -25,6 +25,8 @@ class Critic(Stored):
 class OfflineNetwork(PolicyNetwork):
     """A policy, and `judge`, which values any action on condition that the policy follows it."""
 
+    head_name = "actor"
+
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__(spec)
         self.choices = int(self.codec.branches.sum())
@@ -33,8 +35,7 @@ class OfflineNetwork(PolicyNetwork):
         self.judge = Critic(spec, self.feature_count + self.codec.width, 1)
 
     def parts(self) -> dict[str, Any]:
-        own = {"control_scaling": self.control_scaling, "actor": self.head, "judge": self.judge}
-        return Network.parts(self) | own
+        return super().parts() | {"control_scaling": self.control_scaling, "judge": self.judge}
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
         (choices, controls), branches = (

@@ -22,7 +22,9 @@ _WEIGHTS_WORTH_THREADS = 200_000
 
 
 class ByAutograd(Backpropagation):
-    def __init__(self, network: Network, heads: Sequence[Parameters], *of_adam: float) -> None:
+    def __init__(
+        self, network: Network, heads: Sequence[Parameters], max_norm: float, epsilon: float = 1e-5
+    ) -> None:
         self.network, self._heads = network, heads
         self._encoder = network.encoder if isinstance(network.encoder, TorchEncoder) else None
         self._device = self._encoder.device if self._encoder else "cpu"
@@ -34,7 +36,7 @@ class ByAutograd(Backpropagation):
         self._load_weights()
         self._ends = np.cumsum([sum(map(torch.numel, own)) for own in self._tensors.values()])
         self.gradient = np.zeros(self._ends[-1], np.float32)
-        self.optimizer = Adam(len(self.gradient), *of_adam)
+        self.optimizer = Adam(len(self.gradient), max_norm, epsilon)
         if len(self.gradient) < _WEIGHTS_WORTH_THREADS:
             use_one_torch_thread()
 

@@ -20,7 +20,7 @@ from sojourn.policy.scaling import (
     StandardizeChannels,
     has_channels_last,
     is_image,
-    with_short_tails,
+    standardized,
 )
 from sojourn.spaces.roles import blank_of, repeated
 from sojourn.spaces.structure import Space, parts_of
@@ -92,8 +92,7 @@ class TorchEncoder(Encoder):
             return self._tensor(part(batch).reshape(batch.shape))
         # Images go to the device as they are, since as floats they may be four times the size.
         own = {name: self._tensor(array) for name, array in part.parts().items()}
-        scaled = (self._tensor(batch).float() - own["mean"]).mul_(own["gain"])
-        return with_short_tails(scaled, own["tail"], torch)  # type: ignore[no-any-return]
+        return standardized(self._tensor(batch).float(), own, torch)  # type: ignore[no-any-return]
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
