@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable, Hashable, Mapping
 from itertools import repeat
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import simpy
 from simpy.core import EmptySchedule
 
 from sojourn.core.errors import ContractError, WarnOnce, unknown_name
-from sojourn.sources.accounts import KpiAccount, Totals
+from sojourn.sources.accounts import Totals
+from sojourn.sources.agents import Team
 from sojourn.sources.base import Window
 from sojourn.sources.contract import unclaimed_reward
 from sojourn.sources.roles import NO_ROLE, RoleLogs
-from sojourn.sources.simpy.agents import Agent, RunState, finite
+from sojourn.sources.simpy.agents import Agent, SimPyRun
 from sojourn.sources.streams import StreamPool
 
 # ruff: noqa: SLF001 (SimPy's property for its clock costs a call, which shows)
@@ -25,14 +26,16 @@ MAX_INSTANT_EVENTS = 1_000_000
 _USUAL_EVENTS = range(1000)
 
 
-class Agents(dict[Hashable, Agent]):
+class Agents(Team[Agent]):
     """What `build` gets: `agents[name]` is an `Agent`, made when it is first named.
 
     Its own methods are for the team as a whole.
     """
 
-    def __init__(self, run: RunState) -> None:
-        self._run, self._sim, self._rate_since = run, run.sim, 0.0
+    _run: SimPyRun
+
+    def __init__(self, run: SimPyRun) -> None:
+        super().__init__(run)
         self._roles = {role: _Role(role, self, run) for role in run.logs.by_role.keys() - {NO_ROLE}}
 
     def __missing__(self, name: Hashable) -> Agent:
@@ -42,9 +45,6 @@ class Agents(dict[Hashable, Agent]):
                 f"is that of agent {name!r}: agents.role(...)[{name!r}]"
             )
         return self.setdefault(name, Agent(name, self._run))
-
-    def __repr__(self) -> str:
-        return "the team"
 
     def role(self, name: str) -> Mapping[Hashable, Agent]:
         """`agents.role("crane")["north"]` is an agent of that role, made when it is first named."""
@@ -57,66 +57,9 @@ class Agents(dict[Hashable, Agent]):
             raise ContractError(str(unknown_name("role", name, self._run.logs.by_role)))
         return self._roles[name]
 
-    def reward(self, amount: float) -> None:
-        """Pay the team now. Every agent learns from all of it, and totals count it once."""
-        run, amount, now = self._run, finite(self, "reward", amount, self._sim), self._sim._now
-        for agent in run.acting:
-            agent.credit(now, amount)
-        if run.rewards:
-            run.rewards.add(now, now, amount)
-
-    def set_reward_rate(self, rate: float) -> None:
-        """From now on pay the team `rate` per unit of time, until it is set again."""
-        run, rate, now = self._run, finite(self, "reward rate", rate, self._sim), self._sim._now
-        for agent in run.acting:
-            agent.accrue()
-        if run.rewards:
-            run.rewards.add(self._rate_since, now, run.team_rate * (now - self._rate_since))
-        run.team_rate, self._rate_since = rate, now
-
-    def record(self, name: str, value: float) -> None:
-        """Note one case of a KPI that is averaged over its records, such as a job's cost."""
-        self._run.kpis.record(name, value, self._sim._now)
-
-    def timer(self, name: str) -> "Timer":
-        """Start timing one case of a KPI, such as a job's wait, until `stop()` on the result.
-
-        One that is still running at the end counts with its time so far.
-        """
-        return Timer(name, self._run.kpis, self._sim)
-
-    def set_level(self, name: str, value: float) -> None:
-        """Set a KPI that is averaged over time, such as a queue's length. It is 0 until then."""
-        self._run.kpis.set_level(name, value, self._sim._now)
-
-
-class Timer:
-    """What `agents.timer` gives. As the subject of a `with`, it stops at the end of the block."""
-
-    __slots__ = ("_account", "_elapsed", "_name", "_sim", "_started")
-
-    def __init__(self, name: str, account: KpiAccount, sim: simpy.Environment) -> None:
-        self._name, self._account, self._sim, self._started = name, account, sim, sim._now
-        self._elapsed: float | None = None
-        account.start_timer(name, self._started)
-
-    def stop(self) -> float:
-        """Record the time since the start, and return it. A second call records nothing more."""
-        if self._elapsed is None:
-            self._elapsed = self._sim._now - self._started
-            self._account.stop_timer(self._name, self._started, self._sim._now)
-        return self._elapsed
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not GeneratorExit:  # the run is being thrown away, with this work unfinished
-            self.stop()
-
 
 class _Role(dict[Hashable, Agent]):
-    def __init__(self, role: str, team: Agents, run: RunState) -> None:
+    def __init__(self, role: str, team: Agents, run: SimPyRun) -> None:
         self._role, self._team, self._run = role, team, run
 
     def __missing__(self, name: Hashable) -> Agent:
@@ -125,7 +68,7 @@ class _Role(dict[Hashable, Agent]):
         return agent
 
 
-class Replication(RunState):
+class Replication(SimPyRun):
     """One run of a model, from time 0 until the last recorded action is over."""
 
     def __init__(
@@ -208,23 +151,15 @@ class Replication(RunState):
         return False
 
     def totals(self) -> Totals:
-        rewards = self.rewards
-        assert rewards
-        self.agents.set_reward_rate(self.team_rate)  # which books it up to now
-        for agent in self.agents.values():
-            agent.accrue()
-        now, last_end = self.sim.now, math.inf if self.last_end is None else self.last_end
-        return Totals(
-            duration=max(min(now, self.horizon) - rewards.start, 0),
-            plain_return=rewards.total,
-            discounted_return=rewards.discounted,
-            score=rewards.total,
-            # If the events have run out, work that is unfinished waits until the horizon.
-            kpis=self.kpis.means(now, timers_until=self.horizon if self.over else None),
-            records=self.kpis.counts(),
-            agents=len(self.agents),
-            ended_in_warmup=0 < rewards.start >= last_end and not self.has_truncated,
+        # If the events have run out, work that is unfinished waits until the horizon.
+        totals = self.agents.totals(timers_until=self.horizon if self.over else None)
+        warmup = self.rewards.start if self.rewards else 0
+        has_ended = self.last_end is not None and 0 < warmup >= self.last_end
+        totals.agents, totals.ended_in_warmup = (
+            len(self.agents),
+            has_ended and not self.has_truncated,
         )
+        return totals
 
     def _finish(self) -> None:
         self.sim.refuse_foreign_events()
@@ -236,7 +171,7 @@ class Replication(RunState):
                 "the horizon",
             )
         for agent in unfinished:
-            agent.cut_short()
+            agent.close_episode()
         for agent in self.agents.values():
             if amount := agent.unclaimed():
                 self._warn("unclaimed", unclaimed_reward(agent.name, amount))
