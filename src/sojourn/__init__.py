@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sojourn.analysis.compare import compare
     from sojourn.analysis.evaluate import evaluate
     from sojourn.analysis.explain import explain
+    from sojourn.analysis.model import Model
     from sojourn.analysis.tune import tune
     from sojourn.api import fit, train
     from sojourn.core.actor import Actor
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from sojourn.policy.policy import Policy
     from sojourn.replay.buffer import Replay
     from sojourn.runs.run import Run, open_run
+    from sojourn.sources.simpy import Simulation
     from sojourn.spaces.candidates import Candidates
     from sojourn.training.callbacks import Callback
 
@@ -39,11 +41,13 @@ __all__ = [
     "DecisionRequester",
     "Horizon",
     "Learner",
+    "Model",
     "Option",
     "Options",
     "Policy",
     "Replay",
     "Run",
+    "Simulation",
     "SojournError",
     "SojournWarning",
     "Transitions",
@@ -69,11 +73,13 @@ _HOMES = {
     "DecisionRequester": "envs.decision_requester",
     "Horizon": "envs.horizon",
     "Learner": "learn.learner",
+    "Model": "analysis.model",
     "Option": "envs.options",
     "Options": "envs.options",
     "Policy": "policy.policy",
     "Replay": "replay.buffer",
     "Run": "runs.run",
+    "Simulation": "sources.simpy",
     "Transitions": "core.transitions",
     "check": "analysis.check",
     "compare": "analysis.compare",

@@ -32,6 +32,7 @@ from sojourn.sources.audit import KEEPS_STATISTICS
 from sojourn.sources.base import Arrivals, Source
 from sojourn.sources.contract import Contract, reward_timing_of
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actions import codec_of
 from sojourn.spaces.bounds import doubts_about
@@ -77,6 +78,7 @@ def check(
                 with closing(factory.open(1)) as source:
                     findings.observation_space = source.observation_space
                     findings.action_space = source.action_space
+                    findings.survey = source.metadata.get(SURVEY_KEY)
                     _read_metadata(findings, source, given)
                     if steps := _step_at_random(
                         findings, source, decisions, seed, feed, 2 * timeout
@@ -104,6 +106,8 @@ def _replay(
 
     found = determinism.replay(open_one, _STEPS_TO_REPLAY, seconds / 2, seed)
     findings.repeats = not (found.is_unseeded or found.outlasts_reset)
+    if findings.survey:  # a Model that shares state is simply run one replication at a time
+        found = found._replace(is_shared=False, global_generators=set())
     findings.breaches += found.faults()
     if names := " and ".join(sorted(found.global_generators)):
         findings.advice.append(
@@ -230,9 +234,10 @@ def _describe(findings: Findings, seen: Arrivals, has_horizon: bool) -> None:
         findings.decisions_with_events = len(np.unique(seen.events[:, 0]))
     if seen.mask is not None:
         findings.allowed_share = float(stated_flags(seen.mask[~ended]).mean())
-    if advice := look_ahead_warning(findings.gamma, findings.durations):
+    is_paid = not findings.survey or findings.survey.is_paid
+    if is_paid and (advice := look_ahead_warning(findings.gamma, findings.durations)):
         findings.advice.append(advice)
-    if findings.decisions and not ended.any() and not has_horizon:
+    if findings.decisions and not ended.any() and not (has_horizon or findings.survey):
         findings.advice.append(
             f"no episode ended in {findings.decisions:,} decisions; "
             "if none ever does, scores and evaluation need a time limit: --horizon"

@@ -6,8 +6,8 @@ from typing import Any, Unpack
 
 from sojourn.analysis.comparison import Comparison
 from sojourn.analysis.policies import AnyPolicy, actor_of
-from sojourn.analysis.question import Question, read_scenarios, read_warmup, seated
 from sojourn.analysis.setup import Setup
+from sojourn.analysis.subject import Subject, read_scenarios, read_warmup, refuse_unmeasured, seated
 from sojourn.analysis.timelines import timeline_of
 from sojourn.core.actor import Actor
 from sojourn.core.discount import given_gamma
@@ -44,7 +44,7 @@ def compare(
     Args:
         env: as for `train`; or a run, for its own env.
         policies: by name. Each is a rule `(obs, mask) -> action`, a `Policy`, a `Run`, a run's
-            path, or "random"; for agents with roles, also a dict of those by role.
+            path, "random" or a Model's "usual"; for agents with roles, also a dict of those by role.
             A run lends its gamma and env options, as in `evaluate`.
         scenarios: how many to play with each.
         warmup: the time at the start of each scenario that does not count.
@@ -67,19 +67,21 @@ def compare(
     scenarios, seed = read_scenarios(scenarios), whole_number("seed", seed, minimum=0)
     given = {str(name): as_run(policy) or policy for name, policy in policies.items()}
     runs = [policy for policy in given.values() if isinstance(policy, Run)]
-    question = Question(env, runs, given_gamma(gamma, half_life), options)
+    subject = Subject(env, runs, given_gamma(gamma, half_life), options)
     spread = {
         "workers": workers,
         "cluster": cluster,
         "copies": scenarios if scenarios < COPIES else None,
     }
-    with ScenarioPool(question.factory, question.gamma, **spread) as pool:
+    with ScenarioPool(subject.factory, subject.gamma, **spread) as pool:
         actors = {name: actor_of(policy, pool.local) for name, policy in given.items()}
         seeds, first = scenario_seeds(seed, range(scenarios)), next(iter(actors.values()))
         job = seated(
             ScenarioJob(first, seeds, warmup=read_warmup(warmup)), opponent, seat, pool.local
         )
-        criterion = question.criterion(pool.local.metadata, measure)
+        criterion = subject.criterion(pool.local.metadata, measure)
+        if len(actors) > 1:
+            refuse_unmeasured(pool.local.metadata, measure, criterion)
         return compare_actors(pool, actors, job, criterion, seed, progress)
 
 

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from sojourn.analysis.policies import AnyPolicy, Playable, actor_for, as_callable
-from sojourn.analysis.question import Question
+from sojourn.analysis.subject import Subject
 from sojourn.analysis.verdicts import SEED_ADVICE
 from sojourn.core.discount import choose_gamma, given_gamma
 from sojourn.core.errors import InputError, warn, whole_number
@@ -120,9 +120,9 @@ def evaluate(
         raise InputError("evaluate needs a policy as well as an env, or else a run")
     run = as_run(policy)
     chosen = as_callable(run or policy)
-    question = Question(env, [run] if run else [], given_gamma(gamma, half_life), options)
+    subject = Subject(env, [run] if run else [], given_gamma(gamma, half_life), options)
     return evaluate_on(
-        question.factory, chosen, episodes, question.gamma, seed, sample, baseline, run
+        subject.factory, chosen, episodes, subject.gamma, seed, sample, baseline, run
     )
 
 

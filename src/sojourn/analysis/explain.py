@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from sojourn.analysis.compare import compare_actors
-from sojourn.analysis.explaining.code import RuleWriter
+from sojourn.analysis.explaining.code import NamedRuleWriter, RuleWriter
 from sojourn.analysis.explaining.examples import Examples, StateSample
 from sojourn.analysis.explaining.features import ActionParts, features_of
 from sojourn.analysis.explaining.fitting import TreeFitter
@@ -31,13 +31,15 @@ from sojourn.analysis.policies import (
     actor_for,
     as_callable,
     refuse_several_roles,
+    rule_actor,
 )
-from sojourn.analysis.question import Question, read_scenarios, read_warmup, seated
+from sojourn.analysis.subject import Subject, read_scenarios, read_warmup, refuse_unmeasured, seated
 from sojourn.core.actor import Actor
 from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, fraction, whole_number
 from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
+from sojourn.policy.policy import Policy
 from sojourn.progress import progress_bar
 from sojourn.runs.run import as_run
 from sojourn.scenarios.criterion import Criterion
@@ -45,7 +47,7 @@ from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
 from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.options import EnvOptions
-from sojourn.spaces.actors import RandomActor, RuleActor
+from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.candidates import Candidates
 
 _EXAMPLES_A_SCENARIO = 150  # so that `scenarios` sets the effort of fitting too
@@ -104,15 +106,18 @@ def explain(
     chosen = as_callable(run or policy, "the policy comes first, and the env after it")
     if env is None and not run:
         raise InputError("explain needs an env as well, unless the policy is a run")
-    question = Question(run if env is None else env, runs, given_gamma(gamma, half_life), options)
-    with ScenarioPool(question.factory, question.gamma, workers=workers, cluster=cluster) as pool:
+    subject = Subject(run if env is None else env, runs, given_gamma(gamma, half_life), options)
+    if type(chosen) is Policy:
+        subject.factory.questions = chosen.names.questions
+    with ScenarioPool(subject.factory, subject.gamma, workers=workers, cluster=cluster) as pool:
         seeds = scenario_seeds(seed, range(scenarios), "choosing a tree")
         refuse_several_roles("explain", pool.local)
         job = ScenarioJob(actor_for(chosen, pool.local), seeds, warmup=warmup, is_final=False)
         if job.actor.has_memory:
             raise InputError("a policy with memory cannot be explained by one observation alone")
         job = seated(job, opponent, seat, pool.local)
-        criterion = question.criterion(pool.local.metadata, measure)
+        criterion = subject.criterion(pool.local.metadata, measure)
+        refuse_unmeasured(pool.local.metadata, measure, criterion)
         with progress_bar(progress) as show:
             is_choice = isinstance(pool.local.observation_space, Candidates)
             kind = PriorityExplainer if is_choice else _Explainer
@@ -136,6 +141,8 @@ class _Explainer:
         self._features = features_of(player.observation_space, player.names.features)
         self._parts = ActionParts(player.action_space, player.names.actions)
         self._writer = RuleWriter(self._features, self._parts, player.observation_space)
+        for question in player.names.questions:
+            self._writer = NamedRuleWriter(self._features, self._parts, question)
         self._rng, self._visits = np.random.default_rng(seed), itertools.count()
         wanted = _EXAMPLES_A_SCENARIO * max(len(job.seeds), 20)
         width = len(self._features) + self._parts.width
@@ -209,7 +216,7 @@ class _Explainer:
         )
 
     def _actor(self, tree: Tree) -> Actor:
-        return RuleActor(self._writer.rule(tree), self._parts.space)
+        return rule_actor(self._writer.rule(tree), self._pool.local, by_labels=True)
 
     def _sample(self, job: ScenarioJob, size: int) -> StateSample:
         """From scenarios that nothing else plays. Short ones may give fewer than `size`."""

@@ -8,6 +8,8 @@ import numpy as np
 from sojourn.core.discount import DEFAULT_GAMMA, describe_gamma
 from sojourn.core.nested import Array
 from sojourn.core.text import format_fields, printable
+from sojourn.sources.model.survey import Survey
+from sojourn.spaces.questions import Question
 from sojourn.spaces.structure import Space
 
 _TIMINGS = {
@@ -30,6 +32,7 @@ class Findings:
     observation_space: Space | None = None  # None if the env could not be built
     action_space: Space | None = None
     objective: str = "discounted"
+    survey: Survey | None = None  # of a Model
     gamma: float = DEFAULT_GAMMA
     gamma_origin: str = "the default"
     reward_timing: str = "start"
@@ -101,4 +104,24 @@ def _fields(findings: Findings) -> dict[str, object]:
         kept = float((findings.gamma**findings.durations).mean())
         reach = f"about {1 / (1 - kept):,.0f} decisions" if kept < 1 else "without limit"
         fields["look-ahead"] = f"{reach}: an action keeps {kept:.4g} of what follows, on average"
-    return fields
+    return _in_a_models_words(fields, findings.survey) if findings.survey else fields
+
+
+def _in_a_models_words(fields: dict[str, object], survey: Survey) -> dict[str, object]:
+    unneeded = {"observations", "actions", "reward timing", "masks"}
+    unneeded |= set() if survey.is_paid else {"gamma", "look-ahead"}
+    own: dict[str, object] = {"env": fields["env"]}
+    own |= {f"{each.role} asks".strip(): _in_words(each) for each in survey.questions}
+    own["usual"] = "given in every call" if survey.has_usual else "not given in every call"
+    own["reward"] = "paid" if survey.is_paid else "none, so name a KPI with --measure"
+    own["KPIs"] = ", ".join(survey.kpis) or "none"
+    return own | {name: value for name, value in fields.items() if name not in unneeded}
+
+
+def _in_words(question: Question) -> str:
+    what = "which item"
+    if question.answers:
+        what = f"which of {', '.join(map(str, question.answers))}"
+    elif question.bounds:
+        what = "how much, from {:g} to {:g}".format(*question.bounds)
+    return f"{what}; by {', '.join(question.feature_names)}"

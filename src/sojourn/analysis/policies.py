@@ -3,23 +3,33 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import gymnasium
+from msgspec.structs import replace as replace_struct
 
 from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
 from sojourn.core.nested import map_leaves
 from sojourn.policy.policy import Policy, policies_by_role
 from sojourn.runs.run import Run, as_run
-from sojourn.sources.fixed_rules import random_rule
+from sojourn.sources.fixed_rules import NO_USUAL_HERE, random_rule
 from sojourn.sources.loading import load_object
+from sojourn.sources.model.answers import NamedRuleActor, OtherQuestionsActor, UsualActor
 from sojourn.spaces.actors import RandomActor, Rule, RuleActor
+from sojourn.spaces.questions import QUESTIONS_KEY, Question
 from sojourn.spaces.roles import ROLES_KEY, RolesActor, RoleSpaces, roles_in
 from sojourn.spaces.structure import Space, branches_of, layout_of
 
 AnyPolicy: TypeAlias = Rule | Policy | Run | str | os.PathLike[str] | dict[str, Any]
-Playable: TypeAlias = Rule | Policy | Literal["random"] | dict[str, Any]  # a dict is by role
+Playable: TypeAlias = (
+    Rule | Policy | Literal["random", "usual"] | dict[str, Any]
+)  # a dict is by role
+
+_NEEDS_ONE_FOR_EACH = (
+    "the agents have the roles {}: give a policy for each, as a dict by role, or hold all but one "
+    "to a rule with --fixed or fixed="
+)
 
 
 class HasSpaces(Protocol):
@@ -44,7 +54,9 @@ def as_callable(policy: AnyPolicy, order: str = "the env comes first") -> Playab
 
 
 def as_playable(policy: AnyPolicy) -> Playable:
-    return "random" if isinstance(policy, str) and policy == "random" else as_callable(policy)
+    if isinstance(policy, str) and policy in ("random", "usual"):
+        return "random" if policy == "random" else "usual"
+    return as_callable(policy)
 
 
 def name_of_policy(policy: AnyPolicy) -> str:
@@ -83,20 +95,54 @@ def read_baselines(given: Any) -> dict[str, Any]:
 def actor_for(policy: Playable, source: HasSpaces) -> Actor:
     spaces = RoleSpaces(source.observation_space, source.action_space)
     names, roles = source.metadata.get(ROLES_KEY, []), roles_in(*spaces)
+    if questions := source.metadata.get(QUESTIONS_KEY):
+        return actor_for_model(policy, questions, spaces)
     if isinstance(policy, str) or not (roles or _is_by_role(policy)):
         return _actor_of_one(policy, spaces)
     if not names:
         raise InputError("the policy is one for each role, but these agents have no roles")
     if not _is_by_role(policy):
-        raise InputError(
-            f"the agents have the roles {', '.join(names)}: give a policy for each, as a dict by "
-            "role, or hold all but one to a rule with --fixed or fixed="
-        )
+        raise InputError(_NEEDS_ONE_FOR_EACH.format(", ".join(names)))
     actors = {
         name: _actor_of_role(_part_for(name, policy), own)
         for name, own in ({role.name: role.spaces for role in roles} or {names[0]: spaces}).items()
     }
     return RolesActor(actors, spaces) if roles else actors[names[0]]
+
+
+def actor_for_model(policy: Playable, questions: Sequence[Question], spaces: RoleSpaces) -> Actor:
+    if isinstance(policy, str):
+        return UsualActor() if policy == "usual" else RandomActor(spaces.action_space, 0)
+    if type(policy) is Policy and policy.names.questions == questions:
+        return policy.actor
+    if len(questions) > 1 and _is_by_role(policy):
+        actors = {
+            q.role: actor_for_model(_part_for(q.role, policy), [q], RoleSpaces(*q.spaces))
+            for q in questions
+        }
+        return RolesActor(actors, spaces)
+    if len(questions) > 1:
+        raise InputError(_NEEDS_ONE_FOR_EACH.format(", ".join(each.role for each in questions)))
+    if _is_by_role(policy):
+        return actor_for_model(_part_for(questions[0].role, policy), questions, spaces)
+    if type(policy) is not Policy:
+        return NamedRuleActor(cast(Rule, policy), questions[0])
+    ours, theirs = (
+        sorted(each[0].features) if each else None for each in (questions, policy.names.questions)
+    )
+    if ours != theirs:
+        raise InputError(
+            f"the policy was trained on the features {theirs}, but the model has {ours}"
+        )
+    known = [replace_struct(each, role=questions[0].role) for each in policy.names.questions]
+    return OtherQuestionsActor(policy.actor, known)
+
+
+def rule_actor(rules: Rule | list[Rule], source: HasSpaces, *, by_labels: bool = False) -> Actor:
+    """For a model, `by_labels` is as for `NamedRuleActor`."""
+    if questions := source.metadata.get(QUESTIONS_KEY):
+        return NamedRuleActor(rules, questions[0], by_labels=by_labels)
+    return RuleActor(rules, source.action_space)
 
 
 def actor_of(policy: AnyPolicy, source: HasSpaces) -> Actor:
@@ -126,12 +172,14 @@ def _part_for(role: str, policy: Any) -> Any:
 
 def _actor_of_role(policy: Any, spaces: RoleSpaces) -> Actor:
     """Beside other roles, chance is a rule, which gets a generator for each scenario."""
-    is_random = isinstance(policy, str)
+    is_random = isinstance(policy, str) and policy == "random"
     return _actor_of_one(random_rule(spaces.action_space) if is_random else policy, spaces)
 
 
 def _actor_of_one(policy: Any, spaces: RoleSpaces) -> Actor:
     if isinstance(policy, str):
+        if policy == "usual":
+            raise InputError(NO_USUAL_HERE)
         return RandomActor(spaces.action_space, 0)
     if type(policy) is not Policy:  # a subclass may act otherwise when it is called
         return RuleActor(policy, spaces.action_space)

@@ -60,7 +60,11 @@ def _settings_of(factory: EnvFactory, metadata: Mapping[str, Any]) -> dict[str, 
 def _numeric_defaults(creator: Any) -> dict[str, Any]:
     with suppress(TypeError, ValueError):  # it is built already, or has no signature
         parameters = inspect.signature(creator).parameters.values()
-        return {each.name: each.default for each in parameters if isinstance(each.default, Real)}
+        return {
+            each.name: each.default
+            for each in parameters
+            if isinstance(each.default, Real) and each.name != "seed"
+        }
     return {}
 
 

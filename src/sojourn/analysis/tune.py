@@ -10,8 +10,9 @@ import numpy as np
 from sojourn.analysis.compare import compare_actors
 from sojourn.analysis.comparison import Comparison
 from sojourn.analysis.parameters import Parameters
-from sojourn.analysis.policies import refuse_several_roles
-from sojourn.analysis.question import Question, read_scenarios, read_warmup
+from sojourn.analysis.policies import refuse_several_roles, rule_actor
+from sojourn.analysis.subject import Subject, read_scenarios, read_warmup, refuse_unmeasured
+from sojourn.core.actor import Actor
 from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.text import printable
@@ -24,7 +25,7 @@ from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.loading import load_object
 from sojourn.sources.options import EnvOptions
-from sojourn.spaces.actors import Rule, RuleActor
+from sojourn.spaces.actors import Rule
 
 _FIRST_SPREAD = 0.3  # of each range
 _GENERATIONS = 12, 4  # at least, and for each parameter
@@ -97,11 +98,12 @@ def tune(
     parameters = Parameters(load_object(rule) if isinstance(rule, str) else rule, params)
     budget, seed = whole_number("decisions", decisions), whole_number("seed", seed, minimum=0)
     seeds, warmup = scenario_seeds(seed, range(read_scenarios(scenarios))), read_warmup(warmup)
-    question = Question(env, [], given_gamma(gamma, half_life), options)
+    subject = Subject(env, [], given_gamma(gamma, half_life), options)
     spread = {"workers": workers, "cluster": cluster, "copies": COPIES}
-    with ScenarioPool(question.factory, question.gamma, **spread) as pool:
+    with ScenarioPool(subject.factory, subject.gamma, **spread) as pool:
         refuse_several_roles("tune", pool.local)
-        criterion = question.criterion(pool.local.metadata, measure, objective)
+        criterion = subject.criterion(pool.local.metadata, measure, objective)
+        refuse_unmeasured(pool.local.metadata, measure, criterion)
         search = _ParameterSearch(pool, parameters, criterion, budget, seed)
         with progress_bar(progress) as show:
             best = search.best_of(search.finalists(show))
@@ -128,9 +130,9 @@ class _ParameterSearch:
         probe = ScenarioJob(self.actor_for([middle]), [], name="the rule")
         self._batches = BatchPlayer(self._play, pool.local, criterion, probe, seed)
 
-    def actor_for(self, versions: Sequence[Mapping[str, float]]) -> RuleActor:
+    def actor_for(self, versions: Sequence[Mapping[str, float]]) -> Actor:
         rules = list(map(self._parameters.rule_with, versions))
-        return RuleActor(rules, self._pool.local.action_space)
+        return rule_actor(rules, self._pool.local)
 
     def finalists(self, show: Callable[[float, str], None]) -> list[dict[str, float]]:
         """The untuned rule, and the late stages of CMA-ES, which wanders with the noise."""

@@ -1,6 +1,7 @@
 from typing import Annotated, Any
 
 import typer
+from msgspec import to_builtins
 
 from sojourn.cli.options import ENV_FLAGS, Env, Json, flags, option, with_flags
 from sojourn.cli.output import print_json
@@ -22,7 +23,12 @@ def check(
         spaces = {
             name: str(getattr(findings, name)) for name in ("observation_space", "action_space")
         }
-        print_json(vars(findings) | spaces | {"durations": findings.duration_figures()})
+        print_json(
+            vars(findings)
+            | spaces
+            | {"survey": to_builtins(findings.survey)}
+            | {"durations": findings.duration_figures()}
+        )
     else:
         print(findings)
     raise typer.Exit(0 if findings.ok else 1)

@@ -33,7 +33,9 @@ def compare(
     env: Env,
     policies: Annotated[
         list[str],
-        Argument(metavar="POLICY...", help="RUN, FILE.py:RULE or random; NAME=... names one."),
+        Argument(
+            metavar="POLICY...", help="RUN, FILE.py:RULE, usual or random; NAME=... names one."
+        ),
     ],
     scenarios: Annotated[int, option("N", "Scenarios to play with each. Default: 100.")] = 100,
     warmup: Warmup = 0,

@@ -76,8 +76,9 @@ TRAINING_FLAGS = {
         str, "NAME", "ppo (the default), dqn, sac, search, auto, or your own as FILE.py:CLASS."
     ),
     "objective": _flag(str, "NAME", "discounted, or average: reward per unit of time."),
-    "init": _flag(str, "POLICY", "Start from this RUN or FILE.py:RULE."),
-    "against": _flag(list[str], "POLICY", "A RUN or FILE.py:RULE to beat; repeatable."),
+    "measure": Measure,
+    "init": _flag(str, "POLICY", "Start from this RUN or FILE.py:RULE, or none."),
+    "against": _flag(list[str], "POLICY", "A RUN or FILE.py:RULE to beat, or none; repeatable."),
     "memory": Annotated[bool | None, Option("--memory", help="Let PPO remember its episode.")],
     "gamma": Gamma,
     "half_life": HalfLife,

@@ -20,27 +20,20 @@ _MOST_WEIGHTS_TO_SEARCH = 3000
 _MOST_UPDATES = 20_000  # from a replay, which would otherwise take far longer than the others
 
 
-class AutoSettings(Settings):
-    measure: str | None = None
-
-
 class Auto(Learner):
     """Stands for its contenders. None of its own is ever made."""
 
-    Settings = AutoSettings
     offers_memory = True
 
     @classmethod
-    def build_actor(cls, problem: Problem, settings: AutoSettings) -> Actor:
+    def build_actor(cls, problem: Problem, settings: Settings) -> Actor:
         return PPO.build_actor(problem, PPO.Settings())
 
     def learn(self, batch: Transitions, progress: float) -> None:
         raise NotImplementedError
 
 
-def contenders(
-    problem: Problem, settings: AutoSettings, decisions: int | None
-) -> dict[type[Learner], Settings]:
+def contenders(problem: Problem, decisions: int | None) -> dict[type[Learner], Settings]:
     """The learners that apply, each with its settings."""
     found: dict[type[Learner], Settings] = {PPO: PPO.Settings()}
     if problem.memory:
@@ -51,7 +44,7 @@ def contenders(
     if all(has_bounded_controls(each.action_space) for each in own_problems):
         found[SAC] = _with_few_updates(SAC.Settings(), decisions)
     with suppress(InputError):
-        searching = Search.Settings(measure=settings.measure)
+        searching = Search.Settings()
         networks = (Search.build_actor(each, searching) for each in own_problems)
         if sum(len(network.vector) for network in networks) <= _MOST_WEIGHTS_TO_SEARCH:
             found[Search] = searching

@@ -76,14 +76,13 @@ class SearchSettings(Settings):
     pairs: Annotated[int, Meta(ge=2, le=10_000)] | None = None
     trial: Count | None = None
     amounts: bool | None = None
-    measure: str | None = None
 
 
 class Search(Learner):
     """Training has the members that `ask` gives play, and brings their fitness to `tell`."""
 
     Settings = SearchSettings
-    fixed_settings: ClassVar[tuple[str, ...]] = ("hidden", "pairs", "amounts", "measure")
+    fixed_settings: ClassVar[tuple[str, ...]] = ("hidden", "pairs", "amounts")
     structural_settings = ("hidden", "amounts")
     actor: SearchNetwork
     settings: SearchSettings

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
@@ -24,7 +24,7 @@ MEASURES = {
     "score": "score",
 }
 
-_ROWS_IN_A_FINGERPRINT = 64
+ROWS_IN_A_FINGERPRINT = 64
 
 
 class EpisodeSums(NamedTuple):
@@ -55,6 +55,10 @@ class Outcome(Totals):
     has_terminated: bool = False
     fingerprint: int = 0
     by_episodes: EpisodeSums = field(default_factory=EpisodeSums)
+
+    @classmethod
+    def of(cls, totals: Totals, **own: Any) -> Self:
+        return cls(**{each.name: getattr(totals, each.name) for each in fields(Totals)}, **own)
 
     @property
     def reward_rate(self) -> float:
@@ -121,8 +125,8 @@ class OutcomeTotals:
     def add_fingerprints(self, arrivals: Arrivals) -> None:
         """In whole numbers, so that they do not depend on how the rows come in batches."""
         copies = arrivals.stream % len(self._kpis)
-        for copy in np.unique(copies[self._rows_seen[copies] < _ROWS_IN_A_FINGERPRINT]).tolist():
-            rows = np.flatnonzero(copies == copy)[: _ROWS_IN_A_FINGERPRINT - self._rows_seen[copy]]
+        for copy in np.unique(copies[self._rows_seen[copies] < ROWS_IN_A_FINGERPRINT]).tolist():
+            rows = np.flatnonzero(copies == copy)[: ROWS_IN_A_FINGERPRINT - self._rows_seen[copy]]
             self._rows_seen[copy] += len(rows)
             self._fingerprints[copy] += sum(
                 crc32(part.tobytes())
@@ -144,8 +148,8 @@ class OutcomeTotals:
             totals = Totals(sums.time, sums.reward, sums.discounted, sums.score)
             totals.kpis, totals.records = kpis.means(), kpis.counts()
             totals.ended_in_warmup = bool(sums.episodes) and 0 < window.start >= clock
-        return Outcome(
-            **{each.name: getattr(totals, each.name) for each in fields(Totals)},
+        return Outcome.of(
+            totals,
             decisions=int(decisions),
             clock=clock,
             is_whole=not is_cut or (has_terminated and clock <= window.end),

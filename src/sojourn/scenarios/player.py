@@ -10,13 +10,15 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from sojourn.core.discount import choose_gamma
 from sojourn.core.errors import InputError
 from sojourn.core.generators import global_state, globals_kept, moved_since, seed_globals
+from sojourn.scenarios.in_place import play_model
 from sojourn.scenarios.jobs import ScenarioJob, Watch
 from sojourn.scenarios.outcomes import Outcome
-from sojourn.scenarios.seating import Seating, rules_in
+from sojourn.scenarios.seating import RulesDraws, Seating, rules_in
 from sojourn.scenarios.stepping import play_group
 from sojourn.scenarios.user_state import UserState
 from sojourn.sources.base import ScenarioSource
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.model.source import ModelSource
 from sojourn.spaces.names import fitting_names
 
 COPIES, NATIVE_COPIES = 16, 128
@@ -54,6 +56,7 @@ class ScenarioPlayer:
         self.metadata, self.copies, self.name = source.metadata, source.copies, factory.name
         self.names = fitting_names(source.metadata, source.observation_space, source.action_space)
         self.seats: list[Any] = getattr(source, "seats", [])
+        self.answers_in_place = isinstance(source, ModelSource)
         self.has_time_limit = source.has_time_limit
         self.gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
 
@@ -83,9 +86,13 @@ class ScenarioPlayer:
         seed_globals(0)
         seeded, source = global_state(), self._open(self.chunk)
         is_shared = bool(moved_since(seeded))
-        if build := getattr(source, "build", None):  # a Simulation, which each run builds anew
+        if build := getattr(
+            source, "build", None
+        ):  # a Simulation or a Model, which each run builds anew
             self._env_state = UserState([build, *_rules_of(factory)])
         self._rebuilds = self._env_state.has_changed() and not build
+        if isinstance(source, ModelSource):
+            return self._open(1)
         if factory.seeds_native_copies or not factory.can_reopen:
             return source
         if found := factory.replay_briefly():
@@ -143,8 +150,12 @@ class ScenarioPlayer:
         """None the first time that something draws from a global generator."""
         seed_globals(job.seeds[0])
         seeded, is_apart = global_state(), self._draws_globally
-        seating = Seating(job, source.copies, self._has_state, keeps_draws_apart=is_apart)
-        outcomes = play_group(source, job, seating, self.gamma, watch)
+        draws = RulesDraws(job, is_needed=is_apart)
+        if isinstance(source, ModelSource):
+            outcomes = play_model(source, job, self.gamma, watch, draws)
+        else:
+            seating = Seating(job, source.copies, self._has_state, draws)
+            outcomes = play_group(source, job, seating, self.gamma, watch)
         if is_apart or not moved_since(seeded):
             return outcomes
         self._draws_globally = True

@@ -20,27 +20,47 @@ def rules_in(job: ScenarioJob) -> list[Any]:
     return [rule for each in actors if isinstance(each, RuleActor) for rule in each.rules]
 
 
+def blamed(error: RuleError, name: str, scenario: int) -> RuleError:
+    return RuleError(error.row, error.fault, f"{name}, in scenario {scenario}, {error.fault}")
+
+
+class RulesDraws:
+    """Global generators of their own for a job's rules, which would else use up the model's numbers.
+
+    That is slow, and works for one scenario at a time, so it waits until it `is_needed`.
+    """
+
+    def __init__(self, job: ScenarioJob, *, is_needed: bool) -> None:
+        self._state = None
+        if is_needed and rules_in(job):
+            with globals_kept():
+                seed_globals(job.seeds[0] + 1)
+                self._state = global_state()
+
+    def apart(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        if self._state is None:
+            return function(argument)
+        models_state = global_state()
+        set_global_state(self._state)
+        result, self._state = function(argument), global_state()
+        set_global_state(models_state)
+        return result
+
+
 class Seating(Actor):
     """Hands each request to the actor or the opponent, and names the scenario if either fails.
 
-    Whoever draws its actions has a generator for each scenario. With `keeps_draws_apart`, so has a
-    rule that draws from a global one, which would else use up the model's numbers. That is slow,
-    and works for one scenario at a time.
+    Whoever draws its actions has a generator for each scenario.
 
     `look` is called now and then, just after one row has been answered. A rule that takes turns
     between two servers has the same state again after any even number of rows.
     """
 
     def __init__(
-        self, job: ScenarioJob, copies: int, look: Callable[[], object], *, keeps_draws_apart: bool
+        self, job: ScenarioJob, copies: int, look: Callable[[], object], draws: RulesDraws
     ) -> None:
         self._job, self._copies, self._rngs = job, copies, dict[int, np.random.Generator]()
-        self._look, self._steps, self._has_rules = look, 0, bool(rules_in(job))
-        self._rules_state = None
-        if keeps_draws_apart and self._has_rules:
-            with globals_kept():
-                seed_globals(job.seeds[0] + 1)
-                self._rules_state = global_state()
+        self._look, self._draws, self._steps, self._has_rules = look, draws, 0, bool(rules_in(job))
 
     def is_ours(self, streams: Array) -> Array:
         if not self._job.seats:
@@ -49,13 +69,7 @@ class Seating(Actor):
         return np.asarray(seat == np.take(self._job.seats, copy))
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
-        if self._rules_state is None:
-            return self._act(requests), None
-        models_state = global_state()
-        set_global_state(self._rules_state)
-        actions, self._rules_state = self._act(requests), global_state()
-        set_global_state(models_state)
-        return actions, None
+        return self._draws.apart(self._act, requests), None
 
     def _act(self, requests: Requests) -> Nested:
         self._steps += 1
@@ -93,8 +107,7 @@ class Seating(Actor):
             return actor.act(requests, rng)[0]
         except RuleError as error:
             number = (job.first + streams[error.row] % self._copies) // job.members
-            message = f"{name}, in scenario {number}, {error.fault}"
-            raise RuleError(error.row, error.fault, message) from error.__cause__
+            raise blamed(error, name, number) from error.__cause__
 
     def _rng_of(self, copy: int) -> np.random.Generator:
         if copy not in self._rngs:

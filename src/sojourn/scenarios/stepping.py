@@ -3,6 +3,7 @@
 import math
 import time
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from sojourn.core.objective import Objective
 from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.scenarios.jobs import ScenarioJob, Watch, Watched
 from sojourn.scenarios.outcomes import Outcome, OutcomeTotals
-from sojourn.scenarios.seating import Seating
 from sojourn.sources.base import Arrivals, ScenarioSource, Window
 from sojourn.sources.collector import Collector
 from sojourn.sources.contract import reward_timing_of
@@ -23,9 +23,9 @@ _SECONDS_AT_ONCE, _BYTES_AT_ONCE, _STEPS_AT_ONCE = 0.1, 1_000_000, 64
 
 
 def play_group(
-    source: ScenarioSource, job: ScenarioJob, seating: Seating, gamma: float, watch: Watch | None
+    source: ScenarioSource, job: ScenarioJob, seating: Any, gamma: float, watch: Watch | None
 ) -> list[Outcome]:
-    """`job` has at most as many scenarios as `source` has copies."""
+    """`job` has at most as many scenarios as `source` has copies. `seating` is like a `Seating`."""
     count, horizon = len(job.seeds), source.metadata.get(HORIZON_KEY, math.inf)
     is_cut = job.until < horizon
     window = Window(job.warmup, min(job.until, horizon), gamma, watch is not None, job.seats)

@@ -86,6 +86,7 @@ class KpiAccount:
         self._records = KpiMeans()
         self._levels: dict[str, _Level] = {}
         self._timers: dict[str, _RunningTimers] = {}
+        self.final: Kpis = {}  # figures of the whole scenario, which no window applies to
 
     def record(self, name: str, value: Any, now: float) -> None:
         value = read_kpi(name, value)
@@ -131,10 +132,11 @@ class KpiAccount:
             area = level.area + (level.value * (now - level.since) if now > level.since else 0)
             levels[name] = area / (now - self._start) if now > self._start else math.nan
         sums = self._sums(now if timers_until is None else timers_until)
-        return {name: total / count for name, (total, count) in sums.items()} | levels
+        return {name: total / count for name, (total, count) in sums.items()} | levels | self.final
 
     def counts(self) -> dict[str, int]:
-        return {name: int(count) for name, (_, count) in self._sums(self._end).items()}
+        counts = {name: int(count) for name, (_, count) in self._sums(self._end).items()}
+        return counts | dict.fromkeys(self.final, 1)
 
     def _sums(self, now: float) -> dict[str, list[float]]:
         sums = dict(self._records.sums)

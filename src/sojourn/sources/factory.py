@@ -4,6 +4,7 @@ import inspect
 import sys
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Unpack
 
@@ -27,11 +28,15 @@ from sojourn.sources import determinism
 from sojourn.sources.base import SeededSource, Source
 from sojourn.sources.gymnasium import EnvPool
 from sojourn.sources.loading import find_env
+from sojourn.sources.model.function import ModelFunction, as_model
+from sojourn.sources.model.source import ModelSource
+from sojourn.sources.model.survey import Survey, survey_of
 from sojourn.sources.options import EnvOptions, env_options
 from sojourn.sources.unity.scene import UnityScene
 from sojourn.sources.unity.source import UnitySource
 from sojourn.sources.vector import VectorSource, seeds_each_copy
 from sojourn.sources.workers import WorkerPool
+from sojourn.spaces.questions import Question
 from sojourn.spaces.structure import parts_of
 
 _TRUSTED_VECTOR_ENVS = ("sojourn.", "gymnasium.envs.classic_control.")
@@ -44,6 +49,10 @@ class EnvFactory:
 
     `env` is a Gymnasium id, "file.py:factory", "module:factory", "unity:PATH", a callable, or an
     environment that is already built.
+
+    Attributes:
+        questions: for a Model, those of a stored run, in place of what playing it would find.
+        measure: for a Model that pays nothing, the KPI and its sign that learners get instead.
     """
 
     def __init__(self, env: Any, **options: Unpack[EnvOptions]) -> None:
@@ -52,9 +61,16 @@ class EnvFactory:
         self.fixed = self.options["fixed"] or {}
         self.horizon = self.options["horizon"]
         self.decision_period = self.options["decision_period"]
+        self.questions: list[Question] = []
+        self.measure: tuple[str, int] | None = None
+        self._survey: Survey | None = None
 
     def changed(self, env: Any = None, **options: Unpack[EnvOptions]) -> "EnvFactory":
-        return EnvFactory(self.env if env is None else env, **env_options(options, self.options))
+        changed = EnvFactory(self.env if env is None else env, **env_options(options, self.options))
+        changed.questions, changed.measure = self.questions, self.measure
+        if not options.keys() & {"env_args", "horizon"}:
+            changed._survey = self._survey
+        return changed
 
     @property
     def is_built(self) -> bool:
@@ -138,6 +154,8 @@ class EnvFactory:
                 self._check_arguments(_creator(target.entry_point), target.kwargs)
                 # The contract checks all that Gymnasium's checker would, and says it in one line.
                 env = gymnasium.make(target, disable_env_checker=True, **self.env_args)
+            elif model := as_model(target):
+                env = model.with_arguments(self.env_args)
             elif callable(target):
                 self._check_arguments(target, {})
                 env = target(**self.env_args)
@@ -167,6 +185,10 @@ class EnvFactory:
         if seed is not None:
             seed_globals(seed)
         source = self.open(copies)
+        if isinstance(source, ModelSource) and copies > 1:
+            found = self.replay_briefly()
+            if not found or found.is_shared or found.global_generators:
+                source = self.open(1)  # its replications cannot run side by side
         is_suspect = source.copies > 1 and self.can_reopen and not self.is_native_vector
         if is_suspect and (found := self.replay_briefly()):
             for fault in found.faults():
@@ -196,6 +218,10 @@ class EnvFactory:
             return VectorSource(first)
         if isinstance(first, UnityScene):
             return UnitySource(first, self.decision_period, self.fixed)
+        if _is_simulation(first) and not first.by_role:
+            first = first.as_model()
+        if isinstance(first, ModelFunction):
+            return ModelSource(first, self._survey_of(first), copies, self.fixed, self.measure)
         if _is_simulation(first):
             from sojourn.sources.simpy.simulation import SimulationSource
 
@@ -213,6 +239,13 @@ class EnvFactory:
                 raise InputError(f"{self.name} must set {space} to a Gymnasium space")
         _suggest_obs_keys(first.observation_space)
         return EnvPool(self._copies_of(first, copies))
+
+    def _survey_of(self, model: ModelFunction) -> Survey:
+        self._survey = self._survey or survey_of(model)
+        lent = {each.role: each for each in self.questions}
+        return replace(
+            self._survey, questions=[lent.get(q.role, q) for q in self._survey.questions]
+        )
 
     def _open_native(self, copies: int = 1) -> Source:
         return VectorSource(gymnasium.make_vec(self.target, copies, **self.env_args))
@@ -233,7 +266,7 @@ class EnvFactory:
             env = DecisionRequester(self._single("decision_period", env), period)
         if self.horizon is None:
             return env
-        if _is_simulation(env):
+        if _is_simulation(env) or isinstance(env, ModelFunction):
             return env.with_horizon(self.horizon)
         return Horizon(self._single("horizon", env), self.horizon)
 

@@ -14,10 +14,12 @@ from sojourn.spaces.actions import codec_of
 from sojourn.spaces.actors import Rule
 from sojourn.spaces.structure import Space
 
+NO_USUAL_HERE = '"usual" stands for what a Model gives as usual= in ask and pick; this env has none'
+
 
 @dataclass(frozen=True)
 class FixedRule:
-    """`text` is "random", FILE.py:NAME or MODULE:NAME; or, beside a `function`, a label."""
+    """`text` is "random", "usual", FILE.py:NAME or MODULE:NAME; or, beside a `function`, a label."""
 
     text: str
     function: Rule | None = None
@@ -33,7 +35,7 @@ class FixedRule:
         return cls(f"<{name.strip('<>')}>", rule)
 
     def loaded(self, role: str) -> "FixedRule":
-        if self.function is not None or self.text == "random":
+        if self.function is not None or self.text in ("random", "usual"):
             return self
         if self.is_from_file:
             raise InputError(
@@ -43,6 +45,8 @@ class FixedRule:
         return FixedRule(self.text, FixedRule.of(load_object(self.text)).function)
 
     def rule_for(self, role: str, action_space: Space) -> Rule:
+        if self.text == "usual":
+            raise InputError(NO_USUAL_HERE)
         return self.loaded(role).function or random_rule(action_space)
 
 

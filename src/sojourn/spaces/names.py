@@ -11,6 +11,7 @@ from sojourn.core.errors import ContractError, warn
 from sojourn.core.nested import Nested, leaves, map_leaves
 from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.candidates import Candidates, RowIndex
+from sojourn.spaces.questions import QUESTIONS_KEY, Question
 from sojourn.spaces.structure import Space, parts_of
 
 
@@ -20,10 +21,12 @@ class Names(msgspec.Struct, frozen=True, omit_defaults=True):
     Attributes:
         features: one for each number of an observation, part after part, in C order.
         actions: one for each discrete choice, in the order of a mask, and then for each control.
+        questions: those of a `Model`, one for each role.
     """
 
     features: list[str] | None = None
     actions: list[str] | None = None
+    questions: list[Question] = []
 
 
 def read_names(metadata: Mapping[str, Any], observation_space: Space, action_space: Space) -> Names:
@@ -43,7 +46,7 @@ def read_names(metadata: Mapping[str, Any], observation_space: Space, action_spa
         if given is not None and len(given) != count:
             raise ContractError(f"{key} has {len(given)} names, but its space needs {count}")
         found.append(None if given is None else list(map(str, given)))
-    return Names(*found)
+    return Names(found[0], found[1])
 
 
 def fitting_names(
@@ -57,7 +60,7 @@ def fitting_names(
             found[field] = getattr(names, field)
         except ContractError as error:
             warn(f"{error}, so they are not used")
-    return Names(**found)
+    return Names(**found, questions=metadata.get(QUESTIONS_KEY, []))
 
 
 def count_numbers(space: Space) -> int:

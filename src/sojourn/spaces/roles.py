@@ -62,12 +62,11 @@ class Role:
 
     def own_names(self, names: Names) -> Names:
         prefix = f"{self.name}: "
-        return Names(
-            *(
-                each and [name.removeprefix(prefix) for name in each if name.startswith(prefix)]
-                for each in (names.features, names.actions)
-            )
+        features, actions = (
+            each and [name.removeprefix(prefix) for name in each if name.startswith(prefix)]
+            for each in (names.features, names.actions)
         )
+        return Names(features, actions, [q for q in names.questions if q.role == self.name])
 
 
 def joint_spaces(by_role: Mapping[str, RoleSpaces]) -> RoleSpaces:

@@ -26,6 +26,7 @@ class StoredOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     evaluate_every: int | None = None
     stop_at: float | None = None
     objective: str | None = None
+    measure: str | None = None
 
 
 class RaceResult(msgspec.Struct, kw_only=True):
@@ -112,6 +113,10 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     def __post_init__(self) -> None:
         if not isinstance(self.env_options.get("env_args") or {}, dict):
             raise TypeError("env_args is not an object")
+        if self.algo in ("search", "auto") and "measure" in self.settings:  # before version 0.2
+            self.options = msgspec.structs.replace(
+                self.options, measure=self.settings.pop("measure")
+            )
 
     @classmethod
     def new(cls, observation_space: Space, action_space: Space, **fields: Any) -> "Header":

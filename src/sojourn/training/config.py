@@ -11,11 +11,18 @@ from typing import Any, cast
 
 import msgspec
 
-from sojourn.analysis.policies import as_callable, name_of_policy, read_baselines
+from sojourn.analysis.policies import as_playable, name_of_policy, read_baselines
+from sojourn.analysis.subject import refuse_unmeasured
 from sojourn.core.discount import choose_gamma, given_gamma, log_of
 from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.objective import choose_objective
-from sojourn.learn.algorithms import find_learner, name_of, online_algorithm, stored_learner
+from sojourn.learn.algorithms import (
+    ALGORITHMS,
+    find_learner,
+    name_of,
+    online_algorithm,
+    stored_learner,
+)
 from sojourn.learn.auto import Auto
 from sojourn.learn.learner import Learner
 from sojourn.learn.runtime import find_device, find_encoder
@@ -23,8 +30,10 @@ from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
 from sojourn.runs.run import with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.outcomes import MEASURES
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.sources.options import EnvOptions, env_options
 from sojourn.spaces.names import fitting_names
 from sojourn.spaces.roles import ROLES_KEY
@@ -67,6 +76,13 @@ class TrainingConfig:
             refuse_existing(self.path)
         self.options = options = cast(TrainingOptions, DEFAULTS | self._stored(given) | given)
 
+        for_env = {name: given[name] for name in given.keys() & EnvOptions.__annotations__}
+        stored = self.resumed.env_options if self.resumed else None
+        self.factory = EnvFactory(env, **env_options(with_fixed_policies(for_env), stored))
+        self.measure = options.get("measure")
+        if (named := Criterion.choose(self.measure, "", False)).column not in MEASURES:
+            self.factory.measure = named
+        self.factory.questions = self.resumed.names.questions if self.resumed else []
         self.learner_type = self._learner_type()
         self.algo = name_of(self.learner_type)
         self.settings = self._settings(settings_among(arguments, self.learner_type))
@@ -79,9 +95,6 @@ class TrainingConfig:
         choose_objective(self._objective, self._gamma is not None)
         self.budget = self._budget()
 
-        for_env = {name: given[name] for name in given.keys() & EnvOptions.__annotations__}
-        stored = self.resumed.env_options if self.resumed else None
-        self.factory = EnvFactory(env, **env_options(with_fixed_policies(for_env), stored))
         self.env_name = self.factory.name
         self.workers = whole_number("workers", options["workers"], minimum=0)
         self.cluster = options.get("cluster")
@@ -94,8 +107,9 @@ class TrainingConfig:
         self.keep_bytes = parse_keep(self.keep)
         self.evaluate_every, self.stop_at = self._evaluation_period(), self._target_score()
         init = self._init()
-        self.init = None if init is None else (name_of_policy(init), as_callable(init))
-        self.against = read_baselines(options.get("against"))
+        self.init = None if init is None else (name_of_policy(init), as_playable(init))
+        against = options.get("against")
+        self.against = read_baselines(None if against in (False, "none", ["none"]) else against)
         if self.is_auto and self.budget == Budget(None, None):
             raise InputError(
                 'algo="auto" shares out a budget, so it needs --decisions or --seconds'
@@ -121,9 +135,21 @@ class TrainingConfig:
 
     def criterion_for(self, header: Header, metadata: Mapping[str, Any]) -> Criterion:
         """What policies are judged by, wherever this training compares them."""
-        measure = self.settings.measure if self.plays_scenarios else None  # type: ignore[attr-defined]
         is_stated = self._gamma is not None or metadata.get("gamma") is not None
-        return Criterion.choose(measure, header.objective, is_stated)
+        criterion = Criterion.choose(self.measure, header.objective, is_stated)
+        refuse_unmeasured(metadata, self.measure, criterion)
+        return criterion
+
+    def take_usual(self, metadata: Mapping[str, Any]) -> None:
+        """A Model's usual answers are the start and the baseline, unless others are given."""
+        if not ((survey := metadata.get(SURVEY_KEY)) and survey.has_usual):
+            return
+        before = self.resumed
+        if "against" not in self.given and (not before or before.against == ["usual"]):
+            self.against = {"usual": "usual"}
+        can_imitate = self.learner_type in ALGORITHMS.values() and not self.memory
+        if "init" not in self.given and (before.awaiting_init if before else can_imitate):
+            self.init = "usual", "usual"
 
     def connect(self) -> AbstractContextManager[Any]:
         """The Dask client to collect through, or None."""
@@ -152,7 +178,11 @@ class TrainingConfig:
         ours = self.env_name, self.algo, self.factory.stored_options, self._stored_envs
         stored = EnvFactory(None, **env_options({}, header.env_options)).stored_options
         theirs = header.env, header.algo, stored, header.options.envs
-        aims = (self._gamma, self._objective), (header.options.gamma, header.options.objective)
+        then = header.options
+        aims = (
+            (self._gamma, self._objective, self.measure),
+            (then.gamma, then.objective, then.measure),
+        )
         is_alike = to_json((ours, self.memory)) == to_json((theirs, header.memory))
         is_alike &= aims[0] == aims[1]
         return is_alike and self.settings == self.settings.changed(header.settings)
@@ -187,6 +217,7 @@ class TrainingConfig:
                 seconds=self.budget.seconds,
                 envs=self._stored_envs,
                 objective=self._objective,
+                measure=self.measure,
                 keep=str(self.keep),
                 evaluate_every=self.evaluate_every,
                 stop_at=self.stop_at,
@@ -257,7 +288,9 @@ class TrainingConfig:
 
     def _init(self) -> Any:
         init, before = self.options.get("init"), self.resumed
-        if before and before.awaiting_init and init is None:
+        if init is False or init == "none":
+            return None
+        if before and before.awaiting_init and init is None and before.init != "usual":
             raise InputError(
                 f"{self.path} was stopped before it had taken over from {before.init}, and a run "
                 "file holds no code: give it again, with --init or init="

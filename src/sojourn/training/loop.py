@@ -61,6 +61,7 @@ class TrainingLoop:
             client = stack.enter_context(config.connect())
             source = stack.enter_context(closing(config.open_source(config.learner_type)))
             training.metadata, opened = source.metadata, stack.enter_context(ExitStack())
+            config.take_usual(source.metadata)
             session = Session(training, self._callbacks, source, client, opened)
             race = Race(session) if config.is_auto else None
             if not race:
@@ -117,7 +118,10 @@ class TrainingLoop:
         return bool(before.verdict) and not is_changed
 
     def _record_change_of_env(self, before: Header, now: Header) -> bool:
-        was, is_now = ({"env": header.env, **header.env_options} for header in (before, now))
+        was, is_now = (
+            {"env": header.env, **header.env_options, "measure": header.options.measure}
+            for header in (before, now)
+        )
         if changed := _differences(was, is_now):
             self.training.record_event("env changed", {"before": was, "after": is_now})
             warn(

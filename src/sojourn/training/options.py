@@ -19,7 +19,10 @@ class TrainingOptions(EnvOptions, total=False):
             "file.py:Class"; or "auto", which races those that apply and goes on with the winner.
         objective: "discounted", or "average" for the reward per unit of time in the long run.
             Default: the env's `metadata["objective"]`, else "discounted".
-        init: a policy to start from: a rule, a `Policy`, a `Run` or a run's path.
+        measure: what policies are judged by, and what a search improves: a KPI, which is better
+            lower unless you write "max:NAME". A Model that pays no reward needs one.
+        init: a policy to start from: a rule, a `Policy`, a `Run` or a run's path. For a Model
+            with usual answers, this and `against` are "usual" unless you give False.
         against: a policy to beat, or a dict of them by name. Evaluations then choose the
             checkpoint that the run hands out, and training ends with a verdict on it.
         memory: let the policy remember its episode so far. It is for PPO.
@@ -51,6 +54,7 @@ class TrainingOptions(EnvOptions, total=False):
 
     algo: str | type[Learner] | None
     objective: str | None
+    measure: str | None
     init: Any
     against: Any
     memory: bool

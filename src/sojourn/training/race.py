@@ -30,7 +30,7 @@ class Race:
 
     def __init__(self, session: Session) -> None:
         self._session, config = session, session.config
-        entries = contenders(session.problem, config.settings, config.budget.decisions)  # type: ignore[arg-type]
+        entries = contenders(session.problem, config.budget.decisions)
         self._learners = {name_of(k): session.new_learner(k, s) for k, s in entries.items()}
         self._result = config.resumed.race if config.resumed else None
         self._done: set[str] = set()

@@ -68,7 +68,7 @@ class TrainingRecorder:
     def play(
         self, pool: ScenarioPool, jobs: Sequence[ScenarioJob], watch: Watch | None
     ) -> list[list[Outcome]]:
-        """As part of the budget. Other processes send back only totals."""
+        """As part of the budget. Other processes send back only totals, as does a Model."""
 
         def take(watched: Watched) -> None:
             if watched.opens:
@@ -78,7 +78,7 @@ class TrainingRecorder:
                 watch(watched)
             self._attend()
 
-        if pool.is_remote and not watch:
+        if (pool.is_remote or pool.local.answers_in_place) and not watch:
             results = pool.play(jobs, on_outcomes=lambda _, outcomes: self._record_totals(outcomes))
             self._attend()
             return results

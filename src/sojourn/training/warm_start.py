@@ -15,6 +15,7 @@ from sojourn.learn.team import kind_of
 from sojourn.policy.network import PolicyNetwork
 from sojourn.scenarios.batches import Batch
 from sojourn.scenarios.jobs import Watched
+from sojourn.sources.model.answers import UsualActor, actions_from
 from sojourn.spaces.roles import RolesActor, actors_within
 from sojourn.training.budget import BudgetShare
 from sojourn.training.session import Session
@@ -86,7 +87,10 @@ class WarmStart:
 
         def label(watched: Watched) -> None:
             batch = watched.batch[:]
-            if actor is not self._teacher:
+            usual, batch.memo = batch.memo, None
+            if actor is not self._teacher and isinstance(self._teacher, UsualActor):
+                batch.action = actions_from(session.pool.local.names.questions, usual)
+            elif actor is not self._teacher:
                 requests = Requests(batch.obs, batch.mask, batch.stream, np.ones(len(batch), bool))
                 batch.action = self._teacher.act(requests, None)[0]
             self._examples.append(batch)

@@ -1,6 +1,6 @@
 """A tree as a Python function with no imports.
 
-Names appear only in comments, with line breaks spelled out, so none can become code.
+Names appear only as literals, or in comments with line breaks spelled out, so none can become code.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from sojourn.analysis.explaining.tree import Leaf, Tree, branches, leaf_in_words
 from sojourn.core.nested import Nested, map_leaves
 from sojourn.core.text import printable
 from sojourn.spaces.actors import Rule
+from sojourn.spaces.questions import Question
 from sojourn.spaces.structure import Space, parts_of
 
 _FIRST_ALLOWED = """\
@@ -22,6 +23,12 @@ _FIRST_ALLOWED = """\
             if mask is None or mask[{flag}]:
                 return option
         raise ValueError("the mask allows no action")
+"""
+_FIRST_ALLOWED_ANSWER = """\
+    def first_allowed(*ranking):
+        if isinstance(allowed, tuple):  # the bounds of an amount
+            return min(max(ranking[0], allowed[0]), allowed[1])
+        return next(answer for answer in ranking if allowed is None or answer in allowed)
 """
 
 
@@ -90,6 +97,28 @@ class RuleWriter:
             return values.tolist()
 
         return map_leaves(literal, parts_of(self.parts.space))
+
+
+class NamedRuleWriter(RuleWriter):
+    """For a Model: the rule takes features by name, and gives the model's own answer."""
+
+    def __init__(self, features: list[Feature], parts: ActionParts, question: Question) -> None:
+        codes = question.code_of_features(question.features, "features") or ["0"]
+        self.features = [Feature(code, code, False) for code in codes]
+        self.parts, self._answers = parts, question.answers
+
+    def source(self, tree: Tree) -> str:
+        lines = [
+            "def rule(features, allowed=None):",
+            *[_FIRST_ALLOWED_ANSWER] * bool(self._answers),
+        ]
+        return "\n".join([*lines, *self._lines(tree, "    "), ""])
+
+    def _action(self, leaf: Leaf) -> Nested:
+        if not self._answers:
+            return leaf.controls[0]
+        ranking = dict.fromkeys([*leaf.rankings[0], *range(len(self._answers))])
+        return _Code(f"first_allowed({', '.join(repr(self._answers[each]) for each in ranking)})")
 
 
 def _key_of_mask(observation_space: Space, parts: ActionParts) -> str | None:

@@ -1,7 +1,7 @@
 """A priority formula for candidates: a weighted sum of a few terms, of which the highest wins.
 
 Terms are added one at a time, each the one that best explains the policy's choices under a
-conditional logit (McFadden, 1974). Names appear only in comments, so none can become code.
+conditional logit (McFadden, 1974). Names appear only in comments or literals, so none can become code.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ from sojourn.core.nested import Array
 from sojourn.core.text import printable
 from sojourn.spaces.actors import Rule
 from sojourn.spaces.candidates import Candidates
+from sojourn.spaces.questions import Question
 
 _MOST_TO_COMBINE = 8  # of the features, and again of the context
 _RIDGE = 1e-4  # a rule's choices may be told apart perfectly, and would have infinite weights
@@ -31,6 +32,16 @@ def rule(obs, mask=None):
     allowed = (i for i in range(len(obs["candidates"])) if mask is None or mask[i])
     return max(allowed, key=priority)
 """
+_NAMED_SOURCE = """\
+def rule(items, allowed=None):
+    def priority(index):
+        item = items[index]
+        return (
+{terms}
+        )
+
+    return max(range(len(items)), key=priority)
+"""
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,14 @@ class Formula:
 
     terms: tuple[tuple[float, str], ...]
 
-    def source(self, space: Candidates) -> str:
+    def source(self, space: Candidates, question: Question | None = None) -> str:
+        """For a Model's `question`, it takes a dict for each item."""
+        if question:
+            own, context = (
+                question.code_of_features(c, "item") for c in (question.features, question.context)
+            )
+            terms = self._lines((own or ["0"]) + context)
+            return _NAMED_SOURCE.format(terms="\n".join(f"            {term}" for term in terms))
         lines = zip(self._lines(_codes(space)), self.in_words(space), strict=True)
         context = '        context = [float(value) for value in obs["context"]]\n'
         return _SOURCE.format(
@@ -47,10 +65,10 @@ class Formula:
             terms="\n".join(f"            {code}  # {printable(words)}" for code, words in lines),
         )
 
-    def rule(self, space: Candidates) -> Rule:
+    def rule(self, space: Candidates, question: Question | None = None) -> Rule:
         """The source itself is run, so that what is judged is what is saved."""
         names: dict[str, Any] = {}
-        exec(self.source(space), names)
+        exec(self.source(space, question), names)
         rule: Rule = names["rule"]
         return rule
 

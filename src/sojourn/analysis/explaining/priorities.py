@@ -11,6 +11,7 @@ from sojourn.analysis.explaining.formulas import Formula, FormulaFitter
 from sojourn.analysis.explaining.search import TreeScorer, Trial, choose, is_unsure, sizes_up_to
 from sojourn.analysis.explaining.tree import Line
 from sojourn.analysis.explanation import POLICY, FormulaExplanation
+from sojourn.analysis.policies import rule_actor
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array
@@ -19,7 +20,7 @@ from sojourn.core.transitions import Transitions
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.jobs import ScenarioJob, Watched, scenario_seeds
 from sojourn.scenarios.pool import ScenarioPool
-from sojourn.spaces.actors import RandomActor, RuleActor
+from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.candidates import Candidates
 
 MAX_TERMS, MAX_NUMBERS = 8, 200
@@ -43,6 +44,7 @@ class PriorityExplainer:
         space = pool.local.observation_space
         assert isinstance(space, Candidates)
         self._space, self._names = space, space.features + space.context
+        self._question = next(iter(pool.local.names.questions), None)
         if len(self._names) > MAX_NUMBERS:
             raise InputError(
                 f"explain takes {MAX_NUMBERS} features and numbers of context at most, "
@@ -68,8 +70,8 @@ class PriorityExplainer:
         comparison = compare_actors(self._pool, actors, fresh, self._criterion, self._seed)
         words = " ".join(formula.in_words(space)).removeprefix("+ ")
         result = FormulaExplanation(
-            rule=formula.rule(space),
-            source=formula.source(space),
+            rule=formula.rule(space, self._question),
+            source=formula.source(space, self._question),
             leaves=len(formula.terms),
             importance={self._names[i]: float(shares[i]) for i in order},
             agreement=float(np.mean(_act(actors[name], held_out) == held_out.action)),
@@ -108,7 +110,7 @@ class PriorityExplainer:
                 yield Trial(formula, scorer.fitness(self._actor(formula)))
 
     def _actor(self, formula: Formula) -> Actor:
-        return RuleActor(formula.rule(self._space), self._space.action_space)
+        return rule_actor(formula.rule(self._space, self._question), self._pool.local)
 
     def _choices(self, purpose: str) -> Transitions:
         """An even draw of the policy's decisions that had two or more rows to choose from."""

@@ -6,6 +6,7 @@ import queue
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -180,7 +181,15 @@ class ClusterCollector:
 _worker_states: dict[str, Rollouts] = {}
 
 
-def _roll_out(
+# A worker may have several threads, and a Model can be resumed only in the one that started it.
+_ONE_THREAD = ThreadPoolExecutor(1, "sojourn")
+
+
+def _roll_out(*arguments: Any) -> Transitions | None:
+    return _ONE_THREAD.submit(_roll_out_here, *arguments).result()
+
+
+def _roll_out_here(
     key: str, setup: bytes | None, weights: dict[str, Array], decisions: int, seed: int
 ) -> Transitions | None:
     if setup is not None:
@@ -195,4 +204,4 @@ def _roll_out(
 
 def _close_worker_state(key: str) -> None:
     if rollouts := _worker_states.pop(key, None):
-        rollouts.close()
+        _ONE_THREAD.submit(rollouts.close).result()

@@ -4,21 +4,21 @@ import copy
 import inspect
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from sojourn.core.discount import choose_gamma
 from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_number
 from sojourn.core.nested import Array, Nested, map_leaves, take
-from sojourn.core.objective import choose_objective
 from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.sources.accounts import Totals
 from sojourn.sources.base import Arrivals, StaggeredStarts, Window
 from sojourn.sources.fixed_rules import FixedRule
+from sojourn.sources.model.function import ModelFunction, objective_metadata
 from sojourn.sources.roles import NO_ROLE, RoleLogs, names_of
-from sojourn.sources.simpy.environment import OWN_ENVIRONMENT
+from sojourn.sources.simpy.environment import OWN_ENVIRONMENT, Environment
 from sojourn.sources.simpy.replication import Build, Replication
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import is_choice
@@ -36,7 +36,8 @@ class Simulation:
         build: `build(sim, agents, rng)` starts the model's processes on a new `simpy.Environment`.
             `agents[name]` is an `Agent`, made when it is first named; all of a role share one
             policy. `rng` is a NumPy generator, seeded anew for each run.
-        observation_space: that of one agent; or a dict of them by role, for `agents.role`.
+        observation_space: that of one agent; or a dict of them by role, for `agents.role`. Leave
+            both spaces out to use `ask`, `pick` and `resource`, as in a `Model`.
         action_space: likewise.
         horizon: each agent's episode is truncated at its first decision at or after this time.
             An action that is running then goes on to its end, and is learned from whole. When
@@ -51,9 +52,9 @@ class Simulation:
     def __init__(
         self,
         build: Build,
-        observation_space: Space | Mapping[str, Space],
-        action_space: Space | Mapping[str, Space],
-        horizon: float,
+        observation_space: Space | Mapping[str, Space] | None = None,
+        action_space: Space | Mapping[str, Space] | None = None,
+        horizon: float | None = None,
         *,
         gamma: float | None = None,
         half_life: float | None = None,
@@ -68,14 +69,11 @@ class Simulation:
                 "build must not yield: move that part to a function of its own, "
                 "and start it from build with sim.process(...)"
             )
-        self.by_role = _spaces_by_role(observation_space, action_space)
+        has_spaces = not (observation_space is action_space is None)
+        self.by_role = _spaces_by_role(observation_space, action_space) if has_spaces else {}
         self.build, self.horizon = build, positive_number("horizon", horizon)
         self.observation_space, self.action_space = observation_space, action_space
-        self.metadata: dict[str, Any] = (
-            {} if gamma is half_life is None else {"gamma": choose_gamma(gamma, half_life)}
-        )
-        if objective is not None:
-            self.metadata["objective"] = choose_objective(objective, bool(self.metadata))
+        self.metadata = objective_metadata(objective, gamma, half_life)
         names = {"feature_names": feature_names, "action_names": action_names}
         self.metadata |= {key: value for key, value in names.items() if value is not None}
         for role, own in self.by_role.items():
@@ -83,14 +81,29 @@ class Simulation:
 
     def as_env(self) -> gymnasium.Env[Any, Any]:
         """The model as a plain Gymnasium env. It must have one agent."""
+        if not self.by_role:
+            raise InputError("a Gymnasium env needs spaces, but this simulation declares none")
         if NO_ROLE not in self.by_role:
             raise InputError("a Gymnasium env has one agent, but this simulation has roles")
         return _SimulationEnv(self)
+
+    def as_model(self) -> ModelFunction:
+        model = ModelFunction(partial(_run_as_model, self.build, self.horizon))
+        model.metadata = self.metadata
+        return model.with_horizon(self.horizon)
 
     def with_horizon(self, horizon: float) -> "Simulation":
         changed = copy.copy(self)
         changed.horizon = positive_number("horizon", horizon)
         return changed
+
+
+def _run_as_model(build: Build, horizon: float, agents: Any, seed: int) -> None:
+    sim = Environment()
+    agents.clock = lambda: sim.now
+    build(sim, agents, np.random.default_rng(seed))
+    sim.run(until=horizon)
+    sim.refuse_foreign_events()
 
 
 def _spaces_by_role(observation_space: Any, action_space: Any) -> dict[str, RoleSpaces]:

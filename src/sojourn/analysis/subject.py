@@ -8,18 +8,21 @@ from typing import Any
 
 from sojourn.analysis.policies import AnyPolicy, actor_of
 from sojourn.core.errors import InputError, unknown_name, whole_number
+from sojourn.core.kpis import column_name
 from sojourn.core.objective import choose_objective
 from sojourn.policy.policy import Policy
 from sojourn.runs.run import Run, as_run, factory_of, with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.jobs import ScenarioJob
+from sojourn.scenarios.outcomes import MEASURES
 from sojourn.scenarios.player import ScenarioPlayer
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.model.source import SURVEY_KEY
 
 MAX_SCENARIOS = 1_000_000
 
 
-class Question:
+class Subject:
     """A run lends its gamma and its criterion, and for its own env its options too.
 
     `env` may be a run itself. Of several `runs` the first has the say, so that all play one env.
@@ -48,9 +51,25 @@ class Question:
         if self._lender and not (self._is_gamma_given or objective):
             header = self._lender.reader.header()
             declared, is_stated = header.objective, is_stated or header.options.gamma is not None
-            measure = header.settings.get("measure") if measure is None else measure
+            measure = header.options.measure if measure is None else measure
         objective = choose_objective(objective, self._is_gamma_given, declared)
         return Criterion.choose(measure, objective, is_stated)
+
+
+def refuse_unmeasured(metadata: Mapping[str, Any], measure: object, criterion: Criterion) -> None:
+    """Before any work on a Model: it must have the measure, or a reward if none is named."""
+    if (survey := metadata.get(SURVEY_KEY)) is None:
+        return
+    kpis = list(map(column_name, survey.kpis))
+    if criterion.column not in (*MEASURES, *kpis):
+        raise unknown_name("measure", criterion.column, kpis or MEASURES)
+    if measure is None and criterion.column in MEASURES and not survey.is_paid:
+        cure = (
+            f"name one of {', '.join(kpis)} with --measure or measure="
+            if kpis
+            else "return a dict of KPIs"
+        )
+        raise InputError(f"the model pays no reward, so say what counts: {cure}")
 
 
 def read_scenarios(scenarios: object) -> int:
