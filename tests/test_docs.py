@@ -31,6 +31,7 @@ BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```$", re.MU
 SMALLER = {
     "--decisions 1500000": "--decisions 3000 --horizon 400",
     "--horizon 50000": "--horizon 400",
+    "--decisions 300000": "--decisions 3000",
 }
 
 

@@ -44,8 +44,8 @@ def compare(
     Args:
         env: as for `train`; or a run, for its own env.
         policies: by name. Each is a rule `(obs, mask) -> action`, a `Policy`, a `Run`, a run's
-            path, "random" or a Model's "usual"; for agents with roles, also a dict of those by role.
-            A run lends its gamma and env options, as in `evaluate`.
+            path, "random" or a Model's "usual"; for agents with roles, also a dict of those by
+            role. A run lends its gamma and env options, as in `evaluate`.
         scenarios: how many to play with each.
         warmup: the time at the start of each scenario that does not count.
         seed: the same seed gives the same scenarios.

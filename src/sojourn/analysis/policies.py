@@ -22,9 +22,8 @@ from sojourn.spaces.roles import ROLES_KEY, RolesActor, RoleSpaces, roles_in
 from sojourn.spaces.structure import Space, branches_of, layout_of
 
 AnyPolicy: TypeAlias = Rule | Policy | Run | str | os.PathLike[str] | dict[str, Any]
-Playable: TypeAlias = (
-    Rule | Policy | Literal["random", "usual"] | dict[str, Any]
-)  # a dict is by role
+# A dict is by role.
+Playable: TypeAlias = Rule | Policy | Literal["random", "usual"] | dict[str, Any]
 
 _NEEDS_ONE_FOR_EACH = (
     "the agents have the roles {}: give a policy for each, as a dict by role, or hold all but one "

@@ -23,12 +23,8 @@ def check(
         spaces = {
             name: str(getattr(findings, name)) for name in ("observation_space", "action_space")
         }
-        print_json(
-            vars(findings)
-            | spaces
-            | {"survey": to_builtins(findings.survey)}
-            | {"durations": findings.duration_figures()}
-        )
+        plain = {"survey": to_builtins(findings.survey), "durations": findings.duration_figures()}
+        print_json(vars(findings) | spaces | plain)
     else:
         print(findings)
     raise typer.Exit(0 if findings.ok else 1)

@@ -10,6 +10,7 @@ from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError, whole_number
 from sojourn.core.jit import without_compiling
 from sojourn.core.nested import Array, Leaf, Nested, leaves, take
+from sojourn.policy.named import NamedCall
 from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.choices import check_choices, is_finite
 from sojourn.spaces.masks import mask_reader, offered_in
@@ -22,7 +23,8 @@ from sojourn.spaces.values import read_obs, stack_obs
 class Policy:
     """Call it with an observation, and a mask if there is one, for the best allowed action.
 
-    `Run.policy()` gives one. It computes in NumPy, so it is ready at once.
+    `Run.policy()` gives one. It computes in NumPy, so it is ready at once. One that was trained on
+    a `Model` also takes features by name and the allowed answers, and then gives the model's own.
 
     Attributes:
         observation_space: what it was trained to see.
@@ -50,10 +52,15 @@ class Policy:
 
     def __call__(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
         """The greedy action, or with `sample` one that is drawn as in training."""
+        if call := self._named(obs, mask):
+            return call.answer(self(call.obs, call.mask, sample=sample))
         return take(self._act(*self._batch_of_one(obs, mask), sample), 0)
 
     def batch(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
         """An action for each of many observations, which are on axis 0 or in a list."""
+        if isinstance(obs, list) and obs and self._named(obs[0], None):
+            pairs = zip(obs, [None] * len(obs) if mask is None else mask, strict=True)
+            return [self(*pair, sample=sample) for pair in pairs]
         if isinstance(obs, list) and obs and not isinstance(self._structure, Leaf):
             batch = stack_obs(self._structure, [read_obs(self._structure, row) for row in obs])
             offered = [self._own_mask(row) for row in obs]
@@ -89,7 +96,8 @@ class Policy:
         batch, masks = self._batch_of_one(obs, mask)
         seen = network.read_memory(batch, memory, duration)
         actions = network.decide(seen, masks, self._rng if sample else None)[0]
-        return take(actions, 0), network.next_memory(seen, actions)[0]
+        action, call = take(actions, 0), self._named(obs, mask)
+        return call.answer(action) if call else action, network.next_memory(seen, actions)[0]
 
     @without_compiling
     def probabilities(self, obs: Any, mask: Any = None) -> Array:
@@ -127,7 +135,15 @@ class Policy:
                 "action, memory = policy.step(obs, mask, memory=memory, duration=duration)"
             )
 
+    def _named(self, obs: Any, mask: Any) -> NamedCall | None:
+        questions = self.names.questions
+        if len(questions) == 1 and NamedCall.fits(questions[0], obs):
+            return NamedCall(questions[0], obs, mask)
+        return None
+
     def _batch_of_one(self, obs: Any, mask: Any) -> tuple[Nested, Array | None]:
+        if call := self._named(obs, mask):
+            obs, mask = call.obs, call.mask
         row = read_obs(self._structure, obs)
         batch = row[None] if type(row) is np.ndarray else stack_obs(self._structure, [row])
         flags = self._masks.read(self._own_mask(obs) if mask is None else mask)

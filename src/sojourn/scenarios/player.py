@@ -86,9 +86,7 @@ class ScenarioPlayer:
         seed_globals(0)
         seeded, source = global_state(), self._open(self.chunk)
         is_shared = bool(moved_since(seeded))
-        if build := getattr(
-            source, "build", None
-        ):  # a Simulation or a Model, which each run builds anew
+        if build := getattr(source, "build", None):  # each run builds such a model anew
             self._env_state = UserState([build, *_rules_of(factory)])
         self._rebuilds = self._env_state.has_changed() and not build
         if isinstance(source, ModelSource):

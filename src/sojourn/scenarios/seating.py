@@ -25,7 +25,7 @@ def blamed(error: RuleError, name: str, scenario: int) -> RuleError:
 
 
 class RulesDraws:
-    """Global generators of their own for a job's rules, which would else use up the model's numbers.
+    """Global generators for a job's rules alone, which would else use up the model's numbers.
 
     That is slow, and works for one scenario at a time, so it waits until it `is_needed`.
     """

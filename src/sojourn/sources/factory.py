@@ -84,6 +84,10 @@ class EnvFactory:
         return not self.is_built and not self.is_unity
 
     @property
+    def is_model(self) -> bool:
+        return not self.is_unity and as_model(self.target) is not None
+
+    @property
     def is_unity(self) -> bool:
         return isinstance(self.env, str) and self.env.startswith("unity:")
 
@@ -149,6 +153,7 @@ class EnvFactory:
     def make(self) -> Any:
         """One environment, with its wrappers."""
         target = self.target
+        env: Any
         try:
             if isinstance(target, EnvSpec):
                 self._check_arguments(_creator(target.entry_point), target.kwargs)

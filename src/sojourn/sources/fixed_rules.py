@@ -19,7 +19,7 @@ NO_USUAL_HERE = '"usual" stands for what a Model gives as usual= in ask and pick
 
 @dataclass(frozen=True)
 class FixedRule:
-    """`text` is "random", "usual", FILE.py:NAME or MODULE:NAME; or, beside a `function`, a label."""
+    """`text` is "random", "usual", FILE.py:NAME or MODULE:NAME; or a label for a `function`."""
 
     text: str
     function: Rule | None = None

@@ -18,6 +18,8 @@ from sojourn.spaces.structure import Space
 
 QUESTIONS_KEY = "sojourn.questions"  # of a source's metadata
 
+BOOLS = bool, np.bool_
+
 Label: TypeAlias = str | bool | int | float | None
 Columns: TypeAlias = dict[str, list[str] | None]  # for each feature its labels; None for a number
 
@@ -28,6 +30,10 @@ class Unfamiliar(InputError):
 
 def is_number(value: object) -> bool:
     return type(value) in (int, float, bool) or isinstance(value, Real | np.bool_)
+
+
+def are_flags(allowed: Sequence[Any], answers: Sequence[Label]) -> bool:
+    return len(allowed) == len(answers) and all(type(each) in BOOLS for each in allowed)
 
 
 def label_of(value: Any, place: int = 0) -> Label:
@@ -51,6 +57,7 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         role: that of the agents who ask it.
         answers: the labels of those that it chooses among.
         bounds: of an amount, which is whole if both are `int`.
+        lists_amounts: whether `answers` are the few values of a whole amount.
     """
 
     role: str = ""
@@ -58,6 +65,7 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
     context: Columns = {}
     answers: list[Label] | None = None
     bounds: tuple[int | float, int | float] | None = None
+    lists_amounts: bool = False
 
     @cached_property
     def is_pick(self) -> bool:
@@ -78,10 +86,11 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
             width = len(self.feature_names) - len(_names_of(self.context))
             space = Candidates(self.feature_names[:width], self.feature_names[width:])
             return space, space.action_space
-        is_flag = [bool(own) for own in self.features.values() for _ in own or [0]] or [False]
-        seen = spaces.Box(*(np.where(is_flag, *ends).astype(np.float32) for ends in _BOUNDS))
+        is_flag = [bool(own) for own in self.features.values() for _ in own or [""]] or [False]
+        low, high = np.where(is_flag, 0, -np.inf), np.where(is_flag, 1, np.inf)
+        seen = spaces.Box(low.astype(np.float32), high.astype(np.float32))
         if self.bounds:
-            return seen, spaces.Box(*map(float, self.bounds), (1,), np.float32)
+            return seen, spaces.Box(float(self.bounds[0]), float(self.bounds[1]), (1,))
         return seen, spaces.Discrete(len(self.answers or ()))
 
     @cached_property
@@ -106,13 +115,17 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         context = _values(self.context, obs["context"]) if self.context else {}
         return [_values(self.features, row) | context for row in obs["candidates"]]
 
-    def mask(self, allowed: Sequence[Label]) -> list[bool] | None:
-        """Answers that it does not know are left out."""
-        if allowed == self.answers:
+    def mask(self, allowed: Sequence[Any] | None) -> list[bool] | None:
+        """From labels, or from an amount's bounds. Labels that it does not know are left out."""
+        if allowed is None or not self.answers or allowed == self.answers:
             return None
-        flags = [label in allowed for label in self.answers or ()]
+        answers: list[Any] = self.answers
+        if self.lists_amounts:
+            flags = [allowed[0] <= amount <= allowed[-1] for amount in answers]
+        else:
+            flags = [label in allowed for label in answers]
         if not any(flags):
-            raise Unfamiliar(f"none of the answers {list(allowed)[:9]} is among {self.answers}")
+            raise Unfamiliar(f"none of the answers {list(allowed)[:9]} is among {answers[:20]}")
         return flags
 
     def answer_for(self, action: Any) -> Any:
@@ -126,11 +139,8 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         return [
             f"({owner}[{name!r}] == {label!r})" if labels else f"{owner}[{name!r}]"
             for name, labels in columns.items()
-            for label in labels or [None]
+            for label in labels or [""]
         ]
-
-
-_BOUNDS = (0, -np.inf), (1, np.inf)  # of a flag and of a number: the lows, and the highs
 
 
 def amount_within(amount: float, bounds: tuple[float, float]) -> float:
@@ -142,7 +152,7 @@ def _names_of(columns: Columns) -> list[str]:
     return [
         f"{name} is {label}" if labels else name
         for name, labels in columns.items()
-        for label in labels or [None]
+        for label in labels or [""]
     ]
 
 
@@ -173,6 +183,6 @@ def _numbers(columns: Columns, given: Any) -> list[float]:
 def _values(columns: Columns, numbers: Array) -> dict[str, Any]:
     values, start = {}, 0
     for name, labels in columns.items():
-        own = numbers[start : (start := start + len(labels or [None]))]
+        own = numbers[start : (start := start + len(labels or [""]))]
         values[name] = labels[int(own.argmax())] if labels else float(own[0])
     return values

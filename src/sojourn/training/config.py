@@ -83,7 +83,7 @@ class TrainingConfig:
         if (named := Criterion.choose(self.measure, "", False)).column not in MEASURES:
             self.factory.measure = named
         self.factory.questions = self.resumed.names.questions if self.resumed else []
-        self.learner_type = self._learner_type()
+        self.learner_type = self._learner_type(has_settings=bool(arguments.keys() - set(OPTIONS)))
         self.algo = name_of(self.learner_type)
         self.settings = self._settings(settings_among(arguments, self.learner_type))
         self.encoder = self._encoder()
@@ -267,9 +267,12 @@ class TrainingConfig:
                 stored = {name: stored[name] for name in stored.keys() - alternatives}
         return dict(stored)
 
-    def _learner_type(self) -> type[Learner]:
+    def _learner_type(self, has_settings: bool) -> type[Learner]:
         if not self.resumed:
-            return find_learner(self.options["algo"])
+            is_for_ppo = has_settings or self.given.keys() & {"encoder", "envs", "memory"}
+            can_race = not is_for_ppo and self._budget() != Budget(None, None)
+            is_open = "algo" not in self.given and can_race and self.factory.is_model
+            return Auto if is_open else find_learner(self.options["algo"])
         if (before := self.resumed.algo) is None:
             raise InputError(f"cannot resume {self.path}: it holds data, and was never trained")
         if "algo" not in self.given:

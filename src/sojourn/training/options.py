@@ -17,6 +17,7 @@ class TrainingOptions(EnvOptions, total=False):
     Attributes:
         algo: "ppo" (the default), "dqn", "sac", "search", a subclass of `Learner` or
             "file.py:Class"; or "auto", which races those that apply and goes on with the winner.
+            That is the default for a Model, unless a setting of PPO is given.
         objective: "discounted", or "average" for the reward per unit of time in the long run.
             Default: the env's `metadata["objective"]`, else "discounted".
         measure: what policies are judged by, and what a search improves: a KPI, which is better

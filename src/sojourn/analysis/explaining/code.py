@@ -26,9 +26,11 @@ _FIRST_ALLOWED = """\
 """
 _FIRST_ALLOWED_ANSWER = """\
     def first_allowed(*ranking):
-        if isinstance(allowed, tuple):  # the bounds of an amount
-            return min(max(ranking[0], allowed[0]), allowed[1])
         return next(answer for answer in ranking if allowed is None or answer in allowed)
+"""
+_WITHIN_BOUNDS = """\
+    def within_bounds(amount):
+        return amount if allowed is None else min(max(amount, allowed[0]), allowed[1])
 """
 
 
@@ -105,20 +107,25 @@ class NamedRuleWriter(RuleWriter):
     def __init__(self, features: list[Feature], parts: ActionParts, question: Question) -> None:
         codes = question.code_of_features(question.features, "features") or ["0"]
         self.features = [Feature(code, code, False) for code in codes]
-        self.parts, self._answers = parts, question.answers
+        self.parts, self._question = parts, question
 
     def source(self, tree: Tree) -> str:
-        lines = [
-            "def rule(features, allowed=None):",
-            *[_FIRST_ALLOWED_ANSWER] * bool(self._answers),
-        ]
-        return "\n".join([*lines, *self._lines(tree, "    "), ""])
+        question = self._question
+        is_amount = question.lists_amounts or question.bounds
+        helper = _WITHIN_BOUNDS if is_amount else _FIRST_ALLOWED_ANSWER
+        return "\n".join(
+            ["def rule(features, allowed=None):", helper, *self._lines(tree, "    "), ""]
+        )
 
     def _action(self, leaf: Leaf) -> Nested:
-        if not self._answers:
-            return leaf.controls[0]
-        ranking = dict.fromkeys([*leaf.rankings[0], *range(len(self._answers))])
-        return _Code(f"first_allowed({', '.join(repr(self._answers[each]) for each in ranking)})")
+        answers, bounds = self._question.answers or [], self._question.bounds
+        if bounds:
+            amount = f"round({leaf.controls[0]!r})" if type(bounds[0]) is int else leaf.controls[0]
+            return _Code(f"within_bounds({amount})")
+        if self._question.lists_amounts:
+            return _Code(f"within_bounds({answers[leaf.rankings[0][0]]})")
+        ranking = dict.fromkeys([*leaf.rankings[0], *range(len(answers))])
+        return _Code(f"first_allowed({', '.join(repr(answers[each]) for each in ranking)})")
 
 
 def _key_of_mask(observation_space: Space, parts: ActionParts) -> str | None:

@@ -1,7 +1,8 @@
 """A priority formula for candidates: a weighted sum of a few terms, of which the highest wins.
 
 Terms are added one at a time, each the one that best explains the policy's choices under a
-conditional logit (McFadden, 1974). Names appear only in comments or literals, so none can become code.
+conditional logit (McFadden, 1974). Names appear only in comments or as literals, so none can
+become code.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,10 +54,8 @@ class Formula:
     def source(self, space: Candidates, question: Question | None = None) -> str:
         """For a Model's `question`, it takes a dict for each item."""
         if question:
-            own, context = (
-                question.code_of_features(c, "item") for c in (question.features, question.context)
-            )
-            terms = self._lines((own or ["0"]) + context)
+            own = question.code_of_features(question.features, "item") or ["0"]
+            terms = self._lines(own + question.code_of_features(question.context, "item"))
             return _NAMED_SOURCE.format(terms="\n".join(f"            {term}" for term in terms))
         lines = zip(self._lines(_codes(space)), self.in_words(space), strict=True)
         context = '        context = [float(value) for value in obs["context"]]\n'

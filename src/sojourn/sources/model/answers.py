@@ -1,6 +1,7 @@
 """Every kind of policy, as something that answers a model's question on the spot."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -72,13 +73,13 @@ class NamedRuleActor(RuleActor):
         assert question
         for row in range(len(requests)):
             asked = Asked(question.named(take(requests.obs, row)), bounds=question.bounds)
-            if question.answers:
-                flags = (
-                    np.ones(len(question.answers)) if requests.mask is None else requests.mask[row]
-                )
-                asked.options = {
-                    x: x for x, flag in zip(question.answers, flags, strict=True) if flag
-                }
+            allowed: list[Any] = question.answers or []
+            if requests.mask is not None:
+                allowed = list(compress(allowed, requests.mask[row]))
+            if question.lists_amounts:
+                asked.bounds = allowed[0], allowed[-1]
+            elif allowed:
+                asked.options = {label: label for label in allowed}
             actions.append(asked.action_for(question, self.answer(asked, requests.stream[row])))
         return as_actions(question, actions), None
 
@@ -108,7 +109,9 @@ def random_answer(asked: Asked, rng: np.random.Generator) -> Any:
     if asked.bounds is None:
         return int(rng.integers(len(asked.features)))
     low, high = asked.bounds
-    return int(rng.integers(low, high + 1)) if type(low) is int else float(rng.uniform(low, high))
+    if type(low) is int:
+        return int(rng.integers(low, int(high) + 1))
+    return float(rng.uniform(low, high))
 
 
 def fall_back(asked: Asked, error: Unfamiliar, warn_once: WarnOnce) -> Any:
@@ -120,7 +123,7 @@ def fall_back(asked: Asked, error: Unfamiliar, warn_once: WarnOnce) -> Any:
         )
     warn_once(
         "unfamiliar",
-        f"agent {asked.agent!r}: {error}. The policy was not built for that, so usual answers there",
+        f"agent {asked.agent!r}: {error}. The policy cannot know that, so usual answers",
     )
     return asked.usual
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from sojourn.core.errors import ContractError
 from sojourn.spaces.questions import (
+    BOOLS,
     Label,
     Question,
     Unfamiliar,
     amount_within,
+    are_flags,
     is_number,
     label_of,
 )
@@ -65,7 +65,7 @@ class Asked:
             raise ContractError(f"among has the same answer twice, or two of one name: {listed}")
         asked = cls(features, None, options, listed)
         if allowed is not None:
-            chosen = asked._allowed_labels(_as_list("allowed", allowed))
+            chosen = asked._allowed_labels(allowed)
             asked.options = {label: options[label] for label in listed if label in chosen}
             if not asked.options:
                 raise ContractError("allowed leaves no answer")
@@ -102,7 +102,7 @@ class Asked:
         """The answer that `who` means by one of the model's own values, or by an index."""
         if self.options is not None:
             for label, option in self.options.items():
-                if option is value or (type(is_same := option == value) in _BOOLS and is_same):
+                if option is value or (type(is_same := option == value) in BOOLS and is_same):
                     return label
             raise ContractError(
                 f"{who} is {value!r}, but only {list(self.options)[:20]} are allowed"
@@ -134,19 +134,14 @@ class Asked:
         if self.role not in (None, question.role) or self.is_pick != question.is_pick:
             return False
         if self.listed is not None:
-            return any(label in question.index_of for label in self.listed)
-        return self.is_pick or question.bounds is not None or _are_amounts(question.answers)
+            is_known = any(label in question.index_of for label in self.listed)
+            return is_known and not question.lists_amounts
+        return self.is_pick or question.bounds is not None or question.lists_amounts
 
     def as_input(self, question: Question) -> tuple[Any, list[bool] | None]:
         """Its observation and its mask."""
-        obs = question.observation(self.features, self.context or {})
-        if not question.answers:
-            return obs, None
-        if self.bounds is None:
-            return obs, question.mask(list(self.options or ()))
-        low, high = self.bounds
-        amounts: list[Any] = question.answers
-        return obs, question.mask([each for each in amounts if low <= each <= high])
+        allowed = self.bounds if self.options is None else list(self.options)
+        return question.observation(self.features, self.context or {}), question.mask(allowed)
 
     def answer_for(self, question: Question, action: Any) -> Any:
         answer = question.answer_for(action)
@@ -165,25 +160,19 @@ class Asked:
             raise Unfamiliar(f"the answer {answer!r} is new")
         return question.index_of[answer]
 
-    def _allowed_labels(self, allowed: list[Any]) -> list[Label]:
-        listed = self.listed or []
-        are_flags = len(allowed) == len(listed) and all(type(each) in _BOOLS for each in allowed)
-        if are_flags:
-            return [label for label, flag in zip(listed, allowed, strict=True) if flag]
-        return [self.read(value, "one of allowed") for value in allowed]
-
-
-_BOOLS = bool, np.bool_
-
-
-def _are_amounts(answers: list[Label] | None) -> bool:
-    first = answers[0] if answers else None
-    return type(first) is int and answers == list(range(first, first + len(answers or ())))
+    def _allowed_labels(self, allowed: Any) -> list[Label]:
+        listed, is_set = self.listed or [], isinstance(allowed, set | frozenset)
+        given = list(allowed) if is_set else _as_list("allowed", allowed)
+        if is_set or not are_flags(given, listed):
+            return [self.read(value, "one of allowed") for value in given]
+        if any(type(label) is bool for label in listed):
+            raise ContractError(
+                f"allowed={given} may mean these answers, or a flag for each; give a set of answers"
+            )
+        return [label for label, flag in zip(listed, given, strict=True) if flag]
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
     if isinstance(values, str | set | frozenset) or not hasattr(values, "__iter__"):
-        if name == "allowed" and isinstance(values, set | frozenset):
-            return list(values)
         raise ContractError(f"{name} must be a list, not {values!r}")
     return list(values)

@@ -89,10 +89,14 @@ class _Kind:
     answers: dict[Label, None] = field(default_factory=dict)
     bounds: tuple[float, float] | None = None
 
+    def has_form_of(self, asked: Asked) -> bool:
+        first = self.first
+        return asked.is_pick == first.is_pick and (asked.listed is None) == (first.listed is None)
+
     def has_answers_of(self, asked: Asked) -> bool:
-        if asked.listed is not None:
-            return any(label in self.answers for label in asked.listed)
-        return not self.answers and asked.is_pick == self.first.is_pick
+        if asked.listed is None:
+            return self.has_form_of(asked)
+        return any(label in self.answers for label in asked.listed)
 
     def has_features_of(self, asked: Asked) -> bool:
         context = (asked.context or {}).keys()
@@ -112,13 +116,13 @@ class _Kind:
             self.bounds = ends if is_whole else (float(ends[0]), float(ends[1]))
 
     def question(self, role: str) -> Question:
-        answers, bounds = list(self.answers) or None, self.bounds
-        if bounds and type(bounds[0]) is int and bounds[1] - bounds[0] < MOST_LISTED_AMOUNTS:
-            answers, bounds = [*range(bounds[0], int(bounds[1]) + 1)], None
-        features, context = _sorted(self.features), _sorted(self.context)
-        return Question(
-            role=role, features=features, context=context, answers=answers, bounds=bounds
+        known = partial(
+            Question, role=role, features=_sorted(self.features), context=_sorted(self.context)
         )
+        low, high = self.bounds or (0.0, 0.0)
+        if type(low) is int and high - low < MOST_LISTED_AMOUNTS:
+            return known(answers=[*range(low, int(high) + 1)], lists_amounts=True)
+        return known(answers=list(self.answers) or None, bounds=self.bounds)
 
 
 class _Notes:
@@ -128,16 +132,13 @@ class _Notes:
         self.decisions, self.has_usual = 0, True
 
     def add(self, asked: Asked) -> None:
-        self.decisions, self.has_usual = (
-            self.decisions + 1,
-            self.has_usual and asked.usual is not NO_USUAL,
-        )
+        self.decisions += 1
+        self.has_usual &= asked.usual is not NO_USUAL
         if (kind := self._kind_of.get(asked.agent)) is None:
             kind = self._kind_of[asked.agent] = self._kind_for(asked)
-        elif (asked.listed is None, asked.is_pick) != (
-            kind.first.listed is None,
-            kind.first.is_pick,
-        ) or not (kind.has_answers_of(asked) or kind.has_features_of(asked)):
+        elif not kind.has_form_of(asked) or not (
+            kind.has_answers_of(asked) or kind.has_features_of(asked)
+        ):
             raise ContractError("it asks two different questions; give each an agent of its own")
         kind.add(asked)
 
@@ -180,14 +181,12 @@ def _note_values(known: dict[str, dict[str, None] | None], given: Any, is_first:
             raise ContractError(f"the feature {name!r} must be a number or a label, not {value!r}")
         labels = known.setdefault(name, None if is_number(value) else {})
         if (labels is None) != is_number(value):
-            raise ContractError(
-                f"the feature {name!r} is {value!r} now, but was a {'label' if labels else 'number'}"
-            )
-        if (
-            labels is not None
-            and labels.setdefault(str(label)) is None
-            and len(labels) > _MOST_LABELS
-        ):
+            was = "label" if labels else "number"
+            raise ContractError(f"the feature {name!r} is {value!r} now, but was a {was}")
+        if labels is None:
+            continue
+        labels[str(label)] = None
+        if len(labels) > _MOST_LABELS:
             raise ContractError(
                 f"the feature {name!r} has over {_MOST_LABELS} labels; a name or an id tells a "
                 "policy nothing, so give what lies behind it"

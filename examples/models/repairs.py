@@ -1,0 +1,42 @@
+"""One crew repairs twelve machines, in salabim. A machine that stands still loses its output."""
+
+import salabim as sim
+
+
+def repairs(agents, seed, hours=1000):  # Sojourn
+    class Machine(sim.Component):
+        def setup(self, output):
+            self.output = output
+
+        def describe(self):  # Sojourn
+            return {"output": self.output, "work": self.work}  # Sojourn
+
+        def process(self):
+            while True:
+                self.hold(sim.Exponential(50))
+                self.work = sim.Exponential(4).sample()
+                loss.tally(loss.value + self.output)
+                self.enter(broken)
+                if crew.ispassive():
+                    crew.activate()
+                self.passivate()
+                loss.tally(loss.value - self.output)
+
+    class Crew(sim.Component):
+        def process(self):
+            while True:
+                while not broken:
+                    self.passivate()
+                machine = broken.head()
+                machine = agents["crew"].pick(broken, Machine.describe, usual=machine)  # Sojourn
+                machine.leave(broken)
+                self.hold(machine.work)
+                machine.activate()
+
+    env = sim.Environment(random_seed=seed, yieldless=True)
+    agents.clock = env.now  # Sojourn
+    broken, loss, crew = sim.Queue(), sim.Monitor(level=True, initial_tally=0), Crew()
+    for number in range(12):
+        Machine(output=1 + number % 4 * 2)
+    env.run(till=hours)
+    return {"lost output": loss.mean()}
