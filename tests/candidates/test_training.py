@@ -31,7 +31,7 @@ def test_it_learns_the_best_row_and_takes_far_larger_sets(algo, decisions):
 @pytest.mark.slow
 def test_a_search_learns_it_with_the_same_result_over_workers():
     def longest_first(workers):
-        options = {"decisions": 4000, "pairs": 4, "workers": workers, "out": f"{workers}.db"}
+        options = {"decisions": 8000, "pairs": 4, "workers": workers, "out": f"{workers}.db"}
         return sojourn.train(partial(Nearest, masked=True, target=1), algo="search", **options)
 
     policy = longest_first(0).policy()

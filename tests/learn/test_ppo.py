@@ -169,11 +169,23 @@ def test_novelty_steers_only_if_its_setting_is_on_and_rewards_tell_nothing():
 
 
 @slow
-@pytest.mark.parametrize("seed", [2006, 2028])
-def test_lam_falls_once_the_critic_is_right_so_that_short_actions_are_not_lost_in_noise(seed):
-    problem = random_problem(seed)
-    chosen = sojourn.train(problem.env, decisions=60_000).policy()
-    assert problem.share_of_optimum(chosen) > 0.99
+def test_lam_falls_once_the_critic_is_right_so_that_short_actions_are_not_lost_in_noise(
+    monkeypatch,
+):
+    def mean_share():
+        return np.mean(
+            [
+                problem.share_of_optimum(
+                    sojourn.train(problem.env, decisions=60_000, seed=seed).policy()
+                )
+                for problem in map(random_problem, (2006, 2028))
+                for seed in range(5)
+            ]
+        )
+
+    falling = mean_share()
+    monkeypatch.setattr(ppo, "_LEAST_LAM", ppo.LAM_PER_AVERAGE_ACTION)
+    assert falling > 0.99 > mean_share()
 
 
 @pytest.mark.parametrize(("epochs", "expected"), [(None, 6 + 6 + 4 + 3 + 3 + 2), (5, 5 * 6)])
