@@ -45,7 +45,7 @@ class Spoils(sojourn.Callback):
             training.stop()
 
 
-@pytest.mark.parametrize("how", [{"against": push_left}, {"evaluate_every": 2000}], ids=str)
+@pytest.mark.parametrize("how", [{"against": push_left}, {"evaluate_every": 2000}], ids=min)
 def test_every_way_to_a_runs_policy_gives_the_chosen_checkpoint(cli, how):
     options = {"algo": "search", "init": balance, "decisions": 20_000, "out": "run.db"}
     run = sojourn.train("CartPole-v1", callbacks=Spoils(), **options, **how)

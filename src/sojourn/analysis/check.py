@@ -11,6 +11,7 @@ import numpy as np
 
 from sojourn.analysis.findings import Findings
 from sojourn.analysis.watchdog import watchdog
+from sojourn.core.actor import Requests
 from sojourn.core.discount import choose_gamma, given_gamma, look_ahead_warning
 from sojourn.core.errors import (
     ContractError,
@@ -22,7 +23,7 @@ from sojourn.core.errors import (
     whole_number,
 )
 from sojourn.core.generators import seeded_globals
-from sojourn.core.nested import Nested, concatenate, leaves, take
+from sojourn.core.nested import Nested, concatenate, leaves
 from sojourn.core.objective import choose_objective
 from sojourn.core.ragged import stated_flags
 from sojourn.envs.horizon import HORIZON_KEY
@@ -34,7 +35,7 @@ from sojourn.sources.contract import Contract, reward_timing_of
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.sources.options import EnvOptions
-from sojourn.spaces.actions import codec_of
+from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.bounds import doubts_about
 from sojourn.spaces.candidates import Candidates
 
@@ -177,7 +178,7 @@ def _step_at_random(
 ) -> list[Arrivals]:
     """Unlike the collector, this goes on after a breach, so as to find the others."""
     contract = Contract(source.observation_space, source.action_space)
-    codec, rng = codec_of(source.action_space), np.random.default_rng(seed)
+    actor = RandomActor(source.action_space, seed)
     steps: list[Arrivals] = []
     first_seen: dict[str, tuple[int, str]] = {}
     counts, warn_once = Counter[str](), WarnOnce()
@@ -201,8 +202,8 @@ def _step_at_random(
             steps.append(arrivals)
             if findings.decisions >= decisions or time.monotonic() > deadline:
                 break
-            actions = codec.random(int(due.sum()), take(arrivals.mask, due), rng, take(obs, due))
-            arrivals = source.step(arrivals.stream[due], actions)
+            requests = Requests(obs, arrivals.mask, arrivals.stream, arrivals.first).select(due)
+            arrivals = source.step(requests.stream, actor.act(requests, None)[0])
     except SystemExit as request:
         unreadable = [str(exit_as_error(request))]
     except InputError as error:

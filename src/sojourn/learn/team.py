@@ -116,9 +116,11 @@ class SearchingTeam(Team):
     members: dict[str, Search]  # type: ignore[assignment]
     least_batch = 1
 
-    @property
-    def pairs(self) -> int:
-        return next(iter(self.members.values())).pairs
+    def __init__(self, kind: type[Learner], members: Mapping[str, Learner], problem: Problem):
+        super().__init__(kind, members, problem)
+        self.pairs = max(each.pairs for each in self.members.values())
+        for each in self.members.values():
+            each.pairs = self.pairs
 
     @property
     def heeds_gaps(self) -> bool:

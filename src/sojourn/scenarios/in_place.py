@@ -42,6 +42,8 @@ def play_model(
     else:
         outcome = _play_unwatched(source, job, gamma, answer)
     outcome.has_terminated = outcome.is_whole and not source.survey.has_fixed_length
+    if source.measure:  # so that every learner's scores are alike
+        outcome.score = outcome.plain_return = source.final_reward(outcome.kpis)
     return [outcome]
 
 

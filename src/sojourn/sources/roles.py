@@ -9,6 +9,7 @@ import numpy as np
 from sojourn.core.actor import Requests
 from sojourn.core.errors import ContractError, InputError, unknown_name
 from sojourn.core.nested import Array, Nested, take
+from sojourn.core.ragged import is_ragged
 from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals
 from sojourn.sources.fixed_rules import FixedRule
@@ -128,6 +129,11 @@ class RoleLogs:
         obs = repeated(self._blank, len(arrivals))
         obs["role"][:], obs["obs"][role.name] = role.index, arrivals.obs
         arrivals.obs = obs
+        if is_ragged(arrivals.mask):
+            raise ContractError(
+                f"the role {role.name!r} learns beside others, so its candidates can have no "
+                "mask; leave out the rows that are not allowed"
+            )
         if arrivals.mask is not None:
             mask = np.ones((len(arrivals), self._joined[-1].flags.stop), bool)
             mask[:, role.flags], arrivals.mask = arrivals.mask, mask

@@ -5,12 +5,14 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium import spaces
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import ContractError, place_of
 from sojourn.core.nested import Array, Leaf, Nested
 from sojourn.spaces.actions import codec_of
-from sojourn.spaces.structure import Space, layout_of
+from sojourn.spaces.candidates import RowIndex
+from sojourn.spaces.structure import Space, branches_of, layout_of
 from sojourn.spaces.values import copy_of, read_obs, stack, unbatch
 
 Rule: TypeAlias = Callable[[Any, Any], Any]
@@ -20,12 +22,23 @@ class RandomActor(Actor):
     """Picks evenly among the allowed actions."""
 
     def __init__(self, action_space: Space, seed: int) -> None:
-        self._codec, self._rng = codec_of(action_space), np.random.default_rng(seed)
+        # Roles are drawn for one by one only where some choose among candidates.
+        by_role = action_space.spaces if isinstance(action_space, spaces.Dict) else {}
+        if not any(isinstance(each, RowIndex) for each in by_role.values()):
+            by_role = {}
+        self._rng, self._roles = np.random.default_rng(seed), list(by_role)
+        self._codecs = [codec_of(each) for each in by_role.values() or [action_space]]
+        self._flags = np.cumsum([branches_of(each).sum() for each in by_role.values()])
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
-        return self._codec.random(
-            len(requests), requests.mask, rng or self._rng, requests.obs
-        ), None
+        rows, mask, obs, rng = len(requests), requests.mask, requests.obs, rng or self._rng
+        if not self._roles:
+            return self._codecs[0].random(rows, mask, rng, obs), None
+        masks = np.hsplit(np.zeros((rows, 0)) if mask is None else mask, self._flags[:-1])
+        return {
+            role: codec.random(rows, own if own.size else None, rng, obs["obs"][role])
+            for role, codec, own in zip(self._roles, self._codecs, masks, strict=True)
+        }, None
 
 
 class RuleError(ContractError):

@@ -79,7 +79,7 @@ def is_choice(observation_space: spaces.Space[Any], action_space: spaces.Space[A
             f"with space = {observation_space}, the action space must be space.action_space, "
             f"not {action_space}"
         )
-    if not has_rows and (isinstance(action_space, RowIndex) or _holds_rows(observation_space)):
+    if not has_rows and (isinstance(action_space, RowIndex) or holds_rows(observation_space)):
         raise InputError(
             "Candidates must be the whole observation space; put other numbers in its context"
         )
@@ -92,9 +92,9 @@ def refuse_candidates(space: spaces.Space[Any], what: str, advice: str = "") -> 
         raise InputError(f"{what} cannot take candidate sets, whose size varies{advice}")
 
 
-def _holds_rows(space: spaces.Space[Any]) -> bool:
+def holds_rows(space: spaces.Space[Any]) -> bool:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return any(map(_holds_rows, space.values() if isinstance(space, spaces.Dict) else space))
+        return any(map(holds_rows, space.values() if isinstance(space, spaces.Dict) else space))
     return isinstance(space, Rows)
 
 

@@ -10,9 +10,9 @@ from gymnasium import spaces
 from sojourn.core.errors import ContractError, warn
 from sojourn.core.nested import Nested, leaves, map_leaves
 from sojourn.spaces.actions import ActionCodec
-from sojourn.spaces.candidates import Candidates, RowIndex
+from sojourn.spaces.candidates import Candidates, Rows
 from sojourn.spaces.questions import QUESTIONS_KEY, Question
-from sojourn.spaces.structure import Space, parts_of
+from sojourn.spaces.structure import Space, branches_of, parts_of
 
 
 class Names(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,16 +64,14 @@ def fitting_names(
 
 
 def count_numbers(space: Space) -> int:
-    if isinstance(space, Candidates):
-        return len(space.features) + len(space.context)
-    return sum(int(np.prod(part.shape)) for part in leaves(parts_of(space)))
+    """In one observation; of candidates, in one row and the context."""
+    parts = leaves(parts_of(space))
+    return sum(part.width if isinstance(part, Rows) else int(np.prod(part.shape)) for part in parts)
 
 
 def count_actions(space: Space) -> int:
-    if isinstance(space, RowIndex):
-        return 0
-    codec = ActionCodec(space)
-    return int(codec.branches.sum()) + codec.controls
+    boxes = (part for part in leaves(parts_of(space)) if isinstance(part, spaces.Box))
+    return int(branches_of(space).sum()) + sum(box.low.size for box in boxes)
 
 
 def feature_paths(space: Space) -> Iterator[str]:

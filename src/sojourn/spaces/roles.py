@@ -6,18 +6,19 @@ parts under the agent's own role mean anything. A mask has the roles' flags end 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.actor import Actor, Requests
-from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested, map_leaves, put, take
+from sojourn.core.ragged import ragged
 from sojourn.core.transitions import Transitions
 from sojourn.spaces.actors import RuleError
-from sojourn.spaces.candidates import Candidates
-from sojourn.spaces.names import Names, describe_action
+from sojourn.spaces.candidates import Rows
+from sojourn.spaces.names import Names, count_actions, describe_action
 from sojourn.spaces.structure import Space, branches_of, parts_of
 
 ROLES_KEY = "sojourn_roles"  # of a source's metadata: the names of the roles that are not fixed
@@ -66,16 +67,10 @@ class Role:
             each and [name.removeprefix(prefix) for name in each if name.startswith(prefix)]
             for each in (names.features, names.actions)
         )
-        return Names(features, actions, [q for q in names.questions if q.role == self.name])
+        return Names(features, actions or None, [q for q in names.questions if q.role == self.name])
 
 
 def joint_spaces(by_role: Mapping[str, RoleSpaces]) -> RoleSpaces:
-    for name, own in by_role.items():
-        if isinstance(own.observation_space, Candidates):
-            raise InputError(
-                f"the role {name!r} chooses among Candidates, so it cannot learn beside other "
-                "roles; hold it or the others to a rule, with --fixed or fixed="
-            )
     observations = RoleObservations({name: own.observation_space for name, own in by_role.items()})
     actions = spaces.Dict([(name, own.action_space) for name, own in by_role.items()])
     return RoleSpaces(observations, actions)
@@ -93,6 +88,7 @@ def roles_in(observation_space: Any, action_space: Any) -> list[Role]:
 def joint_names(roles: list[Role], names: list[Names]) -> Names:
     """Features or actions have names only if those of every role do."""
     features, choices, controls = ["role"], [], []
+    has_choices = [count_actions(role.spaces.action_space) > 0 for role in roles]
     for role, own in zip(roles, names, strict=True):
         features += (f"{role.name}: {name}" for name in own.features or ())
         actions = [f"{role.name}: {name}" for name in own.actions or ()]
@@ -100,7 +96,7 @@ def joint_names(roles: list[Role], names: list[Names]) -> Names:
         controls += actions[role.flags.stop - role.flags.start :]
     return Names(
         features if all(own.features for own in names) else None,
-        choices + controls if all(own.actions for own in names) else None,
+        choices + controls if all(own.actions for own in compress(names, has_choices)) else None,
     )
 
 
@@ -108,6 +104,8 @@ def blank_of(space: Space) -> Nested:
     """A batch of one value that lies within `space`."""
 
     def blank(part: Any) -> Array:
+        if isinstance(part, Rows):
+            return ragged([np.zeros((1, part.width), np.float32)])
         zeros = np.zeros((1, *part.shape), part.dtype)
         is_box = isinstance(part, spaces.Box)
         values = zeros.clip(part.low, part.high) if is_box else zeros + getattr(part, "start", 0)

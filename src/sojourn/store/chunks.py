@@ -61,12 +61,15 @@ class ChunkCodec:
 
     def _states(self, batch: Transitions) -> list[tuple[Array, Array]]:
         """The bytes of the observations before and after, and of the masks if there are any."""
-        states = [(self._obs.pack(batch.obs, "obs"), self._obs.pack(batch.next_obs, "next_obs"))]
-        if batch.mask is not None or batch.next_mask is not None:
-            allowed = np.ones((len(batch), self._mask_width), bool)
-            before, after = (allowed if m is None else m for m in (batch.mask, batch.next_mask))
-            states.append((np.ascontiguousarray(before).view("u1"), after.view("u1").copy()))
-        return states
+        observations = self._obs.pack(batch.obs, "obs"), self._obs.pack(batch.next_obs, "next_obs")
+        return [observations, *self._masks_of(batch)]
+
+    def _masks_of(self, batch: Transitions) -> list[tuple[Array, Array]]:
+        if batch.mask is None and batch.next_mask is None:
+            return []
+        allowed = np.ones((len(batch), self._mask_width), bool)
+        before, after = (allowed if m is None else m for m in (batch.mask, batch.next_mask))
+        return [(np.ascontiguousarray(before).view("u1"), after.view("u1").copy())]
 
     def _cut(self, cut: Array, order: Array, states: list[tuple[Array, Array]]) -> None:
         for before, after in states:
@@ -138,19 +141,21 @@ class ChunkCodec:
         )
 
     def _decode_states(self, chunks: Sequence[StoredChunk]) -> tuple[Nested, Nested, Any, Any]:
-        count = sum(chunk.length for chunk in chunks)
+        obs, next_obs = _before_and_after([c.observations for c in chunks], "u1", self._obs.nbytes)
+        return self._obs.unpack(obs), self._obs.unpack(next_obs), *self._decode_masks(chunks)
 
-        def chain(blobs: list[bytes], dtype: Any, width: int) -> Iterator[Array]:
-            for part in (slice(None, -width), slice(width, None)):
-                joined = bytearray().join(memoryview(blob)[part] for blob in blobs)
-                yield np.frombuffer(joined, dtype).reshape(count, width)
+    def _decode_masks(self, chunks: Sequence[StoredChunk]) -> tuple[Any, Any]:
+        if not any(chunk.masks for chunk in chunks):
+            return None, None
+        masks = [c.masks or b"\1" * (c.length + 1) * self._mask_width for c in chunks]
+        before, after = _before_and_after(masks, bool, self._mask_width)
+        return before, after
 
-        obs, next_obs = chain([c.observations for c in chunks], np.uint8, self._obs.nbytes)
-        mask = next_mask = None
-        if any(chunk.masks for chunk in chunks):
-            masks = [c.masks or b"\1" * (c.length + 1) * self._mask_width for c in chunks]
-            mask, next_mask = chain(masks, bool, self._mask_width)
-        return self._obs.unpack(obs), self._obs.unpack(next_obs), mask, next_mask
+
+def _before_and_after(blobs: list[bytes], dtype: Any, width: int) -> Iterator[Array]:
+    for part in (slice(None, -width), slice(width, None)):
+        joined = bytearray().join(memoryview(blob)[part] for blob in blobs)
+        yield np.frombuffer(joined, dtype).reshape(-1, width)
 
 
 def _json(values: Array) -> str:

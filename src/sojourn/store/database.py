@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 import msgspec
 
 from sojourn.core.errors import RunFileError
-from sojourn.spaces.candidates import Candidates
+from sojourn.spaces.candidates import holds_rows
 from sojourn.spaces.structure import Space, layout_of
 from sojourn.store.header import Header, write_header
 from sojourn.store.migrations import MIGRATIONS
@@ -58,7 +58,7 @@ def _explanation(error: sqlite3.Error) -> str:
 
 def _state_sql(space: Space, index: str) -> str:
     """The bytes of a chunk's observation at `index`, for the `frames` view."""
-    if not isinstance(space, Candidates):
+    if not holds_rows(space):
         size = layout_of(space).nbytes
         return f"substr(d.observations, {index} * {size} + 1, {size})"
     start, stop = (

@@ -73,7 +73,9 @@ class TrainingRecorder:
         def take(watched: Watched) -> None:
             if watched.opens:
                 self.interrupt()
-            self.record(watched.batch)
+            batch = watched.batch[:]
+            batch.memo = None  # another actor's, which would not join with the learner's
+            self.record(batch)
             if watch:
                 watch(watched)
             self._attend()

@@ -106,6 +106,7 @@ class Agent(AgentAccount):
     def end(self) -> None:
         """Terminate this agent's episode. If it decides again, that starts another."""
         self._asked_at = None
+        self._run.clock.end_decision()
         super().end()
 
     # The rest is for the replication, and no part of what a model may call.
@@ -130,6 +131,7 @@ class Agent(AgentAccount):
         self._since = self._rate_since = now
 
     def _decide(self, asked: Asked) -> Any:
+        self._run.clock.begin_decision()
         now, before = self._clock._now, self._asked_at
         asked.agent, asked.role, asked.stream = self.name, self._role, self._number
         asked.is_first, asked.duration = before is None, 0.0 if before is None else now - before

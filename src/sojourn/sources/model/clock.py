@@ -17,7 +17,7 @@ class ModelClock:
     def __init__(self, before_moving: Callable[[float], None]) -> None:
         self.function: Callable[[], float] | None = None
         self.last, self._origin, self._before_moving = 0.0, 0.0, before_moving
-        self.is_stopped = False
+        self.is_stopped = self._is_deciding = False
 
     def follow(self, function: Callable[[], float]) -> None:
         if not callable(function):
@@ -28,8 +28,14 @@ class ModelClock:
         with suppress(NameError, AttributeError):  # the simulator is yet to be made
             self._origin = _as_time(function()) - self.last
 
-    def count_a_decision(self) -> None:
-        if self.function is None:
+    def begin_decision(self) -> None:
+        self.end_decision()
+        self._is_deciding = True
+
+    def end_decision(self) -> None:
+        """Without a function it has taken 1, and what was paid meanwhile came at its start."""
+        was_deciding, self._is_deciding = self._is_deciding, False
+        if was_deciding and self.function is None and not self.is_stopped:
             self._move_to(self.last + 1)
 
     @property

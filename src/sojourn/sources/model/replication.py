@@ -49,6 +49,7 @@ class Replication(ModelRun):
     def run(self, seed: int) -> None:
         try:
             result = self._model.function(self.agents, seed)
+            self.clock.end_decision()
             self.clock._now  # noqa: B018 (the last reading)
         except Abandoned:
             return
@@ -71,9 +72,7 @@ class Replication(ModelRun):
                 "with env.run(until=...), or give it a time limit with --horizon or horizon="
             )
         self.decisions += 1
-        answer = self._answer(agent, asked)
-        self.clock.count_a_decision()
-        return answer
+        return self._answer(agent, asked)
 
     def abandon(self) -> None:
         """From inside the model. Its `finally` blocks run, and no longer count."""

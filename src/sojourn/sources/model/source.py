@@ -70,10 +70,10 @@ class ModelSource:
             raise InputError("every role is fixed, so none is left to decide; leave one out")
         self._logs = logs = RoleLogs({q.role: RoleSpaces(*q.spaces) for q in self.questions})
         self.observation_space, self.action_space = logs.observation_space, logs.action_space
-        self._measure = None if survey.is_paid else measure
+        self.measure = None if survey.is_paid else measure
         self.metadata = logs.metadata_from(self._own_metadata())
         # Under a gamma or the average objective, the end of a replication is taken for a cut.
-        self._terminates = bool(self._measure) or not (
+        self._terminates = bool(self.measure) or not (
             "gamma" in model.metadata or model.metadata.get("objective") == "average"
         )
         self.warn_once, self.running, self._worst = WarnOnce(), 0, math.nan
@@ -143,6 +143,14 @@ class ModelSource:
 
         return either
 
+    def final_reward(self, kpis: Mapping[str, float]) -> float:
+        """A replication without the measure gets the worst so far, so that it is no gain."""
+        assert self.measure
+        column, sign = self.measure
+        figure = sign * {column_name(name): x for name, x in kpis.items()}.get(column, math.nan)
+        self._worst = float(np.fmin(self._worst, figure))
+        return float(np.nan_to_num(self._worst if math.isnan(figure) else figure))
+
     def _own_metadata(self) -> dict[str, Any]:
         def by_role(field: str) -> Any:
             names = {each.role: getattr(each, field) for each in self.questions}
@@ -151,7 +159,7 @@ class ModelSource:
         own = {"feature_names": by_role("feature_names"), "action_names": by_role("action_names")}
         own |= {QUESTIONS_KEY: self.questions, SURVEY_KEY: self.survey}
         own |= {HORIZON_KEY: self.model.horizon} if self.model.horizon < math.inf else {}
-        return ({"gamma": 1.0} if self._measure else {}) | own | self.model.metadata
+        return ({"gamma": 1.0} if self.measure else {}) | own | self.model.metadata
 
     def _clear(self, answer: Answer | None) -> None:
         self.close()
@@ -201,21 +209,14 @@ class ModelSource:
         replication.run(seed)
         if replication not in (copy.replication for copy in self._copies):
             return  # it has been abandoned, or nobody has decided in it
-        if self._measure and not self._answer:
-            replication.agents.reward(self._final_reward(replication))
+        if self.measure:
+            means = replication.kpis.means(replication.clock.last)
+            replication.agents.reward(self.final_reward(means))
         for agent in replication.ending[:]:
             agent.finish_ending()
         for agent in list(replication.acting):
             agent.close_episode(terminated=self._terminates and replication.has_returned)
             agent.release_stream()
-
-    def _final_reward(self, replication: Replication) -> float:
-        """A replication without the figure gets the worst so far, so that it is no gain."""
-        assert self._measure
-        (column, sign), means = self._measure, replication.kpis.means(replication.clock.last)
-        figure = sign * {column_name(name): x for name, x in means.items()}.get(column, math.nan)
-        self._worst = float(np.fmin(self._worst, figure))
-        return float(np.nan_to_num(self._worst if math.isnan(figure) else figure))
 
 
 def _fixed_answers(questions: list[Question], fixed: Mapping[str, FixedRule]) -> dict[str, Answer]:
