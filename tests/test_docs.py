@@ -29,8 +29,6 @@ BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```$", re.MU
 
 # The tutorial's budgets take minutes.
 SMALLER = {
-    "--decisions 1500000": "--decisions 3000 --horizon 400",
-    "--horizon 50000": "--horizon 400",
     "--decisions 300000": "--decisions 3000",
 }
 
@@ -90,8 +88,10 @@ def test_every_public_name_and_setting_is_documented():
 
 def test_the_reference_has_every_public_name():
     shown = set(re.findall(r"^::: (\S+)", REFERENCE.read_text(), re.MULTILINE))
-    modules = map(importlib.import_module, MODULES)
-    assert {f"{module.__name__}.{name}" for module in modules for name in module.__all__} <= shown
+    modules, objects = map(importlib.import_module, MODULES), list(map(pkgutil.resolve_name, shown))
+    public = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    others = [pkgutil.resolve_name(name) for name in public - shown]  # as a second name for one
+    assert [each for each in others if not any(each is known for known in objects)] == []
 
 
 def test_the_reference_lists_only_members_that_exist():

@@ -71,7 +71,7 @@ for path in Path({str(FROZEN)!r}).rglob("*.db"):
             action, _ = policy.step(policy.observation_space.sample(), sample=sample)
             assert action in policy.action_space
         acted += 1
-assert acted == 13, acted
+assert acted == 14, acted
 assert not {{"numba", "pandas", "scipy", "sklearn", "matplotlib"}} & set(sys.modules)
 """)
 

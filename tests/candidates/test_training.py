@@ -74,7 +74,7 @@ def test_a_simpy_model_trains_in_other_processes(options):
     assert len(set(sizes)) > 3
 
 
-def test_the_tutorial_changes_only_the_marked_lines_and_not_the_shop():
+def test_the_example_changes_only_the_marked_lines_and_not_the_shop():
     plain, ours = (
         Path(each.__file__).read_text().split('"""', 2)[2] for each in (shop_plain, shop)
     )
