@@ -1,0 +1,1 @@
+"""Classic problems with known optima, on which the defaults are judged."""
