@@ -13,7 +13,11 @@ DECISIONS = 1_000_000
 def train(keep: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         sojourn.train(
-            "sojourn/Snake-v0", decisions=DECISIONS, keep=keep, out=Path(folder, "run.db")
+            "sojourn/Snake-v0",
+            algo="ppo",
+            decisions=DECISIONS,
+            keep=keep,
+            out=Path(folder, "run.db"),
         )
 
 

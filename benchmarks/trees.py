@@ -22,7 +22,9 @@ def main():
     for name, env in PROBLEMS.items():
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder, "run.db")
-            run = sojourn.train(env, decisions=arguments.decisions, out=out, progress=False)
+            run = sojourn.train(
+                env, algo="ppo", decisions=arguments.decisions, out=out, progress=False
+            )
             began = time.process_time()
             explanation = sojourn.explain(run)
         print(f"## {name}, in {time.process_time() - began:.0f} s\n\n{explanation}\n", flush=True)

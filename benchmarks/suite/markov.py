@@ -13,9 +13,9 @@ from scipy import sparse, stats
 class Markov:
     """A subclass gives the dynamics once, for both the simulator and the solver.
 
-    `act(state, action)` gives the state just after, and a reward. `chances(after)` lists independent
-    draws, each as the chance of 0, 1 and so on. `advance(after, *draws)` gives the next state, or
-    None at the end, and another reward. `rules()` are the textbook's, at each of their settings.
+    `act(state, action)` gives the state just after, and a reward. `chances(after)` lists
+    independent draws, each as the chance of 0, 1 and so on. `advance(after, *draws)` gives the next
+    state, or None at the end, and another reward. `rules()` are the textbook's, at each setting.
     """
 
     start: tuple

@@ -302,5 +302,5 @@ def test_bad_actions_are_refused(actions):
 
 @pytest.mark.slow
 def test_default_training_reaches_a_mean_of_100():
-    run = sojourn.train(SNAKE, decisions=3_000_000, keep="none")
+    run = sojourn.train(SNAKE, algo="ppo", decisions=3_000_000, keep="none")
     assert run.episodes()["score"].tail(100).mean() >= 100

@@ -36,7 +36,7 @@ def test_the_example_reaches_the_workshops_optimum(seed):
 
 
 def test_it_is_recorded_resumed_and_evaluated_from_the_command_line(cli):
-    train = ["train", WORKSHOP_ID, "--out", "run.db", "--no-serve"]
+    train = ["train", WORKSHOP_ID, "--out", "run.db", "--no-serve", "--against", "none"]
     first = cli(*train, "--algo", ALGO, "--decisions", 4000, "--set", "epsilon=0.5")
     assert f"--algo {ALGO}" in first.out
     run = sojourn.open_run("run.db")

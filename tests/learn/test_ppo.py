@@ -63,14 +63,17 @@ def test_the_unit_of_time_changes_nothing_that_is_learned(algo):
 @pytest.mark.parametrize("gamma", first_quick([0.9999, 0.99, 0.999, 1]))
 def test_finds_the_published_maintenance_optimum(gamma):
     problem = maintenance(gamma)
-    actions = problem.actions_of(sojourn.train(problem.env, decisions=60_000).policy())
+    actions = problem.actions_of(sojourn.train(problem.env, algo="ppo", decisions=60_000).policy())
     assert problem.reward_rate(actions) == pytest.approx(-0.4338, abs=5e-5)
 
 
 @pytest.mark.parametrize("seed", first_quick(range(100, 112)))
 def test_reaches_97_percent_on_random_problems(seed):
     problem = random_problem(seed)
-    assert problem.share_of_optimum(sojourn.train(problem.env, decisions=60_000).policy()) >= 0.97
+    assert (
+        problem.share_of_optimum(sojourn.train(problem.env, algo="ppo", decisions=60_000).policy())
+        >= 0.97
+    )
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
@@ -140,7 +143,9 @@ def test_learns_from_images_with_masked_choices_and_controls():
     [("CartPole-v1", 475), ("Acrobot-v1", -100), ("Pendulum-v1", -250), ("MountainCar-v0", -150)],
 )
 def test_is_a_sound_ordinary_ppo(env, mark, seed):
-    assert sojourn.evaluate(env, sojourn.train(env, seed=seed).policy()).score.mean >= mark
+    assert (
+        sojourn.evaluate(env, sojourn.train(env, algo="ppo", seed=seed).policy()).score.mean >= mark
+    )
 
 
 def test_kl_clip_fraction_and_explained_variance_tell_what_an_update_did():
@@ -176,7 +181,7 @@ def test_lam_falls_once_the_critic_is_right_so_that_short_actions_are_not_lost_i
         return np.mean(
             [
                 problem.share_of_optimum(
-                    sojourn.train(problem.env, decisions=60_000, seed=seed).policy()
+                    sojourn.train(problem.env, algo="ppo", decisions=60_000, seed=seed).policy()
                 )
                 for problem in map(random_problem, (2006, 2028))
                 for seed in range(5)

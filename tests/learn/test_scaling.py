@@ -33,7 +33,7 @@ ONE = Box(0, 1, (1,))
 )
 def test_a_control_with_one_bound_finds_its_best(low, high, best):
     make = partial(Bandit, ONE, Box(low, high, (1,)), lambda _: [0], lambda _, a: -abs(a[0] - best))
-    run = sojourn.train(make, decisions=15_000)
+    run = sojourn.train(make, algo="ppo", decisions=15_000)
     assert sojourn.open_run(run.path).policy()([0]) == pytest.approx(best, rel=0.03)
 
 

@@ -33,7 +33,7 @@ def test_training_starts_from_it_if_its_spaces_fit_the_env():
 def test_training_refuses_it_if_they_do_not(cli):
     sojourn.fit(golf(10), out="golf.db")
     with pytest.raises(SojournError, match=r"observation_space is Box\(.*but the env's is Box"):
-        sojourn.train("sojourn/Workshop-v0", init="golf.db", out="run.db")
+        sojourn.train("sojourn/Workshop-v0", algo="ppo", init="golf.db", out="run.db")
     assert "observation_space" in cli("train", "CartPole-v1", "--init", "golf.db").error
     assert list(Path().rglob("*.db")) == [Path("golf.db")]
 

@@ -151,10 +151,10 @@ def depot(agents, seed, seen=None):
             seen.append([each["size"] for each in loads])
 
 
-@pytest.mark.parametrize("algo", ["ppo", "search", "auto"])
+@pytest.mark.parametrize("algo", ["ppo", "auto"])
 def test_picks_learn_beside_other_questions_and_are_recorded(algo, cli):
     assert sojourn.check(depot).ok
-    run = sojourn.train(depot, algo=algo, init=False, decisions=40_000, out="run.db")
+    run = sojourn.train(depot, algo=algo, decisions=40_000, out="run.db")
     assert "the learned policy is ahead of usual" in run.verdict
     loads = [{"size": size, "wet": True} for size in (0.1, 0.9, 0.2)]
     assert run.policy(role="crane")(loads) == 1

@@ -191,7 +191,7 @@ def test_the_mask_in_the_observation_is_obeyed():
 
 @pytest.mark.slow
 def test_self_play_solves_nim():
-    policy = sojourn.train(Nim, decisions=60_000, keep="none").policy()
+    policy = sojourn.train(Nim, algo="ppo", decisions=60_000, keep="none").policy()
     for stones in (n for n in range(1, 13) if n % 4):
         obs = {"stones": stones, "action_mask": np.arange(1, 4) <= stones}
         assert policy(obs, obs["action_mask"]) + 1 == stones % 4

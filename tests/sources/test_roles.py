@@ -108,7 +108,7 @@ def test_each_role_has_its_own_observations_actions_masks_and_clock(workers):
 
 
 def test_compare_takes_a_policy_for_each_role_and_counts_the_team_once():
-    run = sojourn.train(port.port, decisions=30_000)
+    run = sojourn.train(port.port, algo="ppo", decisions=30_000)
     mixed = {"crane": port.never_box, "truck": run}
     policies = {"run": run, "rules": port.rules, "mixed": mixed, "random": "random"}
     result = sojourn.compare(port.port, policies, scenarios=30)
@@ -122,7 +122,7 @@ def test_compare_takes_a_policy_for_each_role_and_counts_the_team_once():
 
 
 def test_one_role_of_a_run_can_be_explained():
-    run = sojourn.train(port.port, decisions=30_000)
+    run = sojourn.train(port.port, algo="ppo", decisions=30_000)
     with pytest.raises(SojournError, match="explain takes one role at a time"):
         sojourn.explain(run)
     rule = sojourn.explain(run, fixed={"truck": run}, scenarios=10).rule
@@ -173,7 +173,7 @@ def test_a_role_among_candidates_learns_beside_a_fixed_one():
         build, {"gate": ONE, "picker": jobs}, {"gate": TWO, "picker": jobs.action_space}, 9
     )
     with pytest.raises(SojournError, match="'picker' chooses among Candidates, so it cannot"):
-        sojourn.train(env)
+        sojourn.train(env, algo="ppo")
     run = sojourn.train(env, fixed={"gate": "random"}, decisions=5000, gamma=0.5)
     assert run.policy()({"candidates": [[0.2], [0.9], [0.4]]}) == 1
     assert len(collect(EnvFactory(env, fixed={"picker": "random"}), 1)) == 9

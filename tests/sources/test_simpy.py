@@ -289,7 +289,7 @@ def test_the_optimal_policy_is_worth_its_exact_value():
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_workshop_trains_to_its_optimum(seed):
-    run = sojourn.train(workshop, seed=seed, decisions=60_000, envs=32, keep="none")
+    run = sojourn.train(workshop, algo="ppo", seed=seed, decisions=60_000, envs=32, keep="none")
     assert WORKSHOP.actions_of(run.policy()) == WORKSHOP.optimum() == (0, 0, 0, 2, 2)
 
 
@@ -332,7 +332,9 @@ def test_the_dispatch_example_keeps_the_contract(cli):
 
 @pytest.mark.slow
 def test_ppo_beats_the_standard_dispatch_rules():
-    learned = sojourn.train(dispatch.dispatch, decisions=120_000, envs=64, keep="none").policy()
+    learned = sojourn.train(
+        dispatch.dispatch, algo="ppo", decisions=120_000, envs=64, keep="none"
+    ).policy()
     ours, *rules = (
         sojourn.evaluate(dispatch.dispatch, policy, episodes=200).reward_rate
         for policy in (learned, dispatch.first_come_first_served, dispatch.nearest_first)

@@ -56,7 +56,7 @@ def training(*options, **popen):
     Path("logged.py").write_text(ENV)
     command = [sys.executable, "-m", "sojourn", "train", "logged.py:Logged", "--out", "run.db"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, *options], **pipes | popen) as process:
+    with subprocess.Popen([*command, "--algo", "ppo", *options], **pipes | popen) as process:
         try:
             yield process
         finally:

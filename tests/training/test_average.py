@@ -77,7 +77,7 @@ def test_it_is_refused_together_with_a_gamma(discount):
 
 def test_a_misspelt_objective_is_named():
     with pytest.raises(SojournError, match="did you mean 'average'"):
-        sojourn.train(Errands, objective="averge")
+        sojourn.train(Errands, algo="ppo", objective="averge")
 
 
 def test_the_env_may_declare_it_and_a_given_gamma_overrides_that():

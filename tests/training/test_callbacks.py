@@ -44,7 +44,7 @@ def test_each_hook_gets_what_happened_in_order():
 
 def test_stop_ends_training_with_a_checkpoint():
     stop = on(on_transitions=lambda training, _: training.decisions >= 160 and training.stop())
-    run = sojourn.train(WORKSHOP_ID, callbacks=stop)
+    run = sojourn.train(WORKSHOP_ID, algo="ppo", callbacks=stop)
     assert sql(run.path, "SELECT name, decisions FROM checkpoints") == [("latest", 160)]
 
 
@@ -64,7 +64,9 @@ def test_logged_figures_are_recorded_from_any_hook():
 @pytest.mark.parametrize(("name", "value"), [("seconds", 1), (3, 1), ("a", "b"), ("a", np.inf)])
 def test_a_figure_that_cannot_be_recorded_is_refused(name, value):
     with pytest.raises(SojournError, match="figure"):
-        sojourn.train(WORKSHOP_ID, callbacks=[on(on_start=lambda t: t.log(name, value))])
+        sojourn.train(
+            WORKSHOP_ID, algo="ppo", callbacks=[on(on_start=lambda t: t.log(name, value))]
+        )
 
 
 @pytest.mark.parametrize("hook", HOOKS[1:])
@@ -121,7 +123,9 @@ def test_the_best_checkpoint_follows_the_evaluations():
 @pytest.mark.parametrize(("every", "column"), [(None, "score"), (1000, "evaluation_score")])
 def test_stop_at_ends_training_at_the_first_score_that_reaches_it(cli, every, column):
     period = ["--evaluate-every", every] if every else []
-    result = cli("train", "CartPole-v1", "--stop-at", 60, "--out", "a.db", "--no-serve", *period)
+    result = cli(
+        "train", "CartPole-v1", *["--algo", "ppo", "--stop-at", "60", "--out", "a.db"], *period
+    )
     assert "The score reached 60" in result.out
     *earlier, last = sojourn.open_run("a.db").metrics()[column].dropna()
     assert max(earlier, default=0) < 60 <= last

@@ -115,7 +115,7 @@ class Faulty(Workshop):
         return 1 / 0
 """)
     with pytest.raises(WorkerTraceback, match=r"line 5, in step\n(    .*\n)*ZeroDivisionError"):
-        sojourn.train("faulty.py:Faulty", cluster=staffed)
+        sojourn.train("faulty.py:Faulty", algo="ppo", cluster=staffed)
 
 
 def test_a_sweep_on_the_cluster_gives_the_runs_that_it_gives_here(staffed, cli):

@@ -139,7 +139,7 @@ sojourn.train("logged.py:Logged", out="run.db", **options)""")
     line = line.format(train=f"{train} --env-arg chatter=true --gamma 0.01", python=sys.executable)
     subprocess.run(["bash", "-o", "pipefail", "-c", line], check=True, stdout=subprocess.DEVNULL)
     assert_saved_to_the_end()
-    assert sql("run.db", "SELECT kind FROM events") == [("start",), ("finish",)]
+    assert sql("run.db", "SELECT kind FROM events") == [("start",), ("verdict",), ("finish",)]
 
 
 def test_hung_workers_end_with_their_parent():

@@ -106,14 +106,15 @@ def test_a_verdict_says_what_it_was_measured_on_and_is_renewed_or_withdrawn():
     assert "(rate=0.7, horizon=50)" in run.verdict
     with pytest.warns(SojournWarning, match="is withdrawn"):
         sojourn.train(queue, out="run.db", resume=True, env_args={"rate": 0.9})
-    assert run.verdict is None
+    assert ("(rate=0.9, horizon=50)" in run.verdict, "random" in run.verdict) == (True, False)
 
 
 def test_training_on_without_the_baselines_goes_on_choosing():
     run = sojourn.train("CartPole-v1", against=push_left, decisions=1100)
     with pytest.warns(SojournWarning, match="give against again"):
         sojourn.train("CartPole-v1", out=run.path, resume=True, decisions=12_000)
-    assert (run.verdict, run.reader.checkpoint_ages()["best"] > 1200) == (None, True)
+    assert run.reader.checkpoint_ages()["best"] > 1200
+    assert "push_left" not in run.verdict
 
 
 KILLED = """
@@ -174,7 +175,9 @@ def test_against_costs_a_small_multiple_of_the_budget(horizon, tmp_path):
 
     env = partial(Queue, steady)
     with tally:
-        sojourn.train(env, wrappers=[Counted], horizon=horizon, against="random", decisions=10_000)
+        sojourn.train(
+            env, algo="ppo", wrappers=[Counted], horizon=horizon, against="random", decisions=10_000
+        )
     assert 10_000 < (tmp_path / "steps").stat().st_size < 45_000
 
 
@@ -192,11 +195,3 @@ def test_a_batch_that_the_budget_cuts_off_changes_no_estimate():
         batches.play([actor], Batch("", 300, limit=20), members=24)
         assert batches.ran_short
         assert (vars(batches.pilot), batches.cost_of(usual)) == before
-
-
-@pytest.mark.parametrize("decisions", [29_990, 30_210])
-def test_a_race_is_judged_in_full_however_little_its_search_had_left(decisions):
-    run = sojourn.train(WORKSHOP, algo="auto", objective="average", decisions=decisions)
-    ((race,),) = sql(run.path, "SELECT decisions FROM events WHERE kind = 'race'")
-    ((search,),) = sql(run.path, "SELECT decisions FROM checkpoints WHERE name = 'search'")
-    assert race - search > 0.5 * 3 * 0.02 * decisions

@@ -83,7 +83,7 @@ def test_arguments_override_metadata_and_reach_the_env():
 
 
 def test_a_budget_of_seconds_ends_by_itself():
-    run = sojourn.train("CartPole-v1", seconds=0.2)
+    run = sojourn.train("CartPole-v1", algo="ppo", seconds=0.2, against=False)
     assert sql(run.path, "SELECT kind, seconds >= 0.2 FROM events") == [("start", 0), ("finish", 1)]
 
 
@@ -164,7 +164,7 @@ class Breaks(Scripted):
 
 def test_an_error_in_the_env_comes_through_and_what_was_learned_is_kept():
     with pytest.raises(ZeroDivisionError, match=r"saved in run\.db"):
-        sojourn.train(Breaks(lambda: 1 / 0), out="run.db")
+        sojourn.train(Breaks(lambda: 1 / 0), algo="ppo", out="run.db")
     run = sojourn.open_run("run.db")
     assert (len(run.transitions()), run.policy().value([0]) > 0) == (1500, True)
     assert sql("run.db", "SELECT decisions FROM checkpoints WHERE name = 'latest'") == [(1500,)]
@@ -172,14 +172,16 @@ def test_an_error_in_the_env_comes_through_and_what_was_learned_is_kept():
 
 def test_ctrl_c_saves_and_then_interrupts_the_script():
     with pytest.raises(KeyboardInterrupt):
-        sojourn.train(Breaks(lambda: signal.raise_signal(signal.SIGINT), after=40), out="run.db")
+        sojourn.train(
+            Breaks(lambda: signal.raise_signal(signal.SIGINT), after=40), algo="ppo", out="run.db"
+        )
     assert sql("run.db", "SELECT decisions FROM checkpoints") == [(41,)]
 
 
 def test_an_existing_file_is_never_overwritten():
     Path("thesis.db").write_text("mine")
     with pytest.raises(SojournError, match=r"thesis\.db already exists"):
-        sojourn.train(WORKSHOP_ID, out="thesis.db")
+        sojourn.train(WORKSHOP_ID, algo="ppo", out="thesis.db")
     assert Path("thesis.db").read_text() == "mine"
 
 

@@ -94,7 +94,9 @@ def test_a_seed_repeats_its_run_however_the_reports_are_timed(env, options, monk
 
 def test_what_came_before_an_error_in_a_worker_is_kept():
     with pytest.raises(WorkerTraceback, match="the conveyor jammed"):
-        sojourn.train(Counter, env_args={"fails_at": 23}, envs=2, workers=2, out="run.db")
+        sojourn.train(
+            Counter, algo="ppo", env_args={"fails_at": 23}, envs=2, workers=2, out="run.db"
+        )
     assert len(sojourn.open_run("run.db").transitions()) == 2 * 22
 
 

@@ -197,7 +197,7 @@ def _warn_if_below_training(outcomes: list[Outcome], run: Run, factory: EnvFacto
     if (
         len(trained) < 10
         or header.fit
-        or "search" in (run.algo, run.winner)  # whose training episodes were not the policy's own
+        or header.closing  # its training episodes were not the policy's own
         or to_json(header.env_options) != to_json(factory.stored_options)
     ):
         return

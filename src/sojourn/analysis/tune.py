@@ -12,17 +12,20 @@ from sojourn.analysis.comparison import Comparison
 from sojourn.analysis.parameters import Parameters
 from sojourn.analysis.policies import refuse_several_roles, rule_actor
 from sojourn.analysis.subject import Subject, read_scenarios, read_warmup, refuse_unmeasured
-from sojourn.core.actor import Actor
+from sojourn.core.actor import Actor, Population
 from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, whole_number
+from sojourn.core.nested import Array
 from sojourn.core.text import printable
 from sojourn.progress import progress_bar
 from sojourn.scenarios.batches import Batch, BatchPlayer
-from sojourn.scenarios.criterion import Criterion, Figures
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.generations import generations
 from sojourn.scenarios.jobs import ScenarioJob, Watch, scenario_seeds
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
+from sojourn.scenarios.racing import race
 from sojourn.sources.loading import load_object
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import Rule
@@ -30,7 +33,6 @@ from sojourn.spaces.actors import Rule
 _FIRST_SPREAD = 0.3  # of each range
 _GENERATIONS = 12, 4  # at least, and for each parameter
 _FINALISTS_SHARE = 0.25  # of the decisions
-_FINAL_BATCHES = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,15 +108,19 @@ def tune(
         refuse_unmeasured(pool.local.metadata, measure, criterion)
         search = _ParameterSearch(pool, parameters, criterion, budget, seed)
         with progress_bar(progress) as show:
-            best = search.best_of(search.finalists(show))
+            best = search.best(show)
         versions = {"untuned": parameters.untuned, "tuned": best}
-        actors = {name: search.actor_for([values]) for name, values in versions.items()}
+        actors = {name: search.actor_for(values) for name, values in versions.items()}
         job = ScenarioJob(actors["tuned"], seeds, warmup=warmup)
         comparison = compare_actors(pool, actors, job, criterion, seed, progress)
-    return Tuning(best, parameters.rule_with(best), comparison, search.decisions)
+    return Tuning(best, parameters.rule_with(best), comparison, search.spent)
 
 
 class _ParameterSearch:
+    """CMA-ES over the rule's parameters, as a method and as its own allowance for `generations`."""
+
+    generations = 0
+
     def __init__(
         self,
         pool: ScenarioPool,
@@ -123,72 +129,70 @@ class _ParameterSearch:
         budget: int,
         seed: int,
     ) -> None:
-        self._pool, self._parameters, self._budget, self._seed = pool, parameters, budget, seed
-        self.decisions = 0
-        # A default may be a corner, such as "never", in which time happens not to matter.
-        middle = parameters.values_at(np.full(len(parameters), 0.5))
-        probe = ScenarioJob(self.actor_for([middle]), [], name="the rule")
-        self._batches = BatchPlayer(self._play, pool.local, criterion, probe, seed)
-
-    def actor_for(self, versions: Sequence[Mapping[str, float]]) -> Actor:
-        rules = list(map(self._parameters.rule_with, versions))
-        return rule_actor(rules, self._pool.local)
-
-    def finalists(self, show: Callable[[float, str], None]) -> list[dict[str, float]]:
-        """The untuned rule, and the late stages of CMA-ES, which wanders with the noise."""
         from cmaes import CMA
 
-        parameters, batches, count = self._parameters, self._batches, len(self._parameters)
-        size, cube = max(COPIES, 4 + int(3 * math.log(count))), np.tile([0.0, 1.0], (count, 1))
-        (seed,) = scenario_seeds(self._seed, range(1), "cma")
-        cma = CMA(parameters.start, _FIRST_SPREAD, cube, seed=seed, population_size=size)
-        budget = (1 - _FINALISTS_SHARE) * self._budget
-        trial = budget / size / (_GENERATIONS[0] + _GENERATIONS[1] * count)
-        means, has_looked_again = [], False
-        batches.begin(budget)
-        batches.prepare(self._batch(trial))
-        while self.decisions < budget:
-            points = [cma.ask() for _ in range(size)]
-            actor = self.actor_for(list(map(parameters.values_at, points)))
-            fitness = batches.fitness(actor, size, self._batch(trial))
-            if batches.ran_short:
-                break
-            if len(np.unique(fitness)) > 1:  # ties would only make it wander
-                cma.tell(list(zip(points, (-fitness).tolist(), strict=True)))
-            means.append(cma.mean.clip(0, 1))
-            if self.decisions > budget / 3 and not has_looked_again:
-                has_looked_again = True
-                batches.look_again(self.actor_for([parameters.values_at(means[-1])]))
-            show(self.decisions / self._budget, f"{self.decisions:,} decisions")
+        self._pool, self._parameters, self._budget = pool, parameters, budget
+        self.spent, self.decisions = 0, (1 - _FINALISTS_SHARE) * budget
+        size, cube = max(COPIES, 4 + int(3 * math.log(len(parameters)))), [[0.0, 1.0]]
+        own = {"seed": scenario_seeds(seed, range(1), "cma")[0], "population_size": size}
+        self._cma = CMA(parameters.start, _FIRST_SPREAD, np.array(cube * len(parameters)), **own)
+        # A default may be a corner, such as "never", in which time happens not to matter.
+        middle = parameters.values_at(np.full(len(parameters), 0.5))
+        probe = ScenarioJob(self.actor_for(middle), [], name="the rule")
+        self._batches = BatchPlayer(self._play, pool.local, criterion, probe, seed)
+
+    @property
+    def decisions_left(self) -> float:
+        return self._budget - self.spent
+
+    @property
+    def progress(self) -> float:
+        return self.spent / self.decisions
+
+    @property
+    def is_over(self) -> bool:
+        return self.progress >= 1
+
+    @property
+    def actor(self) -> Actor:
+        return self.actor_for(self._parameters.values_at(self._cma.mean.clip(0, 1)))
+
+    def actor_for(self, *versions: Mapping[str, float]) -> Actor:
+        return rule_actor(list(map(self._parameters.rule_with, versions)), self._pool.local)
+
+    def trial_decisions(self, budget: float, members: int, progress: float) -> float:
+        return budget / members / (_GENERATIONS[0] + _GENERATIONS[1] * len(self._parameters))
+
+    def ask(self, progress: float) -> Population:
+        self._points = [self._cma.ask() for _ in range(self._cma.population_size)]
+        versions = list(map(self._parameters.values_at, self._points))
+        return Population(list(map(self.actor_for, versions)), self.actor_for(*versions))
+
+    def tell(self, fitness: Array, progress: float) -> None:
+        if len(np.unique(fitness)) > 1:  # ties would only make it wander
+            self._cma.tell(list(zip(self._points, (-fitness).tolist(), strict=True)))
+
+    def best(self, show: Callable[[float, str], None]) -> dict[str, float]:
+        """Of the untuned rule, and the late stages of CMA-ES, which wanders with the noise."""
+        parameters, means = self._parameters, []
+        self._batches.begin(self.decisions)
+        for _ in generations(self._batches, self, self, "the rule"):
+            means.append(self._cma.mean.clip(0, 1))
+            show(self.spent / self._budget, f"{self.spent:,} decisions")
         if not means:
             raise InputError(
-                f"{self._budget:,} decisions are too few for {size} versions of the rule to "
-                "play a scenario each; raise decisions, or set a horizon"
+                f"{self._budget:,} decisions are too few for {len(self._points)} versions of the "
+                "rule to play a scenario each; raise decisions, or set a horizon"
             )
         late = [np.mean(means[-max(len(means) // part, 1) :], axis=0) for part in (2, 4, 16)]
         versions = [parameters.untuned] * parameters.holds(parameters.untuned)
-        versions += map(parameters.values_at, late)
-        return [each for i, each in enumerate(versions) if each not in versions[:i]]
-
-    def best_of(self, finalists: list[dict[str, float]]) -> dict[str, float]:
-        """By several batches, so that one which overruns the budget loses only itself."""
-        trial = 0.9 * (self._budget - self.decisions) / len(finalists) / _FINAL_BATCHES
-        actor, outcomes = self.actor_for(finalists), [list[Outcome]() for _ in finalists]
-        for _ in range(_FINAL_BATCHES):
-            if len(finalists) == 1 or trial < 1 or self.decisions >= self._budget:
-                break
-            played = self._batches.play([actor], self._batch(trial), len(finalists))
-            if self._batches.ran_short:
-                break
-            outcomes = [before + more for before, more in zip(outcomes, played, strict=True)]
-        if not outcomes[0]:
-            return finalists[-1]  # for the verdict to judge against the untuned rule
-        return finalists[int(self._batches.criterion.fitness(Figures(outcomes)).argmax())]
-
-    def _batch(self, decisions: float) -> Batch:
-        return Batch("tune", decisions, self._budget - self.decisions, policy_name="the rule")
+        finalists = {str(each): each for each in [*versions, *map(parameters.values_at, late)]}
+        actors = {name: self.actor_for(each) for name, each in finalists.items()}
+        batch = Batch("finalists", self.decisions_left, self.decisions_left, policy_name="the rule")
+        result = race(self._batches, actors, batch)
+        return finalists[result.ranking[0 if result.results else -1]]
 
     def _play(self, jobs: Sequence[ScenarioJob], watch: Watch | None) -> list[list[Outcome]]:
         results = self._pool.play(jobs, watch=watch)
-        self.decisions += sum(outcome.decisions for each in results for outcome in each)
+        self.spent += sum(outcome.decisions for each in results for outcome in each)
         return results

@@ -73,16 +73,17 @@ ENV_FLAGS = {
 }
 TRAINING_FLAGS = {
     "algo": _flag(
-        str, "NAME", "ppo (the default), dqn, sac, search, auto, or your own as FILE.py:CLASS."
+        str, "NAME", "auto (the default), ppo, dqn, sac, nac, search, linear or FILE.py:CLASS."
     ),
     "objective": _flag(str, "NAME", "discounted, or average: reward per unit of time."),
     "measure": Measure,
     "init": _flag(str, "POLICY", "Start from this RUN or FILE.py:RULE, or none."),
     "against": _flag(list[str], "POLICY", "A RUN or FILE.py:RULE to beat, or none; repeatable."),
+    "report": _flag(Path, "FILE.html", "Write the verdict as a report."),
     "memory": Annotated[bool | None, Option("--memory", help="Let PPO remember its episode.")],
     "gamma": Gamma,
     "half_life": HalfLife,
-    "decisions": _flag(float, "N", "Stop after N decisions. Default: 100000."),
+    "decisions": _flag(float, "N", "Stop after N decisions. Default: auto stops by itself."),
     "seconds": _flag(float, "S", "Stop after S seconds of training."),
     "evaluate_every": _flag(float, "N", "Evaluate the greedy policy after every N decisions."),
     "stop_at": _flag(float, "SCORE", "Stop once the score reaches this."),

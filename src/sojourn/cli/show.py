@@ -62,6 +62,8 @@ def summarise(run: "Run") -> dict[str, Any]:
         "init": header.init,
         "race": msgspec.to_builtins(header.race),
         "verdict": header.verdict,
+        "is_ahead": header.is_ahead if header.verdict else None,
+        "stop_reason": header.stop_reason,
         "seed": header.seed,
         "created": header.created,
         "decisions": totals.decisions,
@@ -127,6 +129,7 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     if kpis := facts["kpis"]:
         means = (f"{name} {math.nan if mean is None else mean:.4g}" for name, mean in kpis.items())
         fields["KPIs"] = ", ".join(means)
+    fields["stopped"] = facts["stop_reason"]
     fields.setdefault("verdict", facts["verdict"])
     if not brief:
         ages, names = facts["checkpoints"].items(), run.reader.header().names
@@ -149,6 +152,8 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
 
 
 def _race(race: dict[str, Any]) -> str:
+    if len(race["figures"]) == 1:
+        return f"only {race['winner']} applies"
     figures = (f"{name} {math.nan if x is None else x:.5g}" for name, x in race["figures"].items())
     return (
         f"{race['winner']} won after {race['decisions']:,} decisions "

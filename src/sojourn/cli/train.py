@@ -55,7 +55,9 @@ def train(
     path = printable(shlex.quote(str(run.path)))
     if stopped_early:
         print(f"\nStopped and saved. To go on, repeat the command with: --out {path} --resume")
-    else:
+    elif (report := loop.training.config.report) and report.exists():
+        print(f"\nWrote {printable(report)}")
+    elif run.reader.header().is_ahead is not False:
         again = f" --env {shlex.quote(env)}" if ":" in env else ""
         for name in ("algo", "encoder"):
             if ":" in (code := str(arguments.get(name))):

@@ -1,11 +1,13 @@
 """The actor: whatever chooses actions, in training and after it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sojourn.core.errors import InputError
-from sojourn.core.nested import Array, Nested, take
+from sojourn.core.nested import Array, Nested, concatenate, take
 
 
 @dataclass(slots=True)
@@ -67,3 +69,32 @@ class Actor:
     def probabilities(self, obs: Nested, mask: Array | None) -> Array:
         """The chance of each choice when exploring. Optional: it serves `Policy.probabilities`."""
         raise InputError(f"{type(self).__name__} does not define probabilities()")
+
+
+class Population(Sequence[Actor]):
+    """The members of a generation.
+
+    Attributes:
+        together: one actor for them all, to which stream s is of member `s % len(population)`.
+            It is given where that is faster than asking each member.
+    """
+
+    def __init__(self, members: Sequence[Actor], together: Actor | None = None) -> None:
+        self._members, self.together = members, together or _InTurn(members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._members[number]
+
+
+class _InTurn(Actor):
+    def __init__(self, members: Sequence[Actor]) -> None:
+        self._members = members
+
+    def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
+        numbers = requests.stream % len(self._members)
+        groups = {n: np.flatnonzero(numbers == n) for n in np.unique(numbers).tolist()}
+        own = [self._members[n].act(requests.select(rows), rng)[0] for n, rows in groups.items()]
+        return take(concatenate(own), np.concatenate([*groups.values()]).argsort()), None

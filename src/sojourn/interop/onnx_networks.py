@@ -11,6 +11,7 @@ from sojourn.core.jit import without_compiling
 from sojourn.core.nested import Nested, leaves, map_leaves
 from sojourn.interop.onnx_symbols import Symbol
 from sojourn.learn.offline.tree_policy import Tree, TreePolicy
+from sojourn.policy.joint import JointNetwork
 from sojourn.policy.network import PolicyNetwork
 from sojourn.policy.recurrent import UNITS, RecurrentActorCritic
 from sojourn.policy.scaling import OneHot, Standardize, standardized
@@ -38,8 +39,12 @@ def greedy_actions(
         outputs = network.from_features(_features(network, obs))
 
     codec, width = network.codec, int(network.codec.branches.sum())
-    ranks = ranking(outputs[:, :width], mask) if width else outputs
-    choices = [ranks[:, own].argmax(axis=1, keepdims=True) for own in _slices(codec.branches)]
+    if isinstance(network, JointNetwork):
+        best = ranking(outputs, network.joint_mask(mask)).argmax(axis=1, keepdims=True)
+        choices = [best.rows_of(column.copy()) for column in network.combinations.T]
+    else:
+        ranks = ranking(outputs[:, :width], mask) if width else outputs
+        choices = [ranks[:, own].argmax(axis=1, keepdims=True) for own in _slices(codec.branches)]
     controls = outputs[:, width:] if codec.controls else None
     actions = _decoded(network.action_space, codec, choices, controls)
     if not isinstance(network, RecurrentActorCritic):

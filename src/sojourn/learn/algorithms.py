@@ -1,13 +1,16 @@
 """The algorithms by name, and the checks on a user's own."""
 
 import inspect
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from sojourn.core.actor import Actor
+from sojourn.core.actor import Actor, Population
 from sojourn.core.errors import ContractError, InputError, unknown_name
 from sojourn.learn.auto import Auto
 from sojourn.learn.dqn import DQN
-from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.learner import Learner, Problem, problems_by_role
+from sojourn.learn.linear import Linear
+from sojourn.learn.nac import NaturalActorCritic
 from sojourn.learn.offline.learners import ConservativeQ, ImplicitQ, OfflineLearner, SafeImprovement
 from sojourn.learn.ppo import PPO
 from sojourn.learn.sac import SAC
@@ -21,7 +24,9 @@ ALGORITHMS: dict[str, type[Learner]] = {
     "ppo": PPO,
     "dqn": DQN,
     "sac": SAC,
+    "nac": NaturalActorCritic,
     "search": Search,
+    "linear": Linear,
     "auto": Auto,
     "safe-improvement": SafeImprovement,
     "conservative-q": ConservativeQ,
@@ -31,6 +36,23 @@ ALGORITHMS: dict[str, type[Learner]] = {
 
 def online_algorithms() -> dict[str, type[Learner]]:
     return {name: kind for name, kind in ALGORITHMS.items() if not issubclass(kind, OfflineLearner)}
+
+
+def algorithm_with(settings: Collection[str]) -> type[Learner]:
+    """The first that has all of these, or else the most of them."""
+    kinds = online_algorithms().values()
+    return max(kinds, key=lambda kind: len(set(settings) & set(kind.Settings.names())))
+
+
+def contenders(problem: Problem, decisions: float) -> dict[str, tuple[type[Learner], Settings]]:
+    """What "auto" tries: each variant that suits every role. Earlier ones win ties."""
+    first, *others = problems_by_role(problem).values() or [problem]
+    found = {}
+    for name, kind in online_algorithms().items():
+        for label, changes in kind.variants(first, decisions).items():
+            if all(label in kind.variants(other, decisions) for other in others):
+                found[f"{name} {label}".strip()] = kind, kind.Settings().changed(changes)
+    return found
 
 
 def online_algorithm(name: str) -> type[Learner]:
@@ -52,11 +74,14 @@ def find_learner(algo: object) -> type[Learner]:
         raise InputError(f"algo must be a name or a subclass of sojourn.Learner, not {algo!r}")
     if algo in ALGORITHMS.values():
         return algo
-    for name in sorted(algo.__abstractmethods__):
+    needed = ("ask", "tell") if algo.has_population() else ("learn",)
+    undefined = [name for name in needed if getattr(algo, name) is getattr(Learner, name)]
+    for name in [*sorted(algo.__abstractmethods__), *undefined]:
         raise ContractError(f"{algo.__name__} must define {name}()")
     if not isinstance(inspect.getattr_static(algo, "build_actor"), classmethod | staticmethod):
         raise ContractError(f"{algo.__name__}.build_actor() must be a @classmethod")
-    _check_methods(algo, Learner, ("__init__", "build_actor", "learn", "state", "load_state"))
+    methods = "__init__", "build_actor", "learn", "ask", "tell", "state", "load_state"
+    _check_methods(algo, Learner, methods)
     try:
         has_defaults = isinstance(algo.Settings(), Settings)
     except TypeError:
@@ -97,6 +122,17 @@ def checked_actor(kind: type[Learner], actor: object, problem: Problem) -> Actor
         return actor
     _check_methods(type(actor), Actor, ("act", "weights", "load_weights"))
     return CheckedActor(actor, problem.action_space)
+
+
+def checked_population(learner: Learner, members: object) -> Population:
+    """The same for what its `ask` gave."""
+    if isinstance(members, Population):
+        return members
+    kind = type(learner)
+    is_sound = isinstance(members, Sequence) and all(isinstance(each, Actor) for each in members)
+    if not (isinstance(members, Sequence) and is_sound and len(members) > 1):
+        raise ContractError(f"{kind.__name__}.ask() must return a list of two or more actors")
+    return Population([checked_actor(kind, each, learner.problem) for each in members])
 
 
 def _check_methods(kind: type, interface: type, names: tuple[str, ...]) -> None:

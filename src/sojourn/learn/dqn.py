@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from gymnasium import spaces
 from msgspec import Meta
 
 from sojourn.core.errors import InputError
@@ -18,6 +19,7 @@ from sojourn.learn.settings import Count, Fraction
 from sojourn.policy.q_network import QNetwork, ScoringQNetwork, chosen_q, duel_kernel
 from sojourn.policy.scoring import ScoringNetwork, Sets
 from sojourn.spaces.candidates import is_choice
+from sojourn.spaces.structure import Space
 
 _LONGEST_EXPLORATION = 300_000  # decisions; a run may have no budget to take a third of
 _EPSILON_AFTER_HEAD_START = 0.2
@@ -61,6 +63,10 @@ class DQN(ReplayLearner):
         network = kind(spec_for(problem, settings.hidden))
         network.epsilon = settings.epsilon_floor
         return network
+
+    @staticmethod
+    def takes(action_space: Space) -> bool:
+        return isinstance(action_space, spaces.Discrete)
 
     def parts(self) -> dict[str, Any]:
         return {"optimizer": self.optimizer, "target": self.target}

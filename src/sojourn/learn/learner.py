@@ -1,7 +1,8 @@
 """The learner: what the training loop asks of an algorithm."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -14,8 +15,12 @@ from sojourn.core.nested import Array
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
 from sojourn.learn import settings
+from sojourn.policy.scaling import ObservationScaling, has_images
+from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.roles import roles_in
 from sojourn.spaces.structure import Space
+
+FEW_FEATURES = 100  # beyond this, "auto" tries only PPO
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,25 @@ class Problem:
     memory: bool = False
     seed: int = 0
 
+    @property
+    def plain_features(self) -> float:
+        """How many numbers a network gets. Infinite if it needs an encoder, or memory."""
+        if (
+            self.memory
+            or self.encoder
+            or self.device != "cpu"
+            or has_images(self.observation_space)
+        ):
+            return math.inf
+        if isinstance(space := self.observation_space, Candidates):
+            return len(space.features) + len(space.context)
+        return ObservationScaling(space).width
+
 
 class Learner(ABC):
     """An algorithm. Subclass it, define `build_actor` and `learn`, and pass it as `algo`.
+
+    A population method, which needs only each policy's total, defines `ask` and `tell` instead.
 
     Settings are the annotated fields of a nested `class Settings(Learner.Settings)`. Users change
     them as keywords of `train`, or with `--set`.
@@ -56,6 +77,7 @@ class Learner(ABC):
         settings: an instance of `Settings`.
         rng: a NumPy generator that is seeded, saved and restored with the run.
         has_head_start: whether the actor began as the policy in `init`, and so should take care.
+        generations: how many times `tell` has been called, in this sitting or by its `state`.
     """
 
     Settings: ClassVar[type[settings.Settings]] = settings.Settings
@@ -63,6 +85,9 @@ class Learner(ABC):
     structural_settings: ClassVar[tuple[str, ...]] = ()  # nor these on resuming
     most_copies: ClassVar[int] = 32  # of a native vector env, by default and in a long run
     offers_memory: ClassVar[bool] = False  # whether it heeds `problem.memory`
+    gains_by_a_start: ClassVar[bool] = False  # whether "auto" begins it as the user's rule
+    is_portfolio: ClassVar[bool] = False
+    generations = 0
 
     def __init__(self, problem: Problem, settings: Any, rng: np.random.Generator) -> None:
         self.problem, self.objective = problem, problem.objective
@@ -74,13 +99,40 @@ class Learner(ABC):
     def build_actor(cls, problem: Problem, settings: Any) -> Actor:
         """A new actor that has learned nothing."""
 
-    @abstractmethod
     def learn(self, batch: Transitions, progress: float) -> Mapping[str, float] | None:
         """Take in completed decisions. `progress` is the share of the budget that is spent.
+
+        A population method gets only a sample now and then, of its best member's.
 
         Returns:
             Figures to record, such as `{"loss": 0.3}`, or None if nothing was updated.
         """
+        return None
+
+    def ask(self, progress: float) -> Sequence[Actor]:
+        """The members of the next generation. They all play the same scenarios."""
+        raise NotImplementedError
+
+    def tell(self, fitness: Array, progress: float) -> Mapping[str, float] | None:
+        """Take in a figure for each of those members, higher being better, and update `actor`.
+
+        Returns:
+            Figures to record, as for `learn`.
+        """
+        raise NotImplementedError
+
+    def trial_decisions(self, budget: float, members: int, progress: float) -> float:
+        """About how many decisions each member gets, out of the `budget` of all generations."""
+        return max(budget / 100 / members, 100)
+
+    @classmethod
+    def has_population(cls) -> bool:
+        return cls.ask is not Learner.ask
+
+    @classmethod
+    def variants(cls, problem: Problem, decisions: float) -> dict[str, dict[str, Any]]:
+        """For "auto": the changes of settings that are worth a try here, each under a label."""
+        return {}
 
     def state(self) -> dict[str, Array]:
         """What resuming needs beside the actor's weights, such as an optimiser's moments."""

@@ -1,14 +1,14 @@
 """Proximal policy optimisation (Schulman et al., 2017), with advantages that follow the clock."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from sojourn.core.kernels import discounted_sums
 from sojourn.core.nested import Array, take
 from sojourn.core.transitions import Transitions, by_stream
-from sojourn.learn.learner import Problem
+from sojourn.learn.learner import FEW_FEATURES, Problem
 from sojourn.learn.network_learner import (
     NetworkLearner,
     NetworkSettings,
@@ -24,7 +24,7 @@ from sojourn.spaces.actions import ALL_ALLOWED
 from sojourn.spaces.candidates import is_choice
 
 LAM_PER_AVERAGE_ACTION = 0.95
-_LEAST_LAM = 0.6
+_LEAST_LAM, _LEAST_UNDISCOUNTED_LAM = 0.6, 0.85
 _MOST_EPOCHS = 6
 _EARLY, _EARLY_FADING = 0.3, 0.8
 _CRITIC_FIRST = 0.1  # of the budget, after a head start
@@ -37,6 +37,7 @@ class PPOSettings(NetworkSettings):
     epochs: Count | None = None
     minibatches: Count | None = None
     lam: Fraction | None = None
+    lam_per: Literal["time", "action"] = "time"
     clip: Positive = 0.2
     entropy: Weight = 0.04
     value_weight: Weight = 0.5
@@ -46,7 +47,7 @@ class PPOSettings(NetworkSettings):
 class PPO(NetworkLearner):
     Settings = PPOSettings
     most_copies = 256
-    offers_memory = True
+    offers_memory = gains_by_a_start = True
     actor: ActorCritic
     settings: PPOSettings
 
@@ -65,6 +66,12 @@ class PPO(NetworkLearner):
         kind = ScoringActorCritic if is_choice(*spaces) else ActorCritic
         kind = RecurrentActorCritic if problem.memory else kind
         return kind(spec_for(problem, settings.hidden))
+
+    @classmethod
+    def variants(cls, problem: Problem, decisions: float) -> dict[str, dict[str, Any]]:
+        """Whether to trust the critic is the one setting that decides between problems."""
+        trusting = {f"lam={_LEAST_LAM}": {"lam": _LEAST_LAM, "lam_per": "action"}}
+        return {"": {}} | (trusting if problem.plain_features <= FEW_FEATURES else {})
 
     def parts(self) -> dict[str, Any]:
         return {"optimizer": self._backpropagation.optimizer}
@@ -114,6 +121,8 @@ class PPO(NetworkLearner):
         if lam is None:
             own = self._lam_for(td_errors, factors, ~cut, rollout.duration)
             decay = self.objective.trace_decay(own, rollout.duration)
+        elif self.settings.lam_per == "action":
+            decay = self.objective.trace_decay(lam, rollout.duration)
         else:
             decay = lam**rollout.duration
         advantages = discounted_sums(td_errors - level * (1 - factors), factors * decay * ~cut, 1)
@@ -126,14 +135,13 @@ class PPO(NetworkLearner):
         t statistic of their correlation, is then about 1. Without a discount, faults can be too
         gradual to show in a rollout, and still matter.
         """
-        if self.objective.is_average:
-            return LAM_PER_AVERAGE_ACTION
         errors = td_errors - td_errors.mean()
         links = factors * goes_on * self.objective.trace_decay(LAM_PER_AVERAGE_ACTION, durations)
         products = errors * (discounted_sums(errors, links, 1) - errors)
         evidence = products.sum() ** 2 / (np.square(products).sum() or 1)
         self._evidence += 0.2 * (min(evidence, 25) - self._evidence)
-        return float(np.interp(self._evidence, (2.5, 5), (_LEAST_LAM, LAM_PER_AVERAGE_ACTION)))
+        least = _LEAST_UNDISCOUNTED_LAM if self.objective.is_average else _LEAST_LAM
+        return float(np.interp(self._evidence, (2.5, 5), (least, LAM_PER_AVERAGE_ACTION)))
 
     def _gains_in_novelty(self, rollout: Transitions) -> Array:
         """What to follow while the advantages are only rounding noise, as before a far goal."""

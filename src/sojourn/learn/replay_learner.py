@@ -1,5 +1,6 @@
 """What learners share that learn values from a replay of past decisions."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
@@ -8,17 +9,18 @@ from msgspec import Meta
 
 from sojourn.core.nested import Array, Nested, concatenate
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import Problem
+from sojourn.learn.learner import FEW_FEATURES, Problem
 from sojourn.learn.network_learner import NetworkLearner, NetworkSettings
 from sojourn.learn.settings import Count, Positive
 from sojourn.policy.mlp import MLP
 from sojourn.policy.network import Network
 from sojourn.policy.value_scale import ValueScale
 from sojourn.replay.buffer import Replay
-from sojourn.spaces.structure import layout_of
+from sojourn.spaces.structure import Space, layout_of
 
 _DEFAULT_REPLAY_BYTES = 2_000_000_000
 _LEVEL_RATE = 0.5
+_UPDATES_IN_A_RACE = 20_000  # more would take far longer than the other learners do
 # At small sizes a call costs more than its arithmetic, so work is saved up.
 _LEAST_NEW_DECISIONS = 16
 MOST_ROWS_AT_ONCE = 1024
@@ -43,6 +45,17 @@ class ReplayLearner(NetworkLearner):
         self.replay = Replay(capacity, gamma=self.objective.gamma, seed=rng)
         self._unscaled: list[Nested] = []
         self._updates_due = 0.0
+
+    @classmethod
+    def variants(cls, problem: Problem, decisions: float) -> dict[str, dict[str, Any]]:
+        """The smaller the budget, the more it makes of each decision."""
+        period = max(decisions / _UPDATES_IN_A_RACE, 1)
+        applies = problem.plain_features <= FEW_FEATURES and cls.takes(problem.action_space)
+        return {"": {"decisions_per_update": period}} if applies else {}
+
+    @staticmethod
+    @abstractmethod
+    def takes(action_space: Space) -> bool: ...
 
     @property
     def least_batch(self) -> int:

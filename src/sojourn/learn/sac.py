@@ -19,6 +19,8 @@ from sojourn.learn.network_learner import backpropagation_for, spec_for
 from sojourn.learn.replay_learner import MOST_ROWS_AT_ONCE, ReplayLearner, ReplaySettings
 from sojourn.learn.settings import Count, Fraction, Positive
 from sojourn.policy.squashed import SquashedActor, SquashedNormal, TwinCritics
+from sojourn.spaces.actions import has_bounded_controls
+from sojourn.spaces.structure import Space
 
 _FIRST_TEMPERATURE, _TEMPERATURE_RATE = 0.05, 0.003
 _LOG_TEMPERATURES = math.log(1e-6), math.log(10)
@@ -54,6 +56,10 @@ class SAC(ReplayLearner):
     @classmethod
     def build_actor(cls, problem: Problem, settings: SACSettings) -> SquashedActor:
         return SquashedActor(spec_for(problem, settings.hidden))
+
+    @staticmethod
+    def takes(action_space: Space) -> bool:
+        return has_bounded_controls(action_space)
 
     def parts(self) -> dict[str, Any]:
         return {

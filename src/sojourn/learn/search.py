@@ -5,30 +5,26 @@ difference between two of them is due to their weights, and not to luck.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Annotated, ClassVar, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
-from sojourn.core.actor import Actor
+from sojourn.core.actor import Population
 from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.learner import FEW_FEATURES, Learner, Problem
 from sojourn.learn.ordinal_actions import is_amount
 from sojourn.learn.settings import Count, Positive, Settings
 from sojourn.policy.network import NetworkSpec
 from sojourn.policy.scaling import has_images
 from sojourn.policy.scoring import ScoringNetwork
-from sojourn.policy.searched import Population, ScoringSearchNetwork, SearchNetwork
+from sojourn.policy.searched import ScoringSearchNetwork, SearchNetwork, perturbations
 from sojourn.spaces.candidates import Candidates, is_choice
 
-Generation: TypeAlias = Callable[[Array], Actor]  # one actor for the members of these numbers
-
-USUAL_PAIRS = 12
-
-_MOST_WEIGHTS = 200_000
+_MOST_WEIGHTS, _FEW_WEIGHTS = 200_000, 3000
 _LAST_STEP = 0.15  # of the first
 _AMOUNT_NOISE = 0.25  # of that on other weights, in half ranges
 _MOST_TIES, _SHRINKAGE = 0.5, 0.75
@@ -39,7 +35,7 @@ _MEMORIES_A_TRIAL, _MOST_LENGTHENING = 30, 2.4
 
 class _Defaults(NamedTuple):
     hidden: tuple[int, ...] = (16,)
-    pairs: int = USUAL_PAIRS
+    pairs: int = 12
     learning_rate: float = 0.9
     momentum: float = 0.5
     last_noise: float = 0.45  # of the first
@@ -84,6 +80,7 @@ class Search(Learner):
     Settings = SearchSettings
     fixed_settings: ClassVar[tuple[str, ...]] = ("hidden", "pairs", "amounts")
     structural_settings = ("hidden", "amounts")
+    gains_by_a_start = True
     actor: SearchNetwork
     settings: SearchSettings
 
@@ -91,8 +88,7 @@ class Search(Learner):
         super().__init__(problem, settings, rng)
         self._defaults = _defaults_for(problem)
         self.pairs = settings.pairs or self._defaults.pairs
-        self.heeds_gaps = self._defaults.heeds_gaps
-        self.generations, self._velocity = 0, np.zeros(len(self.actor.vector))
+        self._velocity = np.zeros(len(self.actor.vector))
         self._usual_gap = 0.0  # between the fitness of a pair
         self._memory = 0.0  # for how many decisions the slowest feature stays much the same
         self._are_amounts = np.zeros(len(self.actor.codec.branches), bool)
@@ -111,6 +107,13 @@ class Search(Learner):
             "for images, an encoder or a large hidden, use ppo"
         )
 
+    @classmethod
+    def variants(cls, problem: Problem, decisions: float) -> dict[str, dict[str, Any]]:
+        if problem.plain_features > FEW_FEATURES:
+            return {}
+        is_small = len(cls.build_actor(problem, SearchSettings()).vector) <= _FEW_WEIGHTS
+        return {"": {}} if is_small else {}
+
     def learn(self, batch: Transitions, progress: float) -> None:
         """Single decisions only tell it about the problem. The very first should be random."""
         network, is_random = self.actor, not (self.generations or self.has_head_start)
@@ -127,7 +130,7 @@ class Search(Learner):
             steps = np.square(after - before).mean(axis=0)
             self._memory = float((4 * before.var(axis=0) / np.where(steps, steps, np.inf)).max())
 
-    def trial_decisions(self, budget: float, progress: float) -> float:
+    def trial_decisions(self, budget: float, members: int, progress: float) -> float:
         """For each member. Short trials find the way, and long ones tell fine differences.
 
         A problem that is slow to forget, as a busy queue is, needs them longer throughout.
@@ -135,11 +138,11 @@ class Search(Learner):
         generations = self._defaults.generations * (budget / 1e6) ** 0.35
         first, last = self._defaults.trials
         share = (first + (last - first) * progress) * math.log(last / first) / (last - first)
-        least = max(share * budget / generations / (2 * self.pairs), _LEAST_TRIAL)
+        least = max(share * budget / generations / members, _LEAST_TRIAL)
         trial: float = min(max(_MEMORIES_A_TRIAL * self._memory, least), _MOST_LENGTHENING * least)
         return self.settings.trial or trial
 
-    def ask(self, progress: float) -> Generation:
+    def ask(self, progress: float) -> Population:
         """Its members have the current weights plus noise, and then minus the same noise."""
         settings, centre = self.settings, self.actor.vector
         self._noise = self.actor.noise(self.pairs, self.rng)
@@ -154,10 +157,8 @@ class Search(Learner):
                 levels = (self.rng.permutation(self.pairs) + 0.5) / self.pairs
                 levels *= self.rng.choice([-1, 1], self.pairs)
                 biases[:] = levels[:, None] * sizes / self._spread
-        self._vectors = vectors = centre + self._spread * np.concatenate(
-            [self._noise, -self._noise]
-        )
-        return lambda members: Population(self.actor, vectors[members].astype(np.float32))
+        steps = self._spread * np.concatenate([self._noise, -self._noise])
+        return perturbations(self.actor, centre + steps)
 
     def tell(self, fitness: Array, progress: float) -> dict[str, float]:
         """Step toward the better of each pair, by rank. A member without a fitness is the worst."""
@@ -165,13 +166,12 @@ class Search(Learner):
         if self._tries_all_amounts:
             side, pair = divmod(fitness.argmax(), self.pairs)
             self.actor.vector[:] += (-1) ** side * self._spread * self._noise[pair]
-            self.generations += 1
             return {"noise": self._spread}
         ranks = (fitness[:, None] > fitness).mean(axis=1) - (fitness[:, None] < fitness).mean(
             axis=1
         )
         plus, minus = ranks.reshape(2, -1)
-        weight = self._weight_of(fitness) if self.heeds_gaps else 1
+        weight = self._weight_of(fitness) if self._defaults.heeds_gaps else 1
         direction = weight * (plus - minus) @ self._noise / self.pairs
         self._velocity += (1 - self._defaults.momentum) * (direction - self._velocity)
         fading = 1 - (1 - _LAST_STEP) * progress if settings.anneal else 1
@@ -180,14 +180,9 @@ class Search(Learner):
         if not self.has_head_start:
             first_layer = self.actor.first_layer_in(self.actor.vector[None])
             first_layer *= 1 - fading * self._defaults.decay
-        self.generations += 1
-        if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self.heeds_gaps:
+        if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self._defaults.heeds_gaps:
             self._loosen()
         return {"noise": self._spread, "ties": ties}
-
-    def adopt(self, member: int) -> None:
-        """Take the weights of this member of the last generation."""
-        self.actor.vector[:] = self._vectors[member]
 
     def state(self) -> dict[str, Array]:
         numbers = np.array([self.generations, self._memory, self._usual_gap])

@@ -1,19 +1,19 @@
 """Several roles that learn together: a learner of the same kind for each."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sojourn.core.actor import Actor
+from sojourn.core.actor import Actor, Population
 from sojourn.core.nested import Array
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
-from sojourn.learn.algorithms import checked_actor
+from sojourn.learn.algorithms import checked_actor, checked_population
 from sojourn.learn.learner import Learner, Problem, problems_by_role
 from sojourn.learn.runtime import seeded_torch
-from sojourn.learn.search import Generation, Search
 from sojourn.spaces.actors import named_arrays
 from sojourn.spaces.roles import Role, RolesActor, RoleSpaces, numbered, under_number
 
@@ -110,39 +110,35 @@ class Team(Learner):
         return joint if given else None
 
 
-class SearchingTeam(Team):
-    """One search over the weights of all roles: member i of a generation is each role's i-th."""
+class EvolvingTeam(Team):
+    """Member i of a generation is each role's i-th."""
 
-    members: dict[str, Search]  # type: ignore[assignment]
     least_batch = 1
 
-    def __init__(self, kind: type[Learner], members: Mapping[str, Learner], problem: Problem):
-        super().__init__(kind, members, problem)
-        self.pairs = max(each.pairs for each in self.members.values())
-        for each in self.members.values():
-            each.pairs = self.pairs
+    def trial_decisions(self, budget: float, members: int, progress: float) -> float:
+        return max(m.trial_decisions(budget, members, progress) for m in self.members.values())
 
-    @property
-    def heeds_gaps(self) -> bool:
-        return all(each.heeds_gaps for each in self.members.values())
-
-    @property
-    def generations(self) -> int:
-        return next(iter(self.members.values())).generations
-
-    def trial_decisions(self, budget: float, progress: float) -> float:
-        return max(each.trial_decisions(budget, progress) for each in self.members.values())
-
-    def ask(self, progress: float) -> Generation:
-        by_role = {role: each.ask(progress) for role, each in self.members.items()}
-        return lambda chosen: RolesActor({r: g(chosen) for r, g in by_role.items()}, self._spaces)
+    def ask(self, progress: float) -> Population:
+        by_role = {role: checked_population(m, m.ask(progress)) for role, m in self.members.items()}
+        self._sizes = {role: len(own) for role, own in by_role.items()}
+        teams: list[Actor] = [
+            RolesActor({role: own[n % len(own)] for role, own in by_role.items()}, self._spaces)
+            for n in range(math.lcm(*self._sizes.values()))
+        ]
+        together = RolesActor({role: own.together for role, own in by_role.items()}, self._spaces)
+        return Population(teams, together)
 
     def tell(self, fitness: Array, progress: float) -> Any:
-        return self._by_role({r: m.tell(fitness, progress) for r, m in self.members.items()})
+        """A role with fewer members has had each of them play in several teams."""
+        figures = {}
+        for role, member in self.members.items():
+            figures[role] = member.tell(fitness.reshape(-1, self._sizes[role]).mean(0), progress)
+            member.generations += 1
+        return self._by_role(figures)
 
-    def adopt(self, member: int) -> None:
-        for each in self.members.values():
-            each.adopt(member)
+    def load_state(self, state: dict[str, Array]) -> None:
+        super().load_state(state)
+        self.generations = max(each.generations for each in self.members.values())
 
 
 def learner_for(
@@ -156,7 +152,7 @@ def learner_for(
 
     if not (by_role := problems_by_role(problem)):
         return seeded(problem)
-    team = SearchingTeam if issubclass(kind, Search) else Team
+    team = EvolvingTeam if kind.has_population() else Team
     return team(kind, {role: seeded(own) for role, own in by_role.items()}, problem)
 
 

@@ -1,10 +1,12 @@
 """The small networks that a search perturbs, and an actor for a whole generation of them."""
 
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from sojourn.core.actor import Actor, Requests
+from sojourn.core.actor import Actor, Population, Requests
 from sojourn.core.nested import Array, Nested
 from sojourn.policy.network import NetworkSpec, PolicyNetwork
 from sojourn.policy.scoring import ScoringNetwork, choose, row_inputs
@@ -26,7 +28,7 @@ class SearchNetwork(PolicyNetwork):
     def greedy_each(self, vectors: Array, members: Array, requests: Requests) -> Nested:
         """The best action for each request, by the row of `vectors` that `members` names."""
         outputs = self.head.with_vectors(vectors, members, self.scaling(requests.obs))
-        return self.codec.best_actions(outputs, requests.mask)
+        return self.codec.best_actions(self.from_head(outputs), requests.mask)
 
     def rescale(self, obs: Nested, *, keep_actions: bool, share: float = 1.0) -> None:
         """Scale by these observations, so that noise weighs alike on every feature."""
@@ -85,11 +87,42 @@ class ScoringSearchNetwork(ScoringNetwork, SearchNetwork):
         return noise
 
 
-class Population(Actor):
-    """One network with many sets of weights. Streams take them in turn."""
+class LinearNetwork(SearchNetwork):
+    """One output for each part of the action. A discrete part is taken for an amount.
 
+    Its choice x, from -1 to 1, scores x * output - x^2 / 2, which peaks at the nearest one.
+    """
+
+    def __init__(self, spec: NetworkSpec) -> None:
+        PolicyNetwork.__init__(self, spec)
+        branches, controls = self.codec.branches.tolist(), self.codec.controls
+        self.head = spec.mlp(self.feature_count, len(branches) + controls, last_gain=0)
+        sizes = np.concatenate([*(np.linspace(-1, 1, n) for n in branches), np.ones(controls)])
+        parts = np.arange(len(branches) + controls).repeat(branches + [1] * controls)
+        self._slopes = np.float32((parts == np.unique(parts)[:, None]) * sizes)
+        self._offsets = np.float32((parts < len(branches)) * -(sizes**2) / 2)
+
+    def from_head(self, raw: Any) -> Any:
+        return raw @ self._slopes + self._offsets
+
+
+def perturbations(network: SearchNetwork, vectors: Array) -> Population:
+    """Copies of the network, one for each row of weights."""
+    members = _Perturbations(network, vectors)
+    return Population(members, members)
+
+
+class _Perturbations(Actor, Sequence[Actor]):
     def __init__(self, network: SearchNetwork, vectors: Array) -> None:
-        self._network, self._vectors = network, vectors
+        self._network, self._vectors = deepcopy(network), vectors.astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self._vectors)
+
+    def __getitem__(self, number: Any) -> Any:
+        vector, member = self._vectors[number], deepcopy(self._network)
+        member.vector[:] = vector
+        return member
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
         members = requests.stream % len(self._vectors)

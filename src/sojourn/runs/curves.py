@@ -63,7 +63,7 @@ def draw_groups(groups: dict[str, list[RunReader]]) -> Figure:
 
 def _is_mostly_cut(run: RunReader) -> bool:
     """As a search's scenarios may be, which then have no score to draw."""
-    return run.header().algo in ("search", "auto") and run.share_interrupted() > 0.5
+    return run.share_interrupted() > 0.5
 
 
 def _draw(curves: dict[str, Array], runs: Sequence[RunReader], x: str, y_label: str) -> Figure:

@@ -75,11 +75,11 @@ class Run:
     def winner(self) -> str | None:
         """The algorithm that won the race of "auto". None for any other, and until it is over."""
         race = self.reader.header().race
-        return race.winner if race else None
+        return race.winner.split()[0] if race else None
 
     @property
     def verdict(self) -> str | None:
-        """How the chosen checkpoint did on fresh scenarios, against the policies in `against`."""
+        """How the chosen checkpoint did on fresh scenarios, against `against` or simple ones."""
         return self.reader.header().verdict
 
     def policy(
@@ -133,7 +133,7 @@ class Run:
             )
         kind = stored_learner(self.path, header.algo, algo or self.code.algo)
         arrays, settings = read_checkpoint(saved.tensors), header.settings
-        if header.algo == "auto":
+        if kind.is_portfolio:
             kind, settings = online_algorithm(algo_in(arrays)), {}
         problem = Problem(
             *header.spaces, Objective(header.gamma), encoder=built, memory=header.memory

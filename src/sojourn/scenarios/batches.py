@@ -35,7 +35,6 @@ class Batch:
         decisions: about how many each policy gets.
         limit: the decisions in all after which the batch is cut off, fair or not.
         least_scenarios: how many to spread the decisions over, if scenarios can be cut.
-        seed_groups: member i shares its scenarios only with those of group `i % seed_groups`.
         policy_name: what messages call a policy.
     """
 
@@ -43,7 +42,6 @@ class Batch:
     decisions: float
     limit: float = math.inf
     least_scenarios: int = 1
-    seed_groups: int = 1
     policy_name: str = "the policy"
     watch: Watch | None = None
 
@@ -75,7 +73,7 @@ class BatchPlayer:
         )
         self._budget, self._batches, self._is_measure_known = 0.0, 0, False
         self._can_cut: bool | None = None
-        self._last_cut, self.ran_short = math.inf, False
+        self._last_cut, self.ran_short, self._has_looked_again = math.inf, False, False
 
     def begin(self, budget: float) -> None:
         """Before the first batch. `budget` is that of all of them."""
@@ -93,7 +91,8 @@ class BatchPlayer:
 
     def look_again(self, actor: Actor) -> None:
         """Once a policy has learned, a drift that outlasts the cut is no longer its own fault."""
-        if self._last_cut < math.inf and self.pilot.whole:
+        if self._last_cut < math.inf and self.pilot.whole and not self._has_looked_again:
+            self._has_looked_again = True
             budget, cut = self._budget / 4, self._last_cut
             self._can_cut = not (
                 self.pilot.depends_on_time(budget, actor, cut) or self._kpi_drifts(actor)
@@ -111,9 +110,8 @@ class BatchPlayer:
         share = np.floor(batch.limit / policies / count)
         most = max(math.ceil(min(_PATIENCE * max(usual, batch.decisions), share)), 1)
         self._batches += 1
-        numbers, purpose = range(count * batch.seed_groups), f"{batch.name} {self._batches}"
-        seeds = np.reshape(scenario_seeds(self._seed, numbers, purpose), (count, -1))
-        seeds = seeds[:, np.arange(members) % batch.seed_groups].ravel().tolist()
+        seeds = scenario_seeds(self._seed, range(count), f"{batch.name} {self._batches}")
+        seeds = np.repeat(seeds, members).tolist()
         cuts = {"until": until, "most_decisions": most}
         jobs = [
             ScenarioJob(actor, seeds, 0, batch.policy_name, members, is_final=False, **cuts)  # type: ignore[arg-type]

@@ -84,6 +84,9 @@ class PairedResults:
     def is_ahead(self, a: str, b: str) -> bool:
         return self.standing(a, b) is Standing.AHEAD
 
+    def is_level(self, a: str, b: str) -> bool:
+        return self.standing(a, b) is Standing.LEVEL
+
     def is_surely_better(self, a: str, b: str) -> bool:
         """Ahead; or better in the one scenario there is, which is all that training can go by."""
         is_first = self.ranking.index(a) < self.ranking.index(b)

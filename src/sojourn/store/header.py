@@ -27,6 +27,7 @@ class StoredOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     stop_at: float | None = None
     objective: str | None = None
     measure: str | None = None
+    is_open: bool = False  # whether no budget was given, so that the decisions may be doubled
 
 
 class RaceResult(msgspec.Struct, kw_only=True):
@@ -34,7 +35,7 @@ class RaceResult(msgspec.Struct, kw_only=True):
 
     winner: str
     measure: str
-    figures: dict[str, float | None]  # of each contender, on the same scenarios
+    figures: dict[str, float | None]  # of each contender, in its last race
     decisions: int  # when it was decided
     seconds: float
 
@@ -101,12 +102,17 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     seconds: float = 0.0  # of training, over all sittings
     options: StoredOptions = StoredOptions()
     init: str | None = None  # what the policy began as
-    awaiting_init: list[str] = []  # the algorithms that have yet to begin as that
+    awaiting_init: list[str] = []  # the learners that have yet to begin as that
     against: list[str] = []  # the policies that the verdict is against
     is_evaluated: bool = False  # whether evaluations chose the best checkpoint
     closing: ClosingCheck | None = None
     verdict: str | None = None
+    is_ahead: bool | None = None  # of all its opponents, by that verdict
     race: RaceResult | None = None
+    standing: list[str] = []  # the contenders that are still in it
+    contender: str | None = None  # the one whose checkpoint is the latest
+    is_finished: bool = False  # whether all of the budget that could be used has been
+    stop_reason: str | None = None  # of a training with no budget
     origin: Origin | None = None  # if the decisions came from a table
     fit: FitRecord | None = None  # if the policy was fitted to them
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from sojourn.training.config import OPEN_GRACE
 from sojourn.training.training import Training
 
 _GUESSED_DECISIONS = 1_000_000
@@ -36,7 +37,7 @@ class BudgetShare:
         """All that it has. A budget of seconds is converted at the pace so far."""
         training = self.training
         budget = training.config.budget
-        if budget.seconds is None:
+        if budget.seconds is None or (budget.is_open and training.seconds < OPEN_GRACE):
             whole: float = budget.decisions or _GUESSED_DECISIONS
         else:
             pace = max(training.decisions, 1000) / max(training.seconds, 0.1)

@@ -73,7 +73,7 @@ def _collecting(session: Session, stagger: float) -> Iterator[Collect]:
         return
     with ExitStack() as stack:
         source = session.source
-        if config.is_auto:
+        if config.is_portfolio:
             source = stack.enter_context(closing(config.open_source(kind_of(learner))))
         source.stagger(stagger)
         # A user's encoder may not travel, and a GPU does best with all copies in one batch.

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Real
@@ -18,6 +18,7 @@ from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.objective import choose_objective
 from sojourn.learn.algorithms import (
     ALGORITHMS,
+    algorithm_with,
     find_learner,
     name_of,
     online_algorithm,
@@ -26,8 +27,8 @@ from sojourn.learn.algorithms import (
 from sojourn.learn.auto import Auto
 from sojourn.learn.learner import Learner
 from sojourn.learn.runtime import find_device, find_encoder
-from sojourn.learn.search import Search
 from sojourn.learn.settings import Settings
+from sojourn.policy.policy import Policy
 from sojourn.runs.run import with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.outcomes import MEASURES
@@ -46,19 +47,28 @@ from sojourn.store.writer import RunWriter
 from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions, settings_among
 
 DEFAULT_DECISIONS = 100_000
+OPEN_SECONDS = 300
+OPEN_GRACE = 30  # seconds that do not count, so that a quick training never depends on the clock
+FEWEST_TO_RACE = 10_000  # decisions
 DEFAULT_ENVS = 16
 DEFAULT_ENVS_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Training ends at whichever limit comes first. Both count over all sittings of a run."""
+    """Training ends at whichever limit comes first. Both count over all sittings of a run.
+
+    One that `is_open` was not given, and a portfolio may double its decisions.
+    """
 
     decisions: int | None
     seconds: float | None
+    is_open: bool = False
 
     def spent(self, decisions: int, seconds: float) -> float:
-        shares = decisions / (self.decisions or math.inf), seconds / (self.seconds or math.inf)
+        grace = OPEN_GRACE * self.is_open
+        by_time = (seconds - grace) / ((self.seconds or math.inf) - grace)
+        shares = decisions / (self.decisions or math.inf), by_time
         return min(max(shares), 1.0)
 
 
@@ -83,7 +93,8 @@ class TrainingConfig:
         if (named := Criterion.choose(self.measure, "", False)).column not in MEASURES:
             self.factory.measure = named
         self.factory.questions = self.resumed.names.questions if self.resumed else []
-        self.learner_type = self._learner_type(has_settings=bool(arguments.keys() - set(OPTIONS)))
+        self.learner_type = self._learner_type(arguments.keys() - set(OPTIONS))
+        self.is_portfolio = self.learner_type.is_portfolio
         self.algo = name_of(self.learner_type)
         self.settings = self._settings(settings_among(arguments, self.learner_type))
         self.encoder = self._encoder()
@@ -93,15 +104,14 @@ class TrainingConfig:
         self._gamma = given_gamma(options.get("gamma"), options.get("half_life"))
         self._objective = options.get("objective")
         choose_objective(self._objective, self._gamma is not None)
-        self.budget = self._budget()
+        self.budget = self._budget(is_portfolio=self.is_portfolio)
 
         self.env_name = self.factory.name
         self.workers = whole_number("workers", options["workers"], minimum=0)
         self.cluster = options.get("cluster")
         if self.workers and self.cluster is not None:
             raise InputError("give workers or cluster, not both")
-        self.is_auto = self.learner_type is Auto
-        self.plays_scenarios = self.is_auto or issubclass(self.learner_type, Search)
+        self.plays_scenarios = self.is_portfolio or self.learner_type.has_population()
         self.envs = self.envs_for(self.learner_type)
         self.keep = options.get("keep", DEFAULT_KEEP)
         self.keep_bytes = parse_keep(self.keep)
@@ -109,8 +119,10 @@ class TrainingConfig:
         init = self._init()
         self.init = None if init is None else (name_of_policy(init), as_playable(init))
         against = options.get("against")
+        self.wants_verdict = against not in (False, "none", ["none"]) and self.factory.can_reopen
         self.against = read_baselines(None if against in (False, "none", ["none"]) else against)
-        if self.is_auto and self.budget == Budget(None, None):
+        self.report = self._report()
+        if self.is_portfolio and self.budget == Budget(None, None):
             raise InputError(
                 'algo="auto" shares out a budget, so it needs --decisions or --seconds'
             )
@@ -141,14 +153,19 @@ class TrainingConfig:
         return criterion
 
     def take_usual(self, metadata: Mapping[str, Any]) -> None:
-        """A Model's usual answers are the start and the baseline, unless others are given."""
-        if not ((survey := metadata.get(SURVEY_KEY)) and survey.has_usual):
-            return
-        before = self.resumed
-        if "against" not in self.given and (not before or before.against == ["usual"]):
+        """A Model's usual answers are the baseline, and a baseline is the start, unless told."""
+        before, survey = self.resumed, metadata.get(SURVEY_KEY)
+        has_usual = bool(survey and survey.has_usual)
+        was_usual = not before or before.against == ["usual"]
+        if has_usual and "against" not in self.given and was_usual:
             self.against = {"usual": "usual"}
         can_imitate = self.learner_type in ALGORITHMS.values() and not self.memory
-        if "init" not in self.given and (before.awaiting_init if before else can_imitate):
+        if "init" in self.given or not (before.awaiting_init if before else can_imitate):
+            return
+        rules = [(name, each) for name, each in self.against.items() if _can_be_imitated(each)]
+        if self.is_portfolio and rules:
+            self.init = rules[0]
+        elif has_usual:
             self.init = "usual", "usual"
 
     def connect(self) -> AbstractContextManager[Any]:
@@ -161,7 +178,7 @@ class TrainingConfig:
 
     def open_source(self, kind: type[Learner]) -> Source:
         """Where `kind` collects elsewhere, one copy serves to tell the spaces and the metadata."""
-        if self.cluster is not None or issubclass(kind, Auto | Search):
+        if self.cluster is not None or kind.is_portfolio or kind.has_population():
             return self.factory.open_to_train(1)
         return self.factory.open_to_train(self.envs_for(kind), self.workers)
 
@@ -215,6 +232,7 @@ class TrainingConfig:
                 gamma=self._gamma,
                 decisions=self.budget.decisions,
                 seconds=self.budget.seconds,
+                is_open=self.budget.is_open,
                 envs=self._stored_envs,
                 objective=self._objective,
                 measure=self.measure,
@@ -235,9 +253,13 @@ class TrainingConfig:
         return header
 
     @property
+    def _is_budget_given(self) -> bool:
+        return bool(self.given.keys() & {"decisions", "seconds"})
+
+    @property
     def _stored_envs(self) -> int | None:
         """Each contender of a race has its own default."""
-        return self.options.get("envs") if self.is_auto else self.envs
+        return self.options.get("envs") if self.is_portfolio else self.envs
 
     def _path(self) -> Path:
         if (out := self.given.get("out")) is None:
@@ -260,6 +282,7 @@ class TrainingConfig:
         if not self.resumed:
             return {}
         stored = msgspec.to_builtins(self.resumed.options) | {"seed": self.resumed.seed or 0}
+        stored.pop("is_open", None)
         if not {"decisions", "seconds"} & stored.keys():
             stored["decisions"] = math.inf
         for alternatives in ({"gamma", "half_life"}, {"decisions", "seconds"}):
@@ -267,12 +290,11 @@ class TrainingConfig:
                 stored = {name: stored[name] for name in stored.keys() - alternatives}
         return dict(stored)
 
-    def _learner_type(self, has_settings: bool) -> type[Learner]:
+    def _learner_type(self, settings: Collection[str]) -> type[Learner]:
+        if not self.resumed and "algo" in self.given:
+            return find_learner(self.given["algo"])
         if not self.resumed:
-            is_for_ppo = has_settings or self.given.keys() & {"encoder", "envs", "memory"}
-            can_race = not is_for_ppo and self._budget() != Budget(None, None)
-            is_open = "algo" not in self.given and can_race and self.factory.is_model
-            return Auto if is_open else find_learner(self.options["algo"])
+            return Auto if not settings and self._can_race() else algorithm_with(settings)
         if (before := self.resumed.algo) is None:
             raise InputError(f"cannot resume {self.path}: it holds data, and was never trained")
         if "algo" not in self.given:
@@ -280,6 +302,13 @@ class TrainingConfig:
         if name_of(kind := find_learner(self.given["algo"])) != before:
             self._refuse_change("algo", before, name_of(kind))
         return kind
+
+    def _can_race(self) -> bool:
+        given, budget = self.given, self._budget(is_portfolio=True)
+        needs_ppo = given.get("memory") or "encoder" in given or given.get("device", "cpu") != "cpu"
+        is_enough = (budget.decisions or math.inf) >= FEWEST_TO_RACE
+        is_limited = bool(budget.decisions or budget.seconds)
+        return is_enough and is_limited and not needs_ppo and self.factory.can_reopen
 
     def _settings(self, changes: dict[str, Any]) -> Settings:
         before = self.learner_type.Settings().changed(self.resumed.settings if self.resumed else {})
@@ -293,12 +322,23 @@ class TrainingConfig:
         init, before = self.options.get("init"), self.resumed
         if init is False or init == "none":
             return None
-        if before and before.awaiting_init and init is None and before.init != "usual":
+        is_known = before and (before.init == "usual" or "against" in self.given)
+        if before and before.awaiting_init and init is None and not is_known:
             raise InputError(
                 f"{self.path} was stopped before it had taken over from {before.init}, and a run "
                 "file holds no code: give it again, with --init or init="
             )
         return init if not before or before.awaiting_init else None
+
+    def _report(self) -> Path | None:
+        if (report := self.given.get("report")) is None:
+            return None
+        self._need_own_copies("report", "leave it out")
+        if not self.wants_verdict:
+            raise InputError("a report is of the verdict, which against=False leaves out")
+        if not isinstance(report, str | os.PathLike) or Path(report).suffix.lower() != ".html":
+            raise InputError(f"report must be the path of an .html file, not {report!r}")
+        return Path(report).expanduser()
 
     def _encoder(self) -> Any:
         encoder = self.options.get("encoder")
@@ -317,8 +357,12 @@ class TrainingConfig:
             raise InputError(f"{self.algo} cannot learn a policy with memory; use ppo")
         return memory
 
-    def _budget(self) -> Budget:
+    def _budget(self, *, is_portfolio: bool) -> Budget:
         decisions, seconds = self.options.get("decisions"), self.options.get("seconds")
+        if self.resumed and self.resumed.options.is_open and not self._is_budget_given:
+            return Budget(self.resumed.options.decisions, seconds, is_open=True)
+        if decisions is seconds is None and is_portfolio:
+            return Budget(2 * DEFAULT_DECISIONS, OPEN_SECONDS, is_open=True)
         if decisions is seconds is None:
             decisions = DEFAULT_DECISIONS
         return Budget(
@@ -349,3 +393,7 @@ class TrainingConfig:
 
     def _refuse_change(self, name: str, before: object, now: object) -> None:
         raise InputError(f"cannot resume {self.path}: its {name} was {before}, and is now {now}")
+
+
+def _can_be_imitated(policy: Any) -> bool:
+    return policy != "random" and not (isinstance(policy, Policy) and policy.actor.has_memory)

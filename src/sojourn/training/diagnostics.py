@@ -1,17 +1,20 @@
 """A look at a finished training, for results that mean less than they seem to."""
 
+import math
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
 from sojourn.analysis.evaluate import GREEDY_FALLS_SHORT, episode_scores, falls_far_short, summarise
 from sojourn.core.errors import SojournWarning, warn
+from sojourn.core.nested import leaves
 from sojourn.learn.algorithms import ALGORITHMS
-from sojourn.learn.search import Search
-from sojourn.learn.team import SearchingTeam, Team, kind_of
+from sojourn.learn.team import Team, kind_of
 from sojourn.scenarios.batches import count_scenarios
 from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
 from sojourn.scenarios.outcomes import Outcome
+from sojourn.spaces.structure import parts_of
 from sojourn.store.header import ClosingCheck
 from sojourn.training.session import Session
 from sojourn.training.training import Training
@@ -20,12 +23,15 @@ _SHARE_TO_SUMMARISE = 0.05
 _SHARE_OF_DECISIONS = 0.015
 _MOST_DECISIONS = 10_000  # in a few copies each costs far more than in training
 _EPISODES = 8
+_MANY_PARTS = 20
 _LONG_EPISODE = 10_000
 
 
-def diagnose(session: Session) -> None:
+def diagnose(session: Session, outcomes: Sequence[Outcome]) -> None:
+    """`outcomes` are those of the chosen checkpoint in the verdict, if there is one."""
     training, config = session.training, session.config
-    _check_search_on_whole_scenarios(session)
+    _summarise_on_whole_scenarios(session, outcomes)
+    _point_to_agents_for_like_parts(session)
     _warn_if_never_evaluated(training)
     _advise_average_if_endless(session)
     if not session.recorder.updates:
@@ -36,13 +42,14 @@ def diagnose(session: Session) -> None:
         _warn_if_greedy_falls_short(session)
 
 
-def _check_search_on_whole_scenarios(session: Session) -> None:
-    """A search's own scores are those of its members, on scenarios that may be cut short."""
-    training, outcomes = session.training, session.evaluator.verdict_outcomes
-    if not isinstance(training.learner, Search | SearchingTeam):
+def _summarise_on_whole_scenarios(session: Session, outcomes: Sequence[Outcome]) -> None:
+    """The scores of training are then those of other policies, and may be cut short."""
+    training = session.training
+    if not session.config.plays_scenarios:
         return
-    length = session.batches.pilot.decisions
-    if not outcomes and length <= training.decisions / 4:
+    has_played = training.learner.has_population() or session.evaluator.best
+    length = session.batches.pilot.decisions if has_played and not outcomes else math.inf
+    if length <= training.decisions / 4:
         count = min(count_scenarios(_SHARE_TO_SUMMARISE * training.decisions, length, 2), 100)
         outcomes = _play(session, range(count), 20 * length)
     if not outcomes or not all(each.is_whole for each in outcomes):
@@ -63,7 +70,7 @@ def _check_search_on_whole_scenarios(session: Session) -> None:
 def _play(session: Session, numbers: range, most_decisions: float) -> list[Outcome]:
     seeds = scenario_seeds(session.config.seed, numbers, "closing check")
     job = ScenarioJob(
-        session.evaluator.chosen, seeds, most_decisions=most_decisions, is_final=False
+        session.evaluator.chosen.actor, seeds, most_decisions=most_decisions, is_final=False
     )
     with session.training.off_the_clock():
         return session.pool.play([job])[0]
@@ -74,7 +81,7 @@ def _advise_average_if_endless(session: Session) -> None:
     stated = header.options.gamma, header.options.objective, training.metadata.get("gamma")
     is_by_default = header.objective == "discounted" and stated == (None, None, None)
     has_seen_enough = training.episodes >= _EPISODES or training.decisions >= _LONG_EPISODE
-    is_discounting = not issubclass(kind_of(training.learner), Search)
+    is_discounting = not training.learner.has_population()
     if is_by_default and is_discounting and has_seen_enough and not training.has_terminated:
         warn(
             f"no episode terminated and no gamma was given, so the default of {header.gamma:g} "
@@ -83,12 +90,22 @@ def _advise_average_if_endless(session: Session) -> None:
         )
 
 
+def _point_to_agents_for_like_parts(session: Session) -> None:
+    space = session.source.action_space
+    if (parts := max(np.prod(part.shape) for part in leaves(parts_of(space)))) > _MANY_PARTS:
+        warn(
+            f"an action has {parts} like parts, and one total cannot tell a learner which of them "
+            "did well. If they are products, machines or the like, make each an agent with its own "
+            "features and costs, so that all share one small policy; docs/models.md has an example"
+        )
+
+
 def _warn_if_never_updated(training: Training) -> None:
     learner = training.learner
-    if isinstance(learner, Search | SearchingTeam):
+    if learner.has_population():
         warn(
-            "search finished no generation, so the policy is as it was: each of its "
-            f"{2 * learner.pairs} members must play a scenario, and the budget ran out "
+            f"{training.config.algo} finished no generation, so the policy is as it was: each of "
+            "its members must play a scenario, and the budget ran out "
             f"after {training.decisions:,} decisions; raise --decisions, or set a horizon"
         )
     elif kind_of(learner) in ALGORITHMS.values():  # a user's own need not tell of its updates

@@ -10,12 +10,10 @@ import msgspec
 from sojourn.core.errors import RunFileError, SojournError, warn
 from sojourn.core.generators import seeded_globals
 from sojourn.core.jit import before_compiling
-from sojourn.learn.algorithms import name_of
 from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.runtime import torch_at_work
-from sojourn.learn.search import Search
-from sojourn.learn.team import SearchingTeam, kind_of
 from sojourn.runs.run import Run, UsersCode
+from sojourn.scenarios.outcomes import Outcome
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.training.advice import Advice
@@ -26,10 +24,12 @@ from sojourn.training.callbacks import Callback, read_callbacks
 from sojourn.training.config import TrainingConfig
 from sojourn.training.diagnostics import diagnose
 from sojourn.training.display import displays_for, say_compiling
-from sojourn.training.race import Race
+from sojourn.training.evaluator import Kept
+from sojourn.training.portfolio import Portfolio
 from sojourn.training.recorder import Stopped
 from sojourn.training.session import Session, derived_seed
 from sojourn.training.training import Training
+from sojourn.training.verdict import give_verdict
 from sojourn.training.warm_start import WarmStart
 
 
@@ -63,34 +63,39 @@ class TrainingLoop:
             training.metadata, opened = source.metadata, stack.enter_context(ExitStack())
             config.take_usual(source.metadata)
             session = Session(training, self._callbacks, source, client, opened)
-            race = Race(session) if config.is_auto else None
-            if not race:
-                session.turn_to(session.new_learner(config.learner_type, config.settings))
+            portfolio = Portfolio(session) if config.is_portfolio else None
+            if not portfolio:
+                kind, is_warm = config.learner_type, session.header.init is not None
+                session.turn_to(session.new_learner(kind, config.settings, is_warm=is_warm))
             warm_start = WarmStart(session) if config.init else None
             if warm_start and not config.resumed:
-                session.header.awaiting_init = race.contenders if race else [config.algo]
+                session.header.awaiting_init = (
+                    portfolio.to_start_warm if portfolio else [config.algo]
+                )
             finishing = stack.enter_context(ExitStack())
             training.writer = config.open_writer(session.header)
             stack.callback(self._close_writer)
-            has_verdict = bool(config.resumed) and self._restore(session, race)
+            has_verdict = bool(config.resumed) and self._restore(session, portfolio)
             for callback in self._callbacks:
                 callback.on_start(training)
                 finishing.callback(callback.on_finish, training)
-            self._train(session, partial(_learn, session, race, warm_start, has_verdict))
+            self._train(session, partial(_learn, session, portfolio, warm_start, has_verdict))
         run = Run(config.path)
         run.code = UsersCode(config.factory, config.learner_type, config.encoder)
         return run
 
-    def _restore(self, session: Session, race: Race | None) -> bool:
+    def _restore(self, session: Session, portfolio: Portfolio | None) -> bool:
         """Take up the run where it was left. Returns whether its verdict still stands."""
         training, reader, header = self.training, RunReader(self.training.path), session.header
         totals, before = reader.totals(), training.writer.header
         training.decisions, training.episodes = totals.decisions, totals.episodes
         training.seconds = before.seconds
         training.recent_scores.extend(totals.recent_scores)
+        was, now = ((each.options.decisions, each.options.seconds) for each in (before, header))
+        training.has_finished = before.is_finished and was == now
         training.has_terminated = reader.has_terminated()
-        if race:
-            race.restore(reader)
+        if portfolio:
+            portfolio.restore(reader)
         elif latest := reader.checkpoint("latest"):
             load_learner(training.learner, latest.tensors)
         training.learner.recall(lambda count: reader.batches(16_384, newest=count))
@@ -102,10 +107,12 @@ class TrainingLoop:
                 "against": header.against,
                 "is_evaluated": before.is_evaluated and evaluator.chooses,
             }
-        if is_changed or (before.verdict and not evaluator.chooses):
+        if is_changed or (before.verdict and not evaluator.chooses and training.progress < 1):
             fields |= {"verdict": None, "closing": None}
+        if training.progress < 1:
+            fields |= {"stop_reason": None, "is_finished": False}
         training.writer.update_header(**fields)
-        if before.verdict and not header.against:
+        if before.verdict and before.against and not header.against:
             warn(
                 f"the verdict against {', '.join(before.against)} is withdrawn if the env or the "
                 "chosen checkpoint changes; give against again to renew it"
@@ -114,7 +121,8 @@ class TrainingLoop:
             config = training.config
             policy = Run(config.path).whole_policy("best", config.encoder, config.learner_type)
             is_comparable = not is_changed and before.chosen_checkpoint == "latest"
-            evaluator.take_up(policy.actor, best.decisions, best.score if is_comparable else None)
+            kept = Kept(policy.actor, best.decisions, best.tensors)
+            evaluator.take_up(kept, best.score if is_comparable else None)
         return bool(before.verdict) and not is_changed
 
     def _record_change_of_env(self, before: Header, now: Header) -> bool:
@@ -174,35 +182,36 @@ def _differences(before: dict[str, Any], after: dict[str, Any]) -> str:
 
 
 def _learn(
-    session: Session, race: Race | None, warm_start: WarmStart | None, has_verdict: bool
+    session: Session, portfolio: Portfolio | None, warm_start: WarmStart | None, has_verdict: bool
 ) -> None:
     training, began_at = session.training, session.training.decisions
-    awaiting = list(session.header.awaiting_init)
 
-    def begin() -> None:
-        if warm_start and (name := name_of(kind_of(training.learner))) in awaiting:
+    def train(budget: BudgetShare) -> None:
+        (train_by_scenarios if training.learner.has_population() else train_by_steps)(
+            session, budget
+        )
+
+    if portfolio:
+        portfolio.run(warm_start, train)
+    else:
+        if warm_start:
             warm_start.give_to(training.learner)
             training.checkpoint()
             session.evaluator.note_warm_start()
-            awaiting.remove(name)
-            training.writer.update_header(awaiting_init=list(awaiting))
-
-    def train(budget: BudgetShare) -> None:
-        if isinstance(training.learner, Search | SearchingTeam):
-            train_by_scenarios(session, budget, training.learner)
-        else:
-            train_by_steps(session, budget)
-
-    if race:
-        race.run(begin, train)
-    else:
-        begin()
+            training.writer.update_header(awaiting_init=[])
         train(BudgetShare(training, training.progress if warm_start else 0))
-    if training.progress < 1 and not training.reached_target:
+    if training.stopping and training.progress < 1 and not training.reached_target:
         return
     training.checkpoint()  # before the judging, which may take long, and be killed
     training.writer.commit()
-    has_trained = training.decisions > began_at
-    session.evaluator.finish(has_chosen=has_verdict and not has_trained)
+    has_trained, outcomes = training.decisions > began_at, list[Outcome]()
+    if has_trained or not has_verdict:
+        session.evaluator.finish()
+    training.has_finished = not training.reached_target
+    training.writer.update_header(is_finished=training.has_finished)
+    is_wanted = has_trained or not has_verdict or session.config.against or session.config.report
+    if session.config.wants_verdict and is_wanted:
+        with training.off_the_clock():
+            outcomes += give_verdict(session)
     if training.progress >= 1 and has_trained:
-        diagnose(session)
+        diagnose(session, outcomes)

@@ -15,9 +15,9 @@ class TrainingOptions(EnvOptions, total=False):
     """The keywords of `train`. None means the same as leaving one out.
 
     Attributes:
-        algo: "ppo" (the default), "dqn", "sac", "search", a subclass of `Learner` or
-            "file.py:Class"; or "auto", which races those that apply and goes on with the winner.
-            That is the default for a Model, unless a setting of PPO is given.
+        algo: "auto" (the default) tries the learners that apply, and goes on with the best. Or
+            name one: "ppo", "dqn", "sac", "nac", "search", "linear", a subclass of `Learner` or
+            "file.py:Class". A setting that is given picks the first of those that has it.
         objective: "discounted", or "average" for the reward per unit of time in the long run.
             Default: the env's `metadata["objective"]`, else "discounted".
         measure: what policies are judged by, and what a search improves: a KPI, which is better
@@ -25,12 +25,14 @@ class TrainingOptions(EnvOptions, total=False):
         init: a policy to start from: a rule, a `Policy`, a `Run` or a run's path. For a Model
             with usual answers, this and `against` are "usual" unless you give False.
         against: a policy to beat, or a dict of them by name. Evaluations then choose the
-            checkpoint that the run hands out, and training ends with a verdict on it.
+            checkpoint that the run hands out, and training ends with a verdict on it. Without it,
+            the verdict is against chance and the best constant action. False leaves it out.
+        report: write the comparison behind the verdict to this HTML file.
         memory: let the policy remember its episode so far. It is for PPO.
         gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
-        decisions: stop after this many in all, counting those before a resume. Default: 100,000,
-            or no limit if `seconds` is given.
+        decisions: stop after this many in all, counting those before a resume. With neither this
+            nor `seconds`, "auto" stops by itself, and any other algorithm after 100,000.
         seconds: stop after this much training time, counted likewise.
         seed: the same seed and number of decisions give the same run. Default: 0.
         out: the run file, which must not exist yet. Default: a new one under `runs/`.
@@ -58,6 +60,7 @@ class TrainingOptions(EnvOptions, total=False):
     measure: str | None
     init: Any
     against: Any
+    report: str | os.PathLike[str] | None
     memory: bool
     gamma: float | None
     half_life: float | None
@@ -83,7 +86,7 @@ class TrainingOptions(EnvOptions, total=False):
 
 OPTIONS = tuple(TrainingOptions.__annotations__)
 DEFAULTS: TrainingOptions = {
-    "algo": "ppo",
+    "algo": "auto",
     "seed": 0,
     "memory": False,
     "resume": False,

@@ -13,7 +13,6 @@ from sojourn.core.errors import SojournError
 from sojourn.core.objective import objective_for
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
-from sojourn.learn.search import USUAL_PAIRS
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of, learner_for
 from sojourn.scenarios.batches import BatchPlayer
@@ -26,7 +25,7 @@ from sojourn.training.evaluator import Evaluator
 from sojourn.training.recorder import TrainingRecorder
 from sojourn.training.training import Training
 
-_FEW_COPIES = 3
+_FEW_COPIES, _USUAL_MEMBERS = 3, 24
 
 
 class Session:
@@ -56,7 +55,7 @@ class Session:
         if config.plays_scenarios:
             spread = {"workers": config.workers, "cluster": self.client}
         if config.plays_scenarios or config.against or config.evaluate_every or config.init:
-            spread["copies"] = 2 * (getattr(config.settings, "pairs", None) or USUAL_PAIRS)
+            spread["copies"] = _USUAL_MEMBERS
         return self._stack.enter_context(ScenarioPool(config.factory, self.header.gamma, **spread))
 
     @cached_property
@@ -79,20 +78,23 @@ class Session:
             *spaces, objective, source.copies, config.device, config.encoder, config.memory
         )
 
-    def new_learner(self, kind: type[Learner], settings: Settings) -> Learner:
+    def new_learner(
+        self, kind: type[Learner], settings: Settings, name: str = "", *, is_warm: bool
+    ) -> Learner:
+        """Learners of different `name` draw different numbers."""
         config, problem = self.config, self.problem
-        if config.is_auto and self.client is None:
+        if config.is_portfolio and self.client is None:
             problem = replace(problem, copies=config.envs_for(kind))
-        rng = np.random.default_rng(config.seed)
+        rng = np.random.default_rng(self.seed_for(name) if name else config.seed)
 
         def build(own: Problem) -> Learner:
             learner = kind(own, settings, rng)
             if not hasattr(learner, "actor"):
                 raise SojournError(f"{name_of(kind)}.__init__() must call super().__init__() first")
-            learner.has_head_start = self.header.init is not None
+            learner.has_head_start = is_warm
             return learner
 
-        return learner_for(replace(problem, seed=self.seed_for("weights")), kind, build)
+        return learner_for(replace(problem, seed=self.seed_for(f"weights{name}")), kind, build)
 
     def turn_to(self, learner: Learner) -> None:
         """Make it the one that collects, is saved and is watched."""

@@ -49,8 +49,11 @@ class SweepRun:
         fresh = TrainingConfig(self.env, out=self.path.with_suffix(".unused"), **self.arguments)
         if not fresh.would_make(before):
             raise InputError(f"{self.path} was made with other options; choose another --out")
-        decisions = RunReader(self.path).totals().decisions
-        return config.budget.spent(decisions, before.seconds) >= 1
+        decisions, then = RunReader(self.path).totals().decisions, before.options
+        is_same = (then.decisions, then.seconds) == (config.budget.decisions, config.budget.seconds)
+        return (before.is_finished and is_same) or config.budget.spent(
+            decisions, before.seconds
+        ) >= 1
 
 
 def make_jobs(

@@ -10,6 +10,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace as replace_struct
+
 from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
 from sojourn.core.objective import RecentRate
@@ -19,7 +21,7 @@ from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of
 from sojourn.policy.policy import Policy, policy_of_role
 from sojourn.store.writer import RunWriter, add_metric_to_closed
-from sojourn.training.config import TrainingConfig
+from sojourn.training.config import Budget, TrainingConfig
 
 RECENT_EPISODES = 100
 
@@ -48,6 +50,7 @@ class Training:
         self.recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
         self.rates = RecentRate()
         self.stopping = self.reached_target = self.is_paused = self.has_terminated = False
+        self.has_finished = False  # if what is left of the budget is too little to use
         self.log_listeners: list[Callable[[str, float], None]] = []
         # No tick comes during a pause, so a display that shows one redraws from here.
         self.pause_listeners: list[Callable[[Training], None]] = []
@@ -61,7 +64,7 @@ class Training:
     @property
     def progress(self) -> float:
         """The share of the budget that is spent, from 0 to 1."""
-        return self.config.budget.spent(self.decisions, self.seconds)
+        return 1.0 if self.has_finished else self.config.budget.spent(self.decisions, self.seconds)
 
     @property
     def recent_score(self) -> float | None:
@@ -108,7 +111,12 @@ class Training:
     @property
     def settings(self) -> Settings:
         """As the run file states them: those of a race, and not of its current contender."""
-        return self.config.settings if self.config.is_auto else self.learner.settings
+        return self.config.settings if self.config.is_portfolio else self.learner.settings
+
+    def set_budget(self, budget: Budget) -> None:
+        self.config.budget, self.has_finished = budget, False
+        options = replace_struct(self.writer.header.options, decisions=budget.decisions)
+        self.writer.update_header(options=options)
 
     def forget_recent(self) -> None:
         """For when another policy takes over."""

@@ -7,6 +7,7 @@ import numpy as np
 from sojourn.analysis.policies import actor_for
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import InputError
+from sojourn.core.nested import leaves
 from sojourn.core.transitions import Transitions
 from sojourn.learn.checkpoint import actor_with
 from sojourn.learn.imitation import imitate
@@ -55,6 +56,19 @@ class WarmStart:
             weights = self._imitation(learner).weights()
         learner.actor.load_weights(weights)
 
+    def error_of(self, actor: Actor) -> float:
+        """How far its actions are from the teacher's, in the states that have been met."""
+        errors = [0.0]
+        for network, own in _by_network(actor, self._all_examples()) if self._examples else ():
+            actions = network.greedy(own.obs, own.mask)
+            for ours, theirs in zip(leaves(actions), leaves(own.action), strict=True):
+                gaps = ours != theirs if ours.dtype.kind != "f" else abs(ours - theirs)
+                errors.append(gaps.mean() / (theirs.std() or 1))
+        return sum(errors)
+
+    def _all_examples(self) -> Transitions:
+        return Transitions.concatenate(self._examples)
+
     def _fits(self, learner: Learner) -> bool:
         ours, theirs = (
             {name: array.shape for name, array in actor.weights().items()}
@@ -74,7 +88,7 @@ class WarmStart:
                 self._gather(student if number else self._teacher)
             if not self._examples:
                 break
-            for network, examples in _by_network(student, Transitions.concatenate(self._examples)):
+            for network, examples in _by_network(student, self._all_examples()):
                 if not number:
                     network.observe(examples.obs)
                 steps = int(np.clip(len(examples) // 10, *_STEPS_A_ROUND)) * _ROUNDS // rounds

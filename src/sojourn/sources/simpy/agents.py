@@ -121,8 +121,9 @@ class Agent(AgentAccount):
         question._ok, question._value = True, action
         callbacks, question.callbacks = question.callbacks, None
         if not callbacks:
-            if self._asker and self._asker.triggered and not self._asker.ok:
-                raise self._asker.value  # it has failed before it could yield
+            asker: Any = self._asker
+            if asker and asker.triggered and not asker.ok:
+                raise asker.value  # it has failed before it could yield
             raise ContractError(
                 f"agent {self.name!r} at time {self._sim.now:g}: nothing waits for the decision; "
                 "write action = yield agent.decide(...), or index = yield agent.choose(...)"

@@ -1,0 +1,76 @@
+"""The one driver of population methods: ask, play on common random numbers, and tell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sojourn.core.actor import Actor, Population
+from sojourn.core.nested import Array
+from sojourn.scenarios.batches import Batch, BatchPlayer
+
+_SECOND_LOOK = 0.3  # of the budget, when the policy should have its queues in hand
+_SLACK = 0.85  # the last generation aims short of the budget, so that it is not cut off
+
+
+class Method(Protocol):
+    """As in `Learner`."""
+
+    generations: int
+
+    @property
+    def actor(self) -> Any: ...
+    def ask(self, progress: float) -> Sequence[Actor]: ...
+    def tell(self, fitness: Array, progress: float) -> Any: ...
+    def trial_decisions(self, budget: float, members: int, progress: float) -> float: ...
+
+
+class Allowance(Protocol):
+    @property
+    def decisions(self) -> float: ...
+    @property
+    def decisions_left(self) -> float: ...
+    @property
+    def progress(self) -> float: ...
+    @property
+    def is_over(self) -> bool: ...
+
+
+class Generation(NamedTuple):
+    """`ranking` has the members' numbers, best first, and `figures` are what `tell` gave."""
+
+    members: Population
+    ranking: list[int]
+    figures: Any
+
+
+def generations(
+    batches: BatchPlayer,
+    method: Method,
+    budget: Allowance,
+    name: str,
+    spare: int = 0,
+    check: Callable[[Any], Population] = lambda members: members,
+) -> Iterator[Generation]:
+    """Until too little is left for one of half the trial, and for `spare` members more.
+
+    `name` is what messages call a member, and `check` gets each answer of `ask`.
+    """
+    while not budget.is_over:
+        if budget.progress >= _SECOND_LOOK:
+            batches.look_again(method.actor)
+        members = check(method.ask(budget.progress))
+        trial = method.trial_decisions(budget.decisions, len(members), budget.progress)
+        batches.prepare(Batch("", trial))
+        left, size = budget.decisions_left, len(members)
+        if (size + spare * bool(method.generations)) * batches.cost_of(Batch("", trial / 2)) > left:
+            return
+        if left < 1.5 * size * trial:
+            trial = max(_SLACK * left / size, trial / 2)
+        batch = Batch(f"generation {method.generations}", trial, left, policy_name=name)
+        fitness = batches.fitness(members.together, size, batch)
+        if batches.ran_short:
+            return
+        figures = method.tell(np.nan_to_num(fitness), budget.progress)
+        method.generations += 1
+        yield Generation(members, np.argsort(-fitness, kind="stable").tolist(), figures)

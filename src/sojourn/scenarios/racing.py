@@ -1,0 +1,59 @@
+"""Choosing among policies by paired differences. Whoever is clearly behind stops playing."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from sojourn.core.actor import Actor
+from sojourn.scenarios.batches import Batch, BatchPlayer
+from sojourn.scenarios.outcomes import Outcome
+from sojourn.scenarios.results import PairedResults
+
+_ROUNDS = 4
+_LEAST_SCENARIOS = 4  # in a round, if they can be cut
+
+
+class Race(NamedTuple):
+    """`ranking` is best first. `results` are those of all who played to the end, if any did."""
+
+    ranking: list[str]
+    means: dict[str, float]
+    results: PairedResults | None
+
+    def is_surely_better(self, a: str, b: str) -> bool:
+        """One that has stopped playing was surely behind."""
+        if not self.results or a not in self.results.policies:
+            return False
+        return b not in self.results.policies or self.results.is_surely_better(a, b)
+
+
+def race(
+    batches: BatchPlayer, actors: Mapping[str, Actor], batch: Batch, *, needed: Collection[str] = ()
+) -> Race:
+    """`batch.decisions` are for all policies together. Earlier ones win ties.
+
+    Those that are `needed` play on, however far behind.
+    """
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in actors}
+    behind, means, results, spent = list[str](), dict[str, float](), None, 0
+    share = batch.decisions / _ROUNDS / len(actors)
+    batches.prepare(turn := replace(batch, decisions=share, least_scenarios=_LEAST_SCENARIOS))
+    while len(outcomes) > 1:
+        cost = len(outcomes) * batches.cost_of(turn)
+        if spent + cost > batch.limit or (spent and spent + cost / 2 > batch.decisions):
+            break
+        playing = [actors[name] for name in outcomes]
+        played = batches.play(playing, replace(turn, limit=batch.limit - spent))
+        spent += max(sum(each.decisions for own in played for each in own), 1)
+        if batches.ran_short and results:
+            break  # with nothing else to go by, even scenarios that the limit has cut must do
+        outcomes = {name: outcomes[name] + own for name, own in zip(outcomes, played, strict=True)}
+        results = PairedResults(outcomes, batches.criterion)
+        leader, *others = results.ranking
+        means |= {name: results.mean(name).mean for name in outcomes}
+        lost = [n for n in others if n not in needed and results.is_surely_better(leader, n)]
+        behind, outcomes = lost + behind, {n: own for n, own in outcomes.items() if n not in lost}
+        if all(results.is_level(leader, name) for name in outcomes) and results.scenarios >= 8:
+            break
+    standing = [name for name in (results.ranking if results else outcomes) if name in outcomes]
+    return Race(standing + behind, means, results)

@@ -1,0 +1,196 @@
+"""`algo="auto"`: successive halving (Jamieson and Talwalkar, 2016) over the learners that apply.
+
+All contenders train alike, and their greedy policies race on the same scenarios. The better half
+goes on, and then the best. Every race also has the best policy so far in it, so none is ever lost.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+
+from sojourn.learn.algorithms import contenders
+from sojourn.learn.checkpoint import Diverged, load_learner
+from sojourn.learn.learner import Learner
+from sojourn.policy.checkpoint import algo_in, read_checkpoint
+from sojourn.scenarios.batches import Batch
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.racing import Race, race
+from sojourn.store.header import RaceResult
+from sojourn.store.reader import RunReader
+from sojourn.training.budget import BudgetShare
+from sojourn.training.doubling import decide_on_doubling
+from sojourn.training.evaluator import Kept
+from sojourn.training.session import Session
+from sojourn.training.warm_start import WarmStart
+
+# Shares of what is left: for a round's training, for the race after it, and for the last race.
+_TO_TRAIN, _TO_RACE, _TO_CHOOSE = 0.27, 0.07, 0.14
+_BEST, _START, _EARLIER = "the best so far", "the start", "before the doubling"
+
+
+class Portfolio:
+    """A training that is resumed goes on with those that were still standing."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._training = session, session.training
+        self._entries = contenders(session.problem, BudgetShare(self._training).decisions)
+        self._warm = _to_start_warm(self._entries) if session.header.init else []
+        self._learners = {name: self._new_learner(name) for name in self._entries}
+        self._standing, self._shares = list(self._learners), dict.fromkeys(self._learners, 0.0)
+        self._start: Kept | None = None
+        session.turn_to(self._learners[self._standing[0]])
+
+    @property
+    def to_start_warm(self) -> list[str]:
+        return list(self._warm)
+
+    def restore(self, reader: RunReader) -> None:
+        header, latest = reader.header(), reader.checkpoint("latest")
+        at_work = header.contender or (latest and algo_in(read_checkpoint(latest.tensors)))
+        for name, learner in self._learners.items():
+            if saved := latest if name == at_work else reader.checkpoint(name):
+                load_learner(learner, saved.tensors)
+        standing = header.standing or ([header.race.winner] if header.race else [])
+        self._standing = [name for name in self._learners if name in standing] or self._standing
+        self._shares |= dict.fromkeys(self._standing, self._training.progress / len(self._standing))
+        current = at_work if at_work in self._learners else self._standing[0]
+        self._session.turn_to(self._learners[current])
+
+    def run(self, warm_start: WarmStart | None, train: Callable[[BudgetShare], None]) -> None:
+        training, evaluator = self._training, self._session.evaluator
+        if warm_start:
+            self._begin_warm(warm_start)
+        if len(self._learners) == 1:
+            self._record_winner({self._standing[0]: math.nan}, self._session.criterion)
+            return train(BudgetShare(training, training.progress if warm_start else 0))
+        evaluator.leave_choosing()
+        if evaluator.holds_a_start:
+            self._start = evaluator.best
+        earlier = None
+        while training.progress < 1 and (last := self._halve(train, earlier)):
+            if not decide_on_doubling(training, last, _EARLIER if earlier else None):
+                break
+            self._shares = {name: share / 2 for name, share in self._shares.items()}
+            earlier, self._standing = evaluator.best, list(self._learners)
+            training.writer.update_header(standing=self._standing)
+        return None
+
+    def _halve(self, train: Callable[[BudgetShare], None], earlier: Kept | None) -> Race | None:
+        """Spend the budget. Returns the last race, or None if training is stopped before it."""
+        training, means = self._training, dict[str, float]()
+        while len(self._standing) > 1:
+            share = _TO_TRAIN * (1 - training.progress) / len(self._standing)
+            kept = {name: self._take_turn(name, share, train) for name in list(self._standing)}
+            if training.stopping:
+                return None
+            result = self._race({n: each for n, each in kept.items() if each}, _TO_RACE)
+            ranking = [name for name in result.ranking if name in self._standing]
+            going_on = max(len(ranking) // 2, 2) if len(ranking) > 2 and not means else 1
+            self._standing = [name for name in kept if name in ranking[:going_on]]
+            means |= {name: result.means.get(name, math.nan) for name in ranking}
+            training.writer.update_header(standing=self._standing)
+            if len(self._standing) == 1:
+                self._record_winner(means, (result.results or self._session).criterion)
+        (winner,) = self._standing
+        final = self._take_turn(winner, (1 - _TO_CHOOSE) * (1 - training.progress), train)
+        if training.stopping:
+            return None
+        entrants = ({winner: final} if final else {}) | ({_EARLIER: earlier} if earlier else {})
+        result = self._race(entrants, 1)
+        training.has_finished = True
+        return result
+
+    def _take_turn(
+        self, name: str, share: float, train: Callable[[BudgetShare], None]
+    ) -> Kept | None:
+        """It goes on as if its budget had been raised by `share`. None if it diverges."""
+        training, now = self._training, self._training.progress
+        if training.stopping:
+            return None
+        self._turn_to(name)
+        training.record_event("contender", {"algo": name})
+        try:
+            train(BudgetShare(training, now - self._shares[name], min(now + share, 1)))
+            self._shares[name] += training.progress - now
+            training.checkpoint(name)
+            return self._session.evaluator.snapshot()
+        except Diverged:
+            if len(self._standing) == 1 and not self._session.evaluator.best:
+                raise
+            training.record_event("diverged", {"algo": name})
+            self._standing = [each for each in self._standing if each != name] or [name]
+            self._learners[name] = self._new_learner(name)
+            self._session.turn_to(self._learners[name])
+            return None
+        finally:
+            self._session.recorder.interrupt()
+
+    def _race(self, entrants: dict[str, Kept], share: float) -> Race:
+        """The winner becomes the run's policy; but a start stays so until it is surely beaten."""
+        session, budget = self._session, BudgetShare(self._training)
+        for name, kept in {_START: self._start, _BEST: (best := session.evaluator.best)}.items():
+            if kept and not any(kept is each for each in entrants.values()):
+                entrants = entrants | {name: kept}
+        left = budget.decisions * (1 - self._training.progress)
+        batch = Batch(f"race {self._training.decisions}", share * left, budget.decisions_left)
+        actors = {name: kept.actor for name, kept in entrants.items()}
+        result = race(session.batches, actors, batch, needed=[_EARLIER])
+        chosen: Kept | None = entrants[leader := result.ranking[0]]
+        start = next((name for name, kept in entrants.items() if kept is self._start), None)
+        if start and leader != start and not result.is_surely_better(leader, start):
+            chosen = self._start
+        elif leader != start:
+            self._start = None
+        if chosen and chosen is not best:
+            session.evaluator.choose(chosen)
+        return result
+
+    def _begin_warm(self, warm_start: WarmStart) -> None:
+        """The closest of the imitations is the start."""
+        training, starts = self._training, {}
+        for name in list(awaiting := self._session.header.awaiting_init):
+            if name in self._learners:
+                self._turn_to(name)
+                warm_start.give_to(self._learners[name])
+                starts[name] = self._session.evaluator.snapshot()
+                training.checkpoint(name)
+            awaiting.remove(name)
+        if len(self._learners) == 1:
+            self._session.evaluator.note_warm_start()
+        elif starts:
+            closest = min(starts.values(), key=lambda kept: warm_start.error_of(kept.actor))
+            self._session.evaluator.choose(closest, is_warm_start=True)
+        training.checkpoint()
+        training.writer.update_header(awaiting_init=[])
+
+    def _turn_to(self, name: str) -> None:
+        session, training = self._session, self._training
+        if training.learner is not self._learners[name]:
+            session.recorder.report_the_rest()
+            training.forget_recent()
+            session.turn_to(self._learners[name])
+        training.writer.update_header(contender=name)
+        training.checkpoint()
+
+    def _record_winner(self, means: dict[str, float], criterion: Criterion) -> None:
+        """Each mean is from the last race that its contender was in."""
+        training = self._training
+        record = RaceResult(
+            winner=self._standing[0],
+            measure=criterion.column,
+            figures={name: mean if math.isfinite(mean) else None for name, mean in means.items()},
+            decisions=training.decisions,
+            seconds=training.seconds,
+        )
+        training.writer.update_header(race=record)
+        training.record_event("race", record)
+
+    def _new_learner(self, name: str) -> Learner:
+        return self._session.new_learner(*self._entries[name], name, is_warm=name in self._warm)
+
+
+def _to_start_warm(entries: Mapping[str, tuple[type[Learner], object]]) -> list[str]:
+    """Those that can make use of a start. The others may find what the rule leads away from."""
+    firsts: dict[type[Learner], str] = {}
+    for name, (kind, _) in entries.items():
+        firsts.setdefault(kind, name)
+    return [name for kind, name in firsts.items() if kind.gains_by_a_start]

@@ -1,0 +1,148 @@
+"""How the chosen checkpoint stands, on fresh scenarios, against the user's rule or simple ones."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from sojourn.analysis.comparison import Comparison
+from sojourn.analysis.setup import Setup
+from sojourn.analysis.timelines import timeline_of
+from sojourn.analysis.verdicts import sentence_on
+from sojourn.core.actor import Actor
+from sojourn.core.errors import warn
+from sojourn.scenarios.batches import count_scenarios
+from sojourn.scenarios.criterion import Figures
+from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
+from sojourn.scenarios.outcomes import Outcome
+from sojourn.spaces.actors import RandomActor
+from sojourn.spaces.constants import constant_actors
+from sojourn.spaces.roles import RoleSpaces
+from sojourn.training.budget import BudgetShare
+from sojourn.training.session import Session
+
+_AGAINST_A_RULE = 0.2, 20, 6  # as for `Evaluator.count`
+_SHARE, _WANTED, _FEWEST = 0.02, 12, 6  # against simple baselines, whose gaps are mostly wide
+_LONGEST_SCENARIO = 1 / 12  # of the budget
+_PATIENCE = 20  # times a scenario of the policy's; one that takes longer may never end
+_ON_EACH_CONSTANT = 2  # scenarios
+
+
+def give_verdict(session: Session) -> Sequence[Outcome]:
+    """Returns the outcomes of the chosen checkpoint, if it could be judged."""
+    training, evaluator = session.training, session.evaluator
+    chosen, baselines = evaluator.chosen, evaluator.baselines
+    ours = next(name for name in ("the learned policy", "the new policy") if name not in baselines)
+    job = ScenarioJob(chosen.actor, [], name=ours)
+    if baselines:
+        job = replace(job, seeds=_seeds(session, "verdict", evaluator.count(*_AGAINST_A_RULE)))
+        actors = {ours: chosen.actor} | baselines
+        jobs = [replace(job, actor=actor, name=repr(name)) for name, actor in actors.items()]
+        outcomes = dict(zip(actors, session.pool.play(jobs), strict=True))
+    else:
+        job, actors, outcomes = _against_simple_policies(session, job)
+    if len(outcomes) < 2:
+        excuse = (
+            "The policy was not judged, since its scenarios are long beside the budget, or do not "
+            "end. Give a horizon, or use compare."
+        )
+        training.writer.update_header(verdict=excuse, is_ahead=None)
+        if session.config.report:
+            warn(f"{excuse} There is no report")
+        return outcomes.get(ours, [])
+    result = Comparison(
+        outcomes, session.criterion, Setup.of(session.pool, job, session.config.seed)
+    )
+    session.criterion.refuse_unknown(result.figures)
+    _record(session, result, ours, chosen.decisions)
+    if path := session.config.report:
+        jobs = [replace(job, actor=actors[name]) for name in outcomes]
+        result.timelines = {
+            n: timeline_of(session.pool, j) for n, j in zip(outcomes, jobs, strict=True)
+        }
+        result.save(path)
+    return outcomes[ours]
+
+
+def _record(session: Session, result: Comparison, ours: str, decisions: int) -> None:
+    training, others = session.training, [name for name in result.policies if name != ours]
+    story = " ".join(sentence_on(result, ours, name) for name in others)
+    for name in (ours, "always", "chance"):
+        story = story.replace(f". {name} ", f". {name.capitalize()} ")
+    verdict = (
+        f"On {result.scenarios:,} fresh scenarios of {result.setup}, with the checkpoint at "
+        f"{decisions:,} decisions: {story}"
+    )
+    is_ahead = all(result.is_ahead(ours, name) for name in others)
+    if session.pool.local.seats and all(result.is_level(ours, name) for name in others):
+        verdict += " In a zero-sum game, use compare with an --opponent."
+    elif not is_ahead:
+        lost = [name for name in others if result.is_ahead(name, ours)]
+        opening = f"Training lost to {' and '.join(lost)}. " * bool(lost)
+        own = "" if session.evaluator.baselines else ", if you have one"
+        verdict = f"{opening}{verdict} Keep your rule{own}. {_advice(session, result)}"
+        warn(verdict)
+    training.writer.update_header(verdict=verdict, is_ahead=is_ahead)
+    training.record_event("verdict", result.to_data() | {"checkpoint": decisions})
+
+
+def _advice(session: Session, result: Comparison) -> str:
+    training, has_rule = session.training, bool(session.evaluator.baselines)
+    is_endless = result.criterion.column == "score" and not training.has_terminated
+    ideas = {
+        'algo="auto"': not session.config.is_portfolio,
+        'objective="average"': is_endless,
+        "init= with your rule": training.writer.header.init is None,
+        "more decisions": True,
+    }
+    tries = ", ".join(idea for idea, applies in ideas.items() if applies)
+    needed = "all that the rule looks at" if has_rule else "what a good choice depends on"
+    return f"Try {tries}, and check that the observation holds {needed}."
+
+
+def _against_simple_policies(
+    session: Session, job: ScenarioJob
+) -> tuple[ScenarioJob, dict[str, Actor], dict[str, list[Outcome]]]:
+    """Chance, and the best constant action. One that fails or never ends is left out."""
+    budget, player = BudgetShare(session.training).decisions, session.pool.local
+    first = replace(job, seeds=_seeds(session, "length", 1), is_final=False)
+    if not (probe := _whole(session, replace(first, most_decisions=_LONGEST_SCENARIO * budget))):
+        return job, {}, {}
+    length = max(probe[0].decisions, 1)
+    count = count_scenarios(
+        _SHARE * budget, length, int(np.clip(budget / 2 / length, _FEWEST, _WANTED))
+    )
+    most = _PATIENCE * max(
+        length, session.training.decisions / (session.training.episodes or np.inf)
+    )
+    job = replace(job, seeds=_seeds(session, "verdict", count), most_decisions=max(most, 1000))
+
+    spaces = RoleSpaces(player.observation_space, player.action_space)
+    constants = constant_actors(spaces, player.names)
+    seeds = _seeds(session, "constants", max(count // len(constants), _ON_EACH_CONSTANT))
+    tried = {
+        name: outcomes
+        for name, actor in constants.items()
+        if (outcomes := _whole(session, replace(job, actor=actor, seeds=seeds, is_final=False)))
+    }
+    actors = {job.name: job.actor, "chance": RandomActor(player.action_space, 0)}
+    if tried:
+        fitness = session.criterion.fitness(Figures(list(tried.values())))
+        best = list(tried)[int(np.nan_to_num(fitness).argmax())]
+        actors[best] = constants[best]
+    played = {name: _whole(session, replace(job, actor=actor)) for name, actor in actors.items()}
+    return job, actors, {name: own for name, own in played.items() if own and played[job.name]}
+
+
+def _whole(session: Session, job: ScenarioJob) -> list[Outcome]:
+    """Nobody has asked for these scenarios, so a model that fails in them must not fail the run."""
+    with suppress(Exception):
+        (outcomes,) = session.pool.play([job])
+        return outcomes if all(each.is_whole for each in outcomes) else []
+    return []
+
+
+def _seeds(session: Session, purpose: str, count: int) -> list[int]:
+    purpose = f"{purpose} {session.training.decisions}"
+    return scenario_seeds(session.config.seed, range(count), purpose)
