@@ -154,7 +154,7 @@ def test_other_actions_are_refused(space):
 
 def test_auto_considers_it_for_continuous_actions():
     run = sojourn.train(pace.Pace, algo="auto", decisions=6000)
-    assert run.reader.header().race.figures["sac"] is not None
+    assert "sac" in run.reader.header().race.figures
 
 
 @pytest.mark.slow

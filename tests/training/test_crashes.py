@@ -63,6 +63,7 @@ def test_episodes_are_saved_while_the_env_hangs_and_a_second_signal_ends_it():
         with pytest.raises(sojourn.SojournError, match="being written by another process"):
             resume_briefly()
         process.send_signal(signal.SIGINT)
+        time.sleep(1)  # one that comes while the first is pending may go to another thread
         process.send_signal(signal.SIGTERM)
         assert "Traceback" not in process.communicate()[1]
     assert sql("run.db", "SELECT decisions FROM checkpoints WHERE name = 'latest'") == [(299,)]

@@ -52,13 +52,13 @@ def test_it_is_the_default_unless_a_setting_picks_a_learner(options, algo):
     assert sojourn.train(WORKSHOP_ID, **options).algo == algo
 
 
-def test_all_get_the_same_turn_then_the_better_half_and_then_the_winner():
+def test_all_get_the_same_turn_and_then_ever_fewer_go_on():
     run = sojourn.train(Aim, decisions=100_000)
     turns = sql(
         run.path, "SELECT decisions, detail ->> 'algo' FROM events WHERE kind = 'contender'"
     )
     starts, names = zip(*turns, strict=True)
-    assert sorted(Counter(names).values()) == [1, 1, 1, 2, 3]
+    assert sorted(Counter(names).values()) == [1, 2, 2, 3, 4]
     assert np.ptp(np.diff(starts[:5])) < 0.25 * starts[1]
     assert names[-1].split()[0] == run.winner in ("search", "linear")  # they see through the noise
     obs = np.linspace(-0.7, 0.7, 15)[:, None]
@@ -112,7 +112,7 @@ def test_it_can_be_stopped_and_resumed_in_every_stage(cli):
         assert run.verdict is None
     run = sojourn.train(WORKSHOP_ID, out="run.db", resume=True)
     (race,) = events(run, "race")
-    assert race["winner"] in race["figures"]
+    assert race["figures"][race["winner"]] == max(filter(None, race["figures"].values()))
     assert f"won after {race['decisions']:,} decisions" in cli("show", "run.db").out
     before = weights(run), run.verdict
     with pytest.warns(SojournWarning, match="has spent its budget"):

@@ -119,8 +119,6 @@ def tune(
 class _ParameterSearch:
     """CMA-ES over the rule's parameters, as a method and as its own allowance for `generations`."""
 
-    generations = 0
-
     def __init__(
         self,
         pool: ScenarioPool,

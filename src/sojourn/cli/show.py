@@ -154,11 +154,11 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
 def _race(race: dict[str, Any]) -> str:
     if len(race["figures"]) == 1:
         return f"only {race['winner']} applies"
-    figures = (f"{name} {math.nan if x is None else x:.5g}" for name, x in race["figures"].items())
-    return (
-        f"{race['winner']} won after {race['decisions']:,} decisions "
-        f"({race['measure'].replace('_', ' ')}: {', '.join(figures)})"
-    )
+    figures = [f"{name} {x:.5g}" for name, x in race["figures"].items() if x is not None]
+    others = [name for name, x in race["figures"].items() if x is None and name != race["winner"]]
+    story = f"{race['winner']} won after {race['decisions']:,} decisions"
+    story += f" ({race['measure'].replace('_', ' ')}: {', '.join(figures)})" * bool(figures)
+    return story + f"; also tried: {', '.join(others)}" * bool(others)
 
 
 def _named(space: object, names: list[str] | None) -> str:

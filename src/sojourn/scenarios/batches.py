@@ -122,7 +122,7 @@ class BatchPlayer:
         self.ran_short = any(o.decisions >= share and not o.has_reached(until) for o in every)
         if not self.ran_short:
             self._last_cut = until
-            self.pilot.take_note(every)
+        self.pilot.take_note(every)
         if self.pilot.whole:
             self._refuse_unknown_measure(every)
         return [own[i::members] for own in played for i in range(members)]

@@ -1,6 +1,6 @@
 """The one driver of population methods: ask, play on common random numbers, and tell."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,11 +16,9 @@ _SLACK = 0.85  # the last generation aims short of the budget, so that it is not
 class Method(Protocol):
     """As in `Learner`."""
 
-    generations: int
-
     @property
-    def actor(self) -> Any: ...
-    def ask(self, progress: float) -> Sequence[Actor]: ...
+    def actor(self) -> Actor: ...
+    def ask(self, progress: float) -> Population: ...
     def tell(self, fitness: Array, progress: float) -> Any: ...
     def trial_decisions(self, budget: float, members: int, progress: float) -> float: ...
 
@@ -50,27 +48,27 @@ def generations(
     budget: Allowance,
     name: str,
     spare: int = 0,
-    check: Callable[[Any], Population] = lambda members: members,
 ) -> Iterator[Generation]:
     """Until too little is left for one of half the trial, and for `spare` members more.
 
-    `name` is what messages call a member, and `check` gets each answer of `ask`.
+    `name` is what messages call a member.
     """
+    number = 0
     while not budget.is_over:
         if budget.progress >= _SECOND_LOOK:
             batches.look_again(method.actor)
-        members = check(method.ask(budget.progress))
+        members = method.ask(budget.progress)
         trial = method.trial_decisions(budget.decisions, len(members), budget.progress)
         batches.prepare(Batch("", trial))
         left, size = budget.decisions_left, len(members)
-        if (size + spare * bool(method.generations)) * batches.cost_of(Batch("", trial / 2)) > left:
+        if (size + spare * bool(number)) * batches.cost_of(Batch("", trial / 2)) > left:
             return
         if left < 1.5 * size * trial:
             trial = max(_SLACK * left / size, trial / 2)
-        batch = Batch(f"generation {method.generations}", trial, left, policy_name=name)
+        batch = Batch(f"generation {budget.progress}", trial, left, policy_name=name)
         fitness = batches.fitness(members.together, size, batch)
         if batches.ran_short:
-            return
+            continue
         figures = method.tell(np.nan_to_num(fitness), budget.progress)
-        method.generations += 1
+        number += 1
         yield Generation(members, np.argsort(-fitness, kind="stable").tolist(), figures)

@@ -50,7 +50,9 @@ def race(
         outcomes = {name: outcomes[name] + own for name, own in zip(outcomes, played, strict=True)}
         results = PairedResults(outcomes, batches.criterion)
         leader, *others = results.ranking
-        means |= {name: results.mean(name).mean for name in outcomes}
+        now = {name: results.mean(name).mean for name in outcomes}
+        luck = now[leader] - means.get(leader, 0)  # so that those who have stopped keep their gaps
+        means = {name: means[name] + luck for name in behind} | now
         lost = [n for n in others if n not in needed and results.is_surely_better(leader, n)]
         behind, outcomes = lost + behind, {n: own for n, own in outcomes.items() if n not in lost}
         if all(results.is_level(leader, name) for name in outcomes) and results.scenarios >= 8:

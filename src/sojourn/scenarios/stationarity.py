@@ -53,6 +53,7 @@ class TimeProfile:
         pace, spreads = means[:, :, 0].mean(), every[:, 1:].std(axis=0)
         spreads[0] = pace * min(spreads[0], abs(every[:, 1].mean()))  # rare lumps would hide all
         sizes = _LEAST_SIZE * np.append(pace, spreads)
+        sizes[1] = max(sizes[1], 0.51 * abs(every[:, 1].mean()))  # parts differ by a decision
         is_sizeable = means.mean(axis=0).std(axis=0) > np.maximum(
             sizes, 1e-9 * abs(means).max((0, 1))
         )

@@ -35,7 +35,7 @@ class RaceResult(msgspec.Struct, kw_only=True):
 
     winner: str
     measure: str
-    figures: dict[str, float | None]  # of each contender, in its last race
+    figures: dict[str, float | None]  # in the deciding race; None for those that were out by then
     decisions: int  # when it was decided
     seconds: float
 

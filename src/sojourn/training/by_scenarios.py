@@ -1,10 +1,9 @@
 """Training a population method: its generations, and now and then a sample of single decisions."""
 
-from functools import partial
-
-from sojourn.core.actor import Actor
+from sojourn.core.actor import Actor, Population
 from sojourn.core.transitions import Transitions
 from sojourn.learn.algorithms import checked_population
+from sojourn.learn.learner import Learner
 from sojourn.scenarios.batches import Batch
 from sojourn.scenarios.generations import Generation, generations
 from sojourn.scenarios.jobs import Watched
@@ -19,14 +18,26 @@ _FIRST_SAMPLE, _SAMPLE = 500, (100, 3000)  # decisions; later ones go by the bud
 _FINALISTS = 3
 
 
+class _Checked:
+    """A learner, with a check on every action if it is a user's."""
+
+    def __init__(self, learner: Learner, actor: Actor) -> None:
+        self._learner, self.actor = learner, actor
+        self.tell, self.trial_decisions = learner.tell, learner.trial_decisions
+
+    def ask(self, progress: float) -> Population:
+        return checked_population(self._learner, self._learner.ask(progress))
+
+
 def train_by_scenarios(session: Session, budget: BudgetShare) -> None:
     learner, last = session.training.learner, None
     session.evaluator.follows_training = False  # the members are not the policy
     if not learner.generations and not budget.is_over:
         chance = RandomActor(learner.problem.action_space, session.config.seed)
-        _show_sample(session, budget, learner.actor if learner.has_head_start else chance)
-    check, spare = partial(checked_population, learner), 3 * _FINALISTS
-    for last in generations(session.batches, learner, budget, "the policy", spare, check):
+        _show_sample(session, budget, session.training.actor if learner.has_head_start else chance)
+    method = _Checked(learner, session.training.actor)
+    for last in generations(session.batches, method, budget, "the policy", 3 * _FINALISTS):
+        learner.generations += 1
         session.recorder.after_learning(last.figures or {})
         is_due = learner.generations.bit_count() == 1 or not learner.generations % _SAMPLING_PERIOD
         if is_due and budget.progress < _SETTLED:
@@ -55,7 +66,7 @@ def _play_off(session: Session, budget: BudgetShare, last: Generation) -> None:
 
     Where scenarios must be whole, there may be too few generations for the steps to get there.
     """
-    policy, left = session.training.learner.actor, budget.decisions_left
+    policy, left = session.training.actor, budget.decisions_left
     actors = {"policy": policy} | {str(n): last.members[n] for n in last.ranking[:_FINALISTS]}
     result = race(session.batches, actors, Batch("play-off", left, left))
     if result.is_surely_better(best := result.ranking[0], "policy"):

@@ -1,7 +1,7 @@
 """`algo="auto"`: successive halving (Jamieson and Talwalkar, 2016) over the learners that apply.
 
-All contenders train alike, and their greedy policies race on the same scenarios. The better half
-goes on, and then the best. Every race also has the best policy so far in it, so none is ever lost.
+All contenders train alike, and their greedy policies race on the same scenarios. The better ones
+go on, until one is left. Every race also has the best policy so far in it, so none is ever lost.
 """
 
 import math
@@ -12,7 +12,6 @@ from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.learner import Learner
 from sojourn.policy.checkpoint import algo_in, read_checkpoint
 from sojourn.scenarios.batches import Batch
-from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.racing import Race, race
 from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
@@ -23,7 +22,7 @@ from sojourn.training.session import Session
 from sojourn.training.warm_start import WarmStart
 
 # Shares of what is left: for a round's training, for the race after it, and for the last race.
-_TO_TRAIN, _TO_RACE, _TO_CHOOSE = 0.27, 0.07, 0.14
+_TO_TRAIN, _TO_RACE, _TO_CHOOSE = 0.24, 0.1, 0.14
 _BEST, _START, _EARLIER = "the best so far", "the start", "before the doubling"
 
 
@@ -60,7 +59,7 @@ class Portfolio:
         if warm_start:
             self._begin_warm(warm_start)
         if len(self._learners) == 1:
-            self._record_winner({self._standing[0]: math.nan}, self._session.criterion)
+            self._record_winner(Race([], {}, None))
             return train(BudgetShare(training, training.progress if warm_start else 0))
         evaluator.leave_choosing()
         if evaluator.holds_a_start:
@@ -76,7 +75,7 @@ class Portfolio:
 
     def _halve(self, train: Callable[[BudgetShare], None], earlier: Kept | None) -> Race | None:
         """Spend the budget. Returns the last race, or None if training is stopped before it."""
-        training, means = self._training, dict[str, float]()
+        training = self._training
         while len(self._standing) > 1:
             share = _TO_TRAIN * (1 - training.progress) / len(self._standing)
             kept = {name: self._take_turn(name, share, train) for name in list(self._standing)}
@@ -84,12 +83,13 @@ class Portfolio:
                 return None
             result = self._race({n: each for n, each in kept.items() if each}, _TO_RACE)
             ranking = [name for name in result.ranking if name in self._standing]
-            going_on = max(len(ranking) // 2, 2) if len(ranking) > 2 and not means else 1
+            # The first race is early for a learner that starts slowly, so it drops only a third.
+            share = 2 / 3 if len(kept) == len(self._learners) else 1 / 2
+            going_on = max(min(math.ceil(share * len(ranking)), len(ranking) - 1), 1)
             self._standing = [name for name in kept if name in ranking[:going_on]]
-            means |= {name: result.means.get(name, math.nan) for name in ranking}
             training.writer.update_header(standing=self._standing)
             if len(self._standing) == 1:
-                self._record_winner(means, (result.results or self._session).criterion)
+                self._record_winner(result)
         (winner,) = self._standing
         final = self._take_turn(winner, (1 - _TO_CHOOSE) * (1 - training.progress), train)
         if training.stopping:
@@ -171,12 +171,12 @@ class Portfolio:
         training.writer.update_header(contender=name)
         training.checkpoint()
 
-    def _record_winner(self, means: dict[str, float], criterion: Criterion) -> None:
-        """Each mean is from the last race that its contender was in."""
+    def _record_winner(self, last: Race) -> None:
         training = self._training
+        means = {name: last.means.get(name, math.nan) for name in self._learners}
         record = RaceResult(
             winner=self._standing[0],
-            measure=criterion.column,
+            measure=(last.results or self._session).criterion.column,
             figures={name: mean if math.isfinite(mean) else None for name, mean in means.items()},
             decisions=training.decisions,
             seconds=training.seconds,

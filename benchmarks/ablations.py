@@ -1,0 +1,86 @@
+"""What each heuristic of PPO and search is worth: the gaps to the optimum with it switched off.
+
+python -m benchmarks.ablations ALGO [HEURISTIC ...] [--seeds 0 1]
+"""
+
+import argparse
+import math
+import statistics
+import tempfile
+import warnings
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import sojourn
+from benchmarks.suite.__main__ import gap_after_training
+from sojourn.learn.ppo import PPO
+from sojourn.learn.search import Search, _Defaults
+from tests.support import criss_cross, lost_sales
+
+DECISIONS = 400_000
+
+
+def replacing(target, value):
+    return partial(patch, f"sojourn.{target}", value)
+
+
+def search_defaults(**changes):
+    return replacing("learn.search._defaults_for", lambda _: _Defaults(**changes))
+
+
+SWITCHES = {
+    "ppo": {
+        "adaptive lam": partial(patch.object, PPO, "_lam_for", lambda *_: 0.95),
+        "entropy floor": partial(patch.object, PPO, "_keep_exploring", lambda *_: None),
+        "fading scale": replacing("learn.ppo._EARLY", 0),
+        "fewer epochs": partial(patch.object, PPO, "_default_epochs", lambda _: 6),
+    },
+    "search": {
+        "amounts": replacing("learn.search.is_amount", lambda *_: False),
+        "weight of gaps": partial(patch.object, Search, "_weight_of", lambda *_: 1),
+        "loosening": partial(patch.object, Search, "_loosen", lambda _: None),
+        "memory": replacing("learn.search._MEMORIES_A_TRIAL", 0),
+        "late rescaling": replacing("learn.search._LATE_RESCALING", 1),
+        "momentum": search_defaults(momentum=0),
+        "growing trials": search_defaults(trials=(1, 1.001)),
+    },
+}
+
+
+def built_in(env, arguments, cost, optimum, decisions, **options):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        options |= {"keep": "none", "against": False, "out": Path(folder, "run.db")}
+        run = sojourn.train(f"sojourn/{env}-v0", env_args=arguments, decisions=decisions, **options)
+        return cost(run.policy().actor.greedy, **arguments) / optimum - 1, None
+
+
+def crossing(regime):
+    arguments, optimum = {"regime": regime}, criss_cross.OPTIMA[regime]
+    return partial(built_in, "CrissCross", arguments, criss_cross.policy_cost, optimum)
+
+
+SALES = {"penalty": 9, "lead_time": 2}
+PROBLEMS = {
+    **{name: partial(gap_after_training, name) for name in ("routing", "perishable-1", "staffing")},
+    "BM": crossing("BM"),
+    "BH": crossing("BH"),
+    "sales": partial(built_in, "LostSales", SALES, lost_sales.policy_cost, lost_sales.OPTIMA[9, 2]),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("algo", choices=SWITCHES)
+    parser.add_argument("heuristics", nargs="*")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    given = parser.parse_args()
+    for name in given.heuristics or ["nothing", *SWITCHES[given.algo]]:
+        with SWITCHES[given.algo].get(name, ExitStack)():
+            gaps = {
+                problem: [gap(DECISIONS, algo=given.algo, seed=seed)[0] for seed in given.seeds]
+                for problem, gap in PROBLEMS.items()
+            }
+        logs = [math.log(max(gap, 0.001)) for own in gaps.values() for gap in own]
+        each = (f"{k} {' '.join(f'{gap:.1%}' for gap in own)}" for k, own in gaps.items())
+        print(f"without {name}: {math.exp(statistics.mean(logs)):.1%}", *each, sep="; ", flush=True)
