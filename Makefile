@@ -9,7 +9,7 @@ DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 demo: .venv/installed
 	$(BIN)/sojourn train examples/shop.py:shop --algo search --decisions 200000 --horizon 2000 \
-		--keep none --out $(DEMO).db
+		--keep none --against none --out $(DEMO).db
 	$(BIN)/sojourn compare examples/shop.py:shop earliest_due_date=examples/shop.py:earliest_due_date \
 		learned=$(DEMO).db --scenarios 32 --measure tardiness --out $(DEMO).html
 

@@ -35,7 +35,7 @@ def with_sojourn(seed: int, limit: int = LIMIT) -> int:
     """Default settings, with every decision recorded."""
     with tempfile.TemporaryDirectory() as folder:
         config = TrainingConfig(
-            "CartPole-v1", seed=seed, decisions=limit, out=Path(folder, "run.db")
+            "CartPole-v1", algo="ppo", seed=seed, decisions=limit, out=Path(folder, "run.db")
         )
         loop = TrainingLoop(config, [StopSojourn()])
         loop.run()

@@ -81,6 +81,7 @@ def trained_policy(gamma, factory, decisions, seed):
     with tempfile.TemporaryDirectory() as folder:
         loop = prepare(
             city.dispatch,
+            algo="ppo",
             gamma=gamma,
             decisions=decisions,
             seed=seed,

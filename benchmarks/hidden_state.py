@@ -27,6 +27,9 @@ def share_of_optimum(run):
 
 for env in (cartpole_without_velocities, Kiln, Stopwatch):
     for memory in (True, False):
-        show(f"{env.__name__}, memory={memory}", partial(trained, env, score, memory=memory))
+        show(
+            f"{env.__name__}, memory={memory}",
+            partial(trained, env, score, algo="ppo", memory=memory),
+        )
 for algo in ("ppo", "dqn", "search"):
     show(f"port, {algo}", partial(trained, port.port, share_of_optimum, algo=algo))

@@ -29,7 +29,7 @@ def blind_workshop():
 
 def maintenance_rate(seed):
     problem = maintenance(0.9999)
-    policy = trained(problem.env, decisions=60_000, seed=seed)
+    policy = trained(problem.env, algo="ppo", decisions=60_000, seed=seed)
     return problem.reward_rate(problem.actions_of(policy))
 
 

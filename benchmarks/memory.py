@@ -27,7 +27,8 @@ def train(path: Path) -> None:
 
     gauge = Gauge()
     TrainingLoop(
-        TrainingConfig("sojourn/Snake-v0", decisions=10**7, keep="all", out=path), [gauge]
+        TrainingConfig("sojourn/Snake-v0", algo="ppo", decisions=10**7, keep="all", out=path),
+        [gauge],
     ).run()
     print(
         f"training: {gauge.early} at 1M, {peak()} at 10M; file {path.stat().st_size / 1e6:.0f} MB"

@@ -56,7 +56,7 @@ def measure(name, env, args, decisions, cost_of, optimum, algo, seeds):
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as folder:
             start, out = time.process_time(), Path(folder, "run.db")
-            budget = {"decisions": decisions - MARGIN, "keep": "none"}
+            budget = {"decisions": decisions - MARGIN, "keep": "none", "against": False}
             run = sojourn.train(env, env_args=args, algo=algo, seed=seed, out=out, **budget)
             seconds += time.process_time() - start
             assert run.reader.totals().decisions <= decisions

@@ -16,6 +16,7 @@ def train(keep: str) -> None:
             "sojourn/Snake-v0",
             algo="ppo",
             decisions=DECISIONS,
+            against=False,
             keep=keep,
             out=Path(folder, "run.db"),
         )

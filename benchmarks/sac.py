@@ -22,7 +22,7 @@ SIZES = {"Sojourn's defaults": ([128, 128], 128, 3), "SB3's defaults": ([256, 25
 
 def trained(env, **options):
     with tempfile.TemporaryDirectory() as folder:
-        run = sojourn.train(env, algo="sac", out=Path(folder, "run.db"), **options)
+        run = sojourn.train(env, algo="sac", against=False, out=Path(folder, "run.db"), **options)
         return run.policy(), read_checkpoint(run.reader.checkpoint("latest").tensors)
 
 

@@ -31,7 +31,7 @@ def trained(env, decisions, seed):
     began = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run.db")
-        run = sojourn.train(env, algo="auto", decisions=decisions, seed=seed, out=out)
+        run = sojourn.train(env, against=False, decisions=decisions, seed=seed, out=out)
         seconds = time.process_time() - began
         return run.policy(), f"seed {seed}: {run.winner} won, {seconds:.0f} CPU s"
 

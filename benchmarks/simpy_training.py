@@ -22,7 +22,9 @@ DECISIONS, ROUNDS = 1_000_000, 3
 def train(decisions=DECISIONS, **options):
     """Returns the run's own time, which leaves out the start of its workers."""
     with tempfile.TemporaryDirectory() as folder:
-        run = sojourn.train(criss_cross, decisions=decisions, out=Path(folder, "run.db"), **options)
+        run = sojourn.train(
+            criss_cross, decisions=decisions, against=False, out=Path(folder, "run.db"), **options
+        )
         return run.metrics()["seconds"].max()
 
 

@@ -29,7 +29,7 @@ def measure(variant: str, seconds: float, seed: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run.db")
         options = [f"--seconds={seconds}", f"--seed={seed}", f"--out={out}"]
-        options += [f"--env-arg=observation={observation}"]
+        options += [f"--env-arg=observation={observation}", "--algo=ppo", "--against=none"]
         command = [sys.executable, "-m", "sojourn", "train", env, *options]
         subprocess.run(command, check=True, capture_output=True)
         run = sojourn.open_run(out)

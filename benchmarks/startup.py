@@ -46,6 +46,7 @@ with tempfile.TemporaryDirectory() as folder:
     for job, command in [
         ("import and call gae", [sys.executable, "-c", GAE]),
         ("sojourn train sojourn/Workshop-v0", [SOJOURN, "train", "sojourn/Workshop-v0"]),
+        ("with --algo ppo", [SOJOURN, "train", "sojourn/Workshop-v0", "--algo", "ppo"]),
     ]:
         cache = tempfile.mkdtemp(dir=folder)
         first, later = (cpu_seconds(*command, NUMBA_CACHE_DIR=cache) for _ in range(2))

@@ -1,6 +1,8 @@
 """How far training ends from the optimum, with no setting but the objective.
 
-python -m benchmarks.suite [tuned | held-out | PROBLEM ...] [--algo NAME ...] [--set KEY=VALUE ...]
+python -m benchmarks.suite [tuned | held-out | PROBLEM ...] [--algo NAME ...] [--set KEY=JSON ...]
+
+With --set against='"rule"', training is given the problem's tuned rule.
 """
 
 import argparse
@@ -23,6 +25,8 @@ def gap_after_training(name, decisions, **options):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         began, out = time.process_time(), Path(folder, "run.db")
         options |= {"decisions": decisions, "keep": "none", "out": out}
+        if options.get("against") == "rule":
+            options["against"] = problems.solved(name).best_rule()
         run = sojourn.train(partial(problems.env, name), **{"against": False} | options)
         used, seconds = run.reader.totals().decisions, time.process_time() - began
         story = f"{run.winner or run.algo}, {used:,} decisions, {seconds:.0f} s"

@@ -56,6 +56,12 @@ class Markov:
     def rule_gap(self):
         return min(map(self.gap_of, self.rules()))
 
+    def best_rule(self):
+        """As Sojourn takes a rule."""
+        rule, states = min(self.rules(), key=self.gap_of), filter(self.decides, self.states)
+        actions = {np.float32(self.observe(state)).tobytes(): rule(state) for state in states}
+        return lambda obs, mask: actions[obs.tobytes()]
+
     def gap_of(self, rule):
         choices = [[rule(state) if self.decides(state) else None] for state in self.states]
         return (self.optimum - self._best_value(choices)) / abs(self.optimum)

@@ -30,6 +30,9 @@ class Simulated(gymnasium.Env):
     def rule_gap(self):
         return 0.0
 
+    def best_rule(self):
+        return self.rule
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.rng, self.day = random.Random(int(self.np_random.integers(2**62))), 0

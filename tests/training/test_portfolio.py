@@ -1,6 +1,7 @@
 """`auto`: who takes part, what each gets, what is handed out, and when it stops."""
 
 from collections import Counter
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -44,6 +45,7 @@ def test_those_that_apply_take_part(seen, actions, names):
         ({"learning_rate": 0.001, "n": 2}, "dqn"),
         ({"pairs": 3}, "search"),
         ({"memory": True}, "ppo"),
+        ({"envs": 1}, "ppo"),
         ({"decisions": 5000}, "ppo"),
     ],
 )
@@ -149,3 +151,15 @@ def test_what_it_cannot_do_is_refused():
         sojourn.train(WORKSHOP_ID, algo="auto", decisions=np.inf)
     with pytest.raises(SojournError, match="pass a function that builds it"):
         sojourn.train(gymnasium.make(WORKSHOP_ID), algo="auto")
+
+
+def test_envs_that_cannot_play_scenarios_or_never_end_still_train_by_default():
+    def vector():
+        return gymnasium.make_vec("CartPole-v1", 4, "vector_entry_point")
+
+    def endless():
+        return replace(WORKSHOP, horizon=np.inf).env()
+
+    assert sojourn.train(vector, decisions=12_000).episodes()["decisions"].sum() > 10_000
+    policy = sojourn.train(endless, decisions=60_000).policy()
+    assert WORKSHOP.share_of_optimum(policy) > 0.95

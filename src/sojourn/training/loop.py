@@ -210,7 +210,7 @@ def _learn(
     training.has_finished = not training.reached_target
     training.writer.update_header(is_finished=training.has_finished)
     is_wanted = has_trained or not has_verdict or session.config.against or session.config.report
-    if session.config.wants_verdict and is_wanted:
+    if session.config.wants_verdict and is_wanted and (session.config.report or session.can_play):
         with training.off_the_clock():
             outcomes += give_verdict(session)
     if training.progress >= 1 and has_trained:

@@ -6,6 +6,7 @@ go on, until one is left. Every race also has the best policy so far in it, so n
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import islice
 
 from sojourn.learn.algorithms import contenders
 from sojourn.learn.checkpoint import Diverged, load_learner
@@ -32,6 +33,8 @@ class Portfolio:
     def __init__(self, session: Session) -> None:
         self._session, self._training = session, session.training
         self._entries = contenders(session.problem, BudgetShare(self._training).decisions)
+        if "algo" not in session.config.given and not session.can_play:
+            self._entries = dict(islice(self._entries.items(), 1))
         self._warm = _to_start_warm(self._entries) if session.header.init else []
         self._learners = {name: self._new_learner(name) for name in self._entries}
         self._standing, self._shares = list(self._learners), dict.fromkeys(self._learners, 0.0)

@@ -1,7 +1,7 @@
 """One sitting of a training: all that stays open while its learners take their turns."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -57,6 +57,13 @@ class Session:
         if config.plays_scenarios or config.against or config.evaluate_every or config.init:
             spread["copies"] = _USUAL_MEMBERS
         return self._stack.enter_context(ScenarioPool(config.factory, self.header.gamma, **spread))
+
+    @cached_property
+    def can_play(self) -> bool:
+        """Whether more copies can be opened, and started from a seed each."""
+        with suppress(Exception):  # if the env is at fault, training will say so
+            return self.pool is not None
+        return False
 
     @cached_property
     def batches(self) -> BatchPlayer:
