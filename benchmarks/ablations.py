@@ -16,7 +16,7 @@ from unittest.mock import patch
 import sojourn
 from benchmarks.suite.__main__ import gap_after_training
 from sojourn.learn.ppo import PPO
-from sojourn.learn.search import Search, _Defaults
+from sojourn.learn.search import _Defaults
 from tests.support import criss_cross, lost_sales
 
 DECISIONS = 400_000
@@ -33,17 +33,10 @@ def search_defaults(**changes):
 SWITCHES = {
     "ppo": {
         "adaptive lam": partial(patch.object, PPO, "_lam_for", lambda *_: 0.95),
-        "entropy floor": partial(patch.object, PPO, "_keep_exploring", lambda *_: None),
-        "fading scale": replacing("learn.ppo._EARLY", 0),
         "fewer epochs": partial(patch.object, PPO, "_default_epochs", lambda _: 6),
     },
     "search": {
         "amounts": replacing("learn.search.is_amount", lambda *_: False),
-        "weight of gaps": partial(patch.object, Search, "_weight_of", lambda *_: 1),
-        "loosening": partial(patch.object, Search, "_loosen", lambda _: None),
-        "memory": replacing("learn.search._MEMORIES_A_TRIAL", 0),
-        "late rescaling": replacing("learn.search._LATE_RESCALING", 1),
-        "momentum": search_defaults(momentum=0),
         "growing trials": search_defaults(trials=(1, 1.001)),
     },
 }

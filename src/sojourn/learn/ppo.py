@@ -26,7 +26,6 @@ from sojourn.spaces.candidates import is_choice
 LAM_PER_AVERAGE_ACTION = 0.95
 _LEAST_LAM, _LEAST_UNDISCOUNTED_LAM = 0.6, 0.85
 _MOST_EPOCHS = 6
-_EARLY, _EARLY_FADING = 0.3, 0.8
 _CRITIC_FIRST = 0.1  # of the budget, after a head start
 _LARGE_ROLLOUT = 8192  # these come from cheap envs, where fresh data beats a second pass
 _SHORT_RUN = 200_000  # decisions
@@ -57,7 +56,6 @@ class PPO(NetworkLearner):
         self._backpropagation = backpropagation_for(self.actor, heads, settings.max_gradient_norm)
         self._loss: Any = loss_over_sets if isinstance(self.actor, ScoringNetwork) else clipped_loss
         self._evidence = 25.0  # that the critic has faults
-        self._first_entropy = self._entropy_boost = 0.0
         self._rewards_tell_nothing = True  # until some decision turns out better than another
 
     @classmethod
@@ -88,9 +86,7 @@ class PPO(NetworkLearner):
         if len(batch) < self.rollout_size / 2:  # the last of the budget
             return None
         rollout = self.actor.as_seen(batch[by_stream(batch.stream)])
-        # An early policy may let a queue explode, which must not set the scale for good.
-        kept = _EARLY_FADING if self.objective.is_average and progress < _EARLY else 1.0
-        self.actor.observe(rollout.obs, kept)
+        self.actor.observe(rollout.obs)
         advantages, returns = self._advantages(rollout)
         explained = 1 - advantages.var() / returns.var() if returns.var() else 0.0
         self.actor.value_scale.refit(returns, self.actor.critic, rate=0.3)
@@ -166,7 +162,7 @@ class PPO(NetworkLearner):
         minibatches = settings.minibatches or max(4, self.rollout_size // 512)
         epochs = settings.epochs or self._default_epochs()
         value_weight = float(settings.value_weight)
-        entropy_weight = settings.entropy * self.annealing(progress) + self._entropy_boost
+        entropy_weight = settings.entropy * self.annealing(progress)
         entropy_weight *= not self.has_head_start or progress >= _CRITIC_FIRST
         codec = self.actor.codec
         terms = codec.branches, codec.is_free, float(settings.clip), value_weight, entropy_weight
@@ -180,8 +176,6 @@ class PPO(NetworkLearner):
                 gradients = self._loss(outputs, values, log_std, index, *experience, *terms, sums)
                 network.descend(gradients, rate)
         means = (sums / (epochs * len(starts))).tolist()
-        if self.objective.is_average and settings.entropy:
-            self._keep_exploring(means[2], progress)
         loss = means[0] + value_weight * means[1] - entropy_weight * means[2]
         return {"loss": loss} | dict(zip(FIGURES, means, strict=True))
 
@@ -189,15 +183,6 @@ class PPO(NetworkLearner):
         """Fewer where data is plentiful: in a large rollout, or late in a long run."""
         most = min(math.ceil(_LARGE_ROLLOUT / self.rollout_size), _MOST_EPOCHS)
         return math.ceil(most * _SHORT_RUN / max(self.objective.decisions, _SHORT_RUN))
-
-    def _keep_exploring(self, entropy: float, progress: float) -> None:
-        """While a queue explodes, every advantage points one way, and would settle the policy."""
-        self._first_entropy = self._first_entropy or entropy
-        is_low = entropy < self._first_entropy * (1 - progress) ** 3 / 2
-        if is_low and not self.actor.codec.controls:
-            self._entropy_boost = min(max(1.5 * self._entropy_boost, 0.003), 1)
-        else:
-            self._entropy_boost /= 1.5
 
 
 def _are_all_alike(sums: Array, factors: Array) -> bool:

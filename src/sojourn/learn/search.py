@@ -27,36 +27,28 @@ from sojourn.spaces.candidates import Candidates, is_choice
 _MOST_WEIGHTS, _FEW_WEIGHTS = 200_000, 3000
 _LAST_STEP = 0.15  # of the first
 _AMOUNT_NOISE = 0.25  # of that on other weights, in half ranges
-_MOST_TIES, _SHRINKAGE = 0.5, 0.75
 _LEAST_TRIAL = 100
-_UNSETTLED_GENERATIONS, _LATE_RESCALING = 16, 0.3
-_MEMORIES_A_TRIAL, _MOST_LENGTHENING = 30, 2.4
 
 
 class _Defaults(NamedTuple):
     hidden: tuple[int, ...] = (16,)
     pairs: int = 12
     learning_rate: float = 0.9
-    momentum: float = 0.5
     last_noise: float = 0.45  # of the first
-    generations: int = 120  # in a million decisions, with the shortest trials
+    generations: int = 120  # in a million decisions
     trials: tuple[float, float] = 0.3, 2.3  # the first and the last, in proportion
     decay: float = 0  # of the first layer in a generation, against the drift of useless weights
-    heeds_gaps: bool = True  # whether gaps and ties between members change how it goes on
 
 
-# Priority rules differ only once queues have grown, so a few members get long trials, and a tie
-# shows only that the scenario was calm.
+# Priority rules differ only once queues have grown, so a few members get long trials.
 _FOR_CANDIDATES = _Defaults(
     hidden=(8,),
     pairs=4,
     learning_rate=1.2,
-    momentum=0,
     last_noise=1,
     generations=65,
     trials=(0.3, 1.5),
     decay=0.04,
-    heeds_gaps=False,
 )
 
 
@@ -88,9 +80,6 @@ class Search(Learner):
         super().__init__(problem, settings, rng)
         self._defaults = _defaults_for(problem)
         self.pairs = settings.pairs or self._defaults.pairs
-        self._velocity = np.zeros(len(self.actor.vector))
-        self._usual_gap = 0.0  # between the fitness of a pair
-        self._memory = 0.0  # for how many decisions the slowest feature stays much the same
         self._are_amounts = np.zeros(len(self.actor.codec.branches), bool)
 
     @classmethod
@@ -117,29 +106,18 @@ class Search(Learner):
     def learn(self, batch: Transitions, progress: float) -> None:
         """Single decisions only tell it about the problem. The very first should be random."""
         network, is_random = self.actor, not (self.generations or self.has_head_start)
-        # Once the policy has settled, a short stretch of a busy queue differs mostly by luck.
-        share = 1 if self.generations <= _UNSETTLED_GENERATIONS else _LATE_RESCALING
-        network.rescale(batch.obs, keep_actions=not is_random, share=share)
-        if isinstance(network, ScoringNetwork):  # rows are no amounts, and follow no other rows
-            return
-        before, after = map(network.scaling, (batch.obs, batch.next_obs))
-        if is_random:
+        network.rescale(batch.obs, keep_actions=not is_random)
+        if is_random and not isinstance(network, ScoringNetwork):
+            before, after = map(network.scaling, (batch.obs, batch.next_obs))
             effects = np.column_stack([after, after - before, batch.reward, batch.duration])
             self._find_amounts(batch.action, effects)
-        else:
-            steps = np.square(after - before).mean(axis=0)
-            self._memory = float((4 * before.var(axis=0) / np.where(steps, steps, np.inf)).max())
 
     def trial_decisions(self, budget: float, members: int, progress: float) -> float:
-        """For each member. Short trials find the way, and long ones tell fine differences.
-
-        A problem that is slow to forget, as a busy queue is, needs them longer throughout.
-        """
+        """Short trials find the way, and long ones tell fine differences."""
         generations = self._defaults.generations * (budget / 1e6) ** 0.35
         first, last = self._defaults.trials
         share = (first + (last - first) * progress) * math.log(last / first) / (last - first)
-        least = max(share * budget / generations / members, _LEAST_TRIAL)
-        trial: float = min(max(_MEMORIES_A_TRIAL * self._memory, least), _MOST_LENGTHENING * least)
+        trial: float = max(share * budget / generations / members, _LEAST_TRIAL)
         return self.settings.trial or trial
 
     def ask(self, progress: float) -> Population:
@@ -161,58 +139,32 @@ class Search(Learner):
         return perturbations(self.actor, centre + steps)
 
     def tell(self, fitness: Array, progress: float) -> dict[str, float]:
-        """Step toward the better of each pair, by rank. A member without a fitness is the worst."""
-        settings, fitness = self.settings, np.nan_to_num(fitness, nan=-np.inf, neginf=-np.inf)
+        """Step toward the better of each pair, by rank."""
+        settings = self.settings
         if self._tries_all_amounts:
             side, pair = divmod(fitness.argmax(), self.pairs)
             self.actor.vector[:] += (-1) ** side * self._spread * self._noise[pair]
             return {"noise": self._spread}
-        ranks = (fitness[:, None] > fitness).mean(axis=1) - (fitness[:, None] < fitness).mean(
-            axis=1
-        )
-        plus, minus = ranks.reshape(2, -1)
-        weight = self._weight_of(fitness) if self._defaults.heeds_gaps else 1
-        direction = weight * (plus - minus) @ self._noise / self.pairs
-        self._velocity += (1 - self._defaults.momentum) * (direction - self._velocity)
+        plus, minus = np.sign(fitness[:, None] - fitness).mean(axis=1).reshape(2, -1)
+        direction = (plus - minus) @ self._noise / self.pairs
         fading = 1 - (1 - _LAST_STEP) * progress if settings.anneal else 1
         rate = settings.learning_rate or self._defaults.learning_rate
-        self.actor.vector[:] += rate * fading * self._spread * self._velocity
+        self.actor.vector[:] += rate * fading * self._spread * direction
         if not self.has_head_start:
             first_layer = self.actor.first_layer_in(self.actor.vector[None])
             first_layer *= 1 - fading * self._defaults.decay
-        if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self._defaults.heeds_gaps:
-            self._loosen()
-        return {"noise": self._spread, "ties": ties}
+        return {"noise": self._spread, "ties": float(np.mean(plus == minus))}
 
     def state(self) -> dict[str, Array]:
-        numbers = np.array([self.generations, self._memory, self._usual_gap])
-        return {"numbers": numbers, "velocity": self._velocity, "amounts": self._are_amounts}
+        return {"numbers": np.array([self.generations]), "amounts": self._are_amounts}
 
     def load_state(self, state: dict[str, Array]) -> None:
-        self._velocity, self._are_amounts = state["velocity"], state["amounts"]
-        generations, self._memory, self._usual_gap = state["numbers"].tolist()
-        self.generations = int(generations)
+        self.generations, self._are_amounts = int(state["numbers"][0]), state["amounts"]
 
     @property
     def _tries_all_amounts(self) -> bool:
         """The first generation tries each amount across its range, and the best is kept."""
         return bool(self._are_amounts.any()) and not (self.generations or self.has_head_start)
-
-    def _weight_of(self, fitness: Array) -> float:
-        """By ranks alone, a calm scenario would count as much as one where much was at stake."""
-        pairs = fitness.reshape(2, -1)
-        gaps = np.abs(np.subtract(*pairs[:, np.isfinite(pairs).all(axis=0)]))
-        if not gaps.any():
-            return 1.0
-        gap = float(np.median(gaps[gaps > 0]))
-        self._usual_gap = 0.8 * min(self._usual_gap or gap, 4 * gap) + 0.2 * gap
-        return min(gap / self._usual_gap, 3)
-
-    def _loosen(self) -> None:
-        """Bring the choices' scores closer together, once noise no longer changes the choice."""
-        are_plain = np.flatnonzero(~self._are_amounts.repeat(self.actor.codec.branches))
-        for part in self.actor.last_layer_in(self.actor.vector[None]):
-            part[:, are_plain] *= _SHRINKAGE
 
     def _find_amounts(self, actions: Nested, effects: Array) -> None:
         """For an amount x, choices score x * f(obs) - x^2 / 2, which peaks at x = f(obs).

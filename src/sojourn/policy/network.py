@@ -60,9 +60,9 @@ class Network(Stored):
     def features(self, obs: Nested) -> Array:
         return (self.encoder or self.scaling)(obs)
 
-    def observe(self, obs: Nested, kept: float = 1.0) -> None:
+    def observe(self, obs: Nested) -> None:
         """Bring the scaling up to date with a batch."""
-        self.scaling.observe(obs, kept)
+        self.scaling.observe(obs)
 
 
 class PolicyNetwork(Network, Actor):

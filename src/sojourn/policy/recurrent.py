@@ -137,8 +137,8 @@ class RecurrentActorCritic(ActorCritic):
         runs = rollout.obs["place"] - np.arange(len(rollout))
         return np.argsort(rng.permutation(runs[-1] + 1)[runs], kind="stable")
 
-    def observe(self, seen: Nested, kept: float = 1.0) -> None:
-        super().observe(seen["obs"], kept)
+    def observe(self, seen: Nested) -> None:
+        super().observe(seen["obs"])
         if len(durations := seen["duration"][seen["memory"][:, 0] > 0]):
             self.duration_scaling.observe(durations)
 

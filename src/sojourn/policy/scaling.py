@@ -16,7 +16,6 @@ from sojourn.spaces.structure import Space, choices_of, parts_of
 _LIMIT = 5  # standard deviations
 _FARTHEST = 1e30  # so that an overflow stays finite
 _WILD_RANGES = 3
-_MOST_LAG = 3  # behind a new batch: in its spreads, and as a factor on them
 _PIXELS_TO_OBSERVE = 200_000
 
 
@@ -66,10 +65,6 @@ class Standardize(Stored):
             np.ascontiguousarray(centred, np.float32), self.mean, self.gain, self.tail
         )
 
-    def fade(self, kept: float) -> None:
-        """Let what it has seen count for less beside what is to come."""
-        self.moments[::2] *= kept
-
     @np.errstate(all="ignore")
     def observe(self, batch: Array) -> None:
         (count, mean, squares), rows = self.moments, batch.reshape(len(batch), len(self.mean))
@@ -89,21 +84,14 @@ class Standardize(Stored):
         self.mean[:], self.tail[:] = mean - self.origin, 1
         self.gain[:] = np.where(spread > rounding * abs(mean) + 1e-30, 1 / spread, 1)
 
-    def start_again(self, batch: Array, share: float = 1.0) -> tuple[Array, Array]:
-        """Go by `batch` alone, or a `share` of the way there if that is near.
-
-        Before, the result was `stretch * result + shift`.
-        """
+    def start_again(self, batch: Array) -> tuple[Array, Array]:
+        """Go by `batch` alone. Before, the result was `stretch * result + shift`."""
         gain, centre = self.gain.copy(), self._centre()
         self.moments[:] = 0
         self.observe(batch)
         np.copyto(self.gain, gain, where=self.moments[2] == 0)
         is_count = (batch % 1 == 0).all(axis=0).ravel()  # a step of one is then no great change
         np.minimum(self.gain, 1, out=self.gain, where=is_count)
-        if share < 1:
-            reach, moved = _MOST_LAG / self.gain, self._centre() - centre
-            self.mean -= ((1 - share) * moved).clip(-reach, reach)
-            self.gain *= ((gain / self.gain) ** (1 - share)).clip(1 / _MOST_LAG, _MOST_LAG)
         return gain / self.gain, ((self._centre() - centre) * gain).astype(np.float32)
 
     def _centre(self) -> Array:
@@ -218,7 +206,7 @@ class OneHot(Stored):
         features[np.arange(len(batch))[:, None], hot] = 1
         return features
 
-    def start_again(self, batch: Array, share: float) -> tuple[Array, Array]:
+    def start_again(self, batch: Array) -> tuple[Array, Array]:
         return np.ones(self.width, np.float32), np.zeros(self.width, np.float32)
 
 
@@ -239,16 +227,14 @@ class ObservationScaling(Stored):
             return features
         return np.concatenate([part(batch) for part, batch in self._paired(obs)], axis=1)
 
-    def observe(self, obs: Nested, kept: float = 1.0) -> None:
-        """`kept` is the weight that is left to all earlier observations."""
+    def observe(self, obs: Nested) -> None:
         for part, batch in self._paired(obs):
             if isinstance(part, Standardize):
-                part.fade(kept)
                 part.observe(batch)
 
-    def start_again(self, obs: Nested, share: float = 1.0) -> tuple[Array, Array]:
+    def start_again(self, obs: Nested) -> tuple[Array, Array]:
         """As for `Standardize`."""
-        changes = [part.start_again(batch, share) for part, batch in self._paired(obs)]
+        changes = [part.start_again(batch) for part, batch in self._paired(obs)]
         stretch, shift = map(np.concatenate, zip(*changes, strict=True))
         return stretch, shift
 

@@ -89,8 +89,8 @@ class ScoringNetwork(PolicyNetwork):
         super().__init__(replace(spec, observation_space=row, action_space=spaces.Discrete(1)))
         self.observation_space, self.action_space = sets, spec.action_space
 
-    def observe(self, obs: Nested, kept: float = 1.0) -> None:
-        super().observe(row_inputs(obs).rows, kept)
+    def observe(self, obs: Nested) -> None:
+        super().observe(row_inputs(obs).rows)
 
     def novelty(self, obs: Nested) -> Array:
         inputs, offsets = row_inputs(obs)

@@ -30,9 +30,9 @@ class SearchNetwork(PolicyNetwork):
         outputs = self.head.with_vectors(vectors, members, self.scaling(requests.obs))
         return self.codec.best_actions(self.from_head(outputs), requests.mask)
 
-    def rescale(self, obs: Nested, *, keep_actions: bool, share: float = 1.0) -> None:
+    def rescale(self, obs: Nested, *, keep_actions: bool) -> None:
         """Scale by these observations, so that noise weighs alike on every feature."""
-        stretch, shift = self.scaling.start_again(obs, share)
+        stretch, shift = self.scaling.start_again(obs)
         if keep_actions:
             # Within limits: a policy that lets a queue explode must not leave giant weights.
             most = _MOST_STRETCH
@@ -74,8 +74,8 @@ class ScoringSearchNetwork(ScoringNetwork, SearchNetwork):
 
         return choose(scores, requests.obs, requests.mask)
 
-    def rescale(self, obs: Nested, *, keep_actions: bool, share: float = 1.0) -> None:
-        super().rescale(rows := row_inputs(obs).rows, keep_actions=keep_actions, share=share)
+    def rescale(self, obs: Nested, *, keep_actions: bool) -> None:
+        super().rescale(rows := row_inputs(obs).rows, keep_actions=keep_actions)
         own = self.scaling(rows)[:, : len(self.whitening)].astype(float)
         variances, axes = np.linalg.eigh(own.T @ own / len(own))
         self.whitening[:] = axes / np.sqrt(variances + _RIDGE) @ axes.T

@@ -305,8 +305,8 @@ class TrainingConfig:
 
     def _can_race(self) -> bool:
         given, budget = self.given, self._budget(is_portfolio=True)
-        needs_ppo = given.get("memory") or given.keys() & {"encoder", "envs"}
-        needs_ppo = needs_ppo or given.get("device", "cpu") != "cpu"
+        needs_ppo = given.get("memory") or given.get("device", "cpu") != "cpu"
+        needs_ppo = needs_ppo or "encoder" in given or "envs" in given
         is_enough = (budget.decisions or math.inf) >= FEWEST_TO_RACE
         is_limited = bool(budget.decisions or budget.seconds)
         return is_enough and is_limited and not needs_ppo and self.factory.can_reopen
