@@ -37,6 +37,7 @@ SWITCHES = {
     },
     "search": {
         "amounts": replacing("learn.search.is_amount", lambda *_: False),
+        "loosening": search_defaults(loosens=False),
         "growing trials": search_defaults(trials=(1, 1.001)),
     },
 }

@@ -95,7 +95,7 @@ def test_every_replay_ends_on_the_board_that_its_game_ended_on(env):
     def make(size):
         return Photographer(gymnasium.make(env, size=size), boards)
 
-    sojourn.train(make, decisions=200, envs=1, out=RUN, env_args={"size": 5})
+    sojourn.train(make, decisions=200, envs=1, against=False, out=RUN, env_args={"size": 5})
     edit(f"""UPDATE run SET value = '"{env}"' WHERE key = 'env'""")
     view = RunView(RUN)
     episodes = [view.episode(number + 1) for number in range(len(boards))]

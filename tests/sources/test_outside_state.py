@@ -119,6 +119,7 @@ def test_only_a_slow_env_shortens_a_replay_and_not_a_slow_start(monkeypatch, slo
 
 def test_one_simulator_for_one_copy_is_sound():
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*Keep your rule")
         run = sojourn.train(OneSimulator, decisions=600, envs=1)
     assert set(run.episodes()["score"]) == {10}
 

@@ -43,7 +43,7 @@ def best_rate(cranes=None):
         {"decisions": 30_000},
         {"decisions": 15_000, "algo": "dqn"},
         {"decisions": 100_000, "algo": "search"},
-        {"decisions": 30_000, "half_life": 50},
+        {"decisions": 30_000, "half_life": 50, "algo": "ppo"},
     ],
     ids=str,
 )
@@ -137,7 +137,7 @@ def test_roles_start_from_their_rules_and_are_judged_against_them():
 
 def test_auto_races_teams():
     run = sojourn.train(port.port, algo="auto", decisions=40_000)
-    assert list(run.reader.header().race.figures) == ["ppo", "dqn", "search"]
+    assert set(run.reader.header().race.figures) >= {"ppo", "dqn", "nac", "search", "linear"}
     assert rate_of(run.policy(role="crane"), run.policy(role="truck")) == best_rate()
 
 
@@ -157,7 +157,7 @@ def test_a_role_that_never_learned_is_named():
         sojourn.train(garden, decisions=1600)
 
 
-def test_a_role_among_candidates_learns_beside_a_fixed_one():
+def test_a_role_among_candidates_learns_beside_another_or_a_fixed_one():
     def build(sim, agents, rng):
         def work():
             while True:
@@ -172,8 +172,8 @@ def test_a_role_among_candidates_learns_beside_a_fixed_one():
     env = Simulation(
         build, {"gate": ONE, "picker": jobs}, {"gate": TWO, "picker": jobs.action_space}, 9
     )
-    with pytest.raises(SojournError, match="'picker' chooses among Candidates, so it cannot"):
-        sojourn.train(env, algo="ppo")
+    both = sojourn.train(env, decisions=8000, gamma=0.5)
+    assert both.policy(role="picker")({"candidates": [[0.2], [0.9], [0.4]]}) == 1
     run = sojourn.train(env, fixed={"gate": "random"}, decisions=5000, gamma=0.5)
     assert run.policy()({"candidates": [[0.2], [0.9], [0.4]]}) == 1
     assert len(collect(EnvFactory(env, fixed={"picker": "random"}), 1)) == 9

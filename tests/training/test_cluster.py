@@ -142,7 +142,7 @@ def test_workers_may_freeze_die_and_join(cluster):
         training.stop()
 
     config = TrainingConfig(
-        "sojourn/Workshop-v0", cluster=cluster.address, seconds=300, out="run.db"
+        "sojourn/Workshop-v0", algo="ppo", cluster=cluster.address, seconds=300, out="run.db"
     )
     with pytest.warns(SojournWarning, match="is lost"):
         run = TrainingLoop(config, [Script(steps)]).run()
@@ -206,7 +206,9 @@ def test_a_scheduler_that_dies_ends_the_run_with_its_checkpoint(cluster):
         yield lambda: training.decisions
         cluster.scheduler.kill()
 
-    config = TrainingConfig("CartPole-v1", cluster=cluster.address, seconds=300, out="run.db")
+    config = TrainingConfig(
+        "CartPole-v1", algo="ppo", cluster=cluster.address, seconds=300, out="run.db"
+    )
     with pytest.raises(SojournError, match="scheduler is lost"):
         TrainingLoop(config, [Script(steps)]).run()
     assert sojourn.open_run("run.db").policy().value(np.zeros(4)) > 0

@@ -131,7 +131,7 @@ def test_the_summary_of_a_search_is_of_whole_scenarios(cli, spread):
     assert set(episodes.query("not interrupted")["duration"]) == {1000}
     assert summary["recent_score"] == score_of(run) == -1000
     assert summary["high_score"] <= -1000
-    assert "-1000 on 2 whole scenarios" in cli("show", run.path).out
+    assert f"-1000 on {summary['closing_scenarios']} whole scenarios" in cli("show", run.path).out
     assert run.plot().axes[0].get_ylabel().startswith("reward per unit of time")
 
 

@@ -27,6 +27,7 @@ from sojourn.spaces.candidates import Candidates, is_choice
 _MOST_WEIGHTS, _FEW_WEIGHTS = 200_000, 3000
 _LAST_STEP = 0.15  # of the first
 _AMOUNT_NOISE = 0.25  # of that on other weights, in half ranges
+_MOST_TIES, _SHRINKAGE = 0.5, 0.75
 _LEAST_TRIAL = 100
 
 
@@ -38,9 +39,11 @@ class _Defaults(NamedTuple):
     generations: int = 120  # in a million decisions
     trials: tuple[float, float] = 0.3, 2.3  # the first and the last, in proportion
     decay: float = 0  # of the first layer in a generation, against the drift of useless weights
+    loosens: bool = True
 
 
-# Priority rules differ only once queues have grown, so a few members get long trials.
+# Priority rules differ only once queues have grown, so a few members get long trials, and a tie
+# shows only that the scenario was calm.
 _FOR_CANDIDATES = _Defaults(
     hidden=(8,),
     pairs=4,
@@ -49,6 +52,7 @@ _FOR_CANDIDATES = _Defaults(
     generations=65,
     trials=(0.3, 1.5),
     decay=0.04,
+    loosens=False,
 )
 
 
@@ -153,7 +157,9 @@ class Search(Learner):
         if not self.has_head_start:
             first_layer = self.actor.first_layer_in(self.actor.vector[None])
             first_layer *= 1 - fading * self._defaults.decay
-        return {"noise": self._spread, "ties": float(np.mean(plus == minus))}
+        if (ties := float(np.mean(plus == minus))) > _MOST_TIES and self._defaults.loosens:
+            self._loosen()
+        return {"noise": self._spread, "ties": ties}
 
     def state(self) -> dict[str, Array]:
         return {"numbers": np.array([self.generations]), "amounts": self._are_amounts}
@@ -165,6 +171,12 @@ class Search(Learner):
     def _tries_all_amounts(self) -> bool:
         """The first generation tries each amount across its range, and the best is kept."""
         return bool(self._are_amounts.any()) and not (self.generations or self.has_head_start)
+
+    def _loosen(self) -> None:
+        """Bring the choices' scores closer together, once noise no longer changes the choice."""
+        are_plain = np.flatnonzero(~self._are_amounts.repeat(self.actor.codec.branches))
+        for part in self.actor.last_layer_in(self.actor.vector[None]):
+            part[:, are_plain] *= _SHRINKAGE
 
     def _find_amounts(self, actions: Nested, effects: Array) -> None:
         """For an amount x, choices score x * f(obs) - x^2 / 2, which peaks at x = f(obs).
