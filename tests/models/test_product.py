@@ -130,7 +130,8 @@ def test_on_the_command_line_it_is_a_file_and_a_name(cli):
     assert "--measure" in cli("train", model).error
     result = cli("train", model, "--measure", "delay", "--decisions", 3000, "--out", "run.db")
     assert "usual" in result.out
-    assert "delay" in cli("compare", model, "run.db", "usual", "--scenarios", 4).out
+    table = cli("compare", model, "run.db", "usual", "--scenarios", 4).out
+    assert ("delay" in table, "plain return" in table) == (True, False)
     assert "cubicle wait" in cli("evaluate", "run.db", "--env", model, "--episodes", 4).out
 
 

@@ -106,12 +106,14 @@ class Comparison(PairedResults):
 
     @property
     def shown_columns(self) -> dict[str, str]:
-        """With their labels, and without a measure that only repeats the plain return."""
+        """With their labels, and without measures that only repeat another, or are all 0."""
         shown = {name: MEASURES.get(name, name) for name in self.columns}
         plain = self.figures.values("plain_return")
         for name in ("score", "discounted_return"):
             if np.allclose(self.figures.values(name), plain, 1e-9, 0):
                 del shown["plain_return" if name == self.criterion.column else name]
+        if self.criterion.column not in MEASURES and not self.figures.values("score").any():
+            return {name: label for name, label in shown.items() if name not in MEASURES}
         return shown
 
     def means_as_text(self) -> str:
