@@ -36,7 +36,7 @@ def gap_after_training(name, decisions, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", default=["tuned"])
-    parser.add_argument("--algo", nargs="+", default=["auto"], help='or "rule"')
+    parser.add_argument("--algo", nargs="+", default=["default"], help='or "rule"')
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=JSON")
     parser.add_argument("--decisions", type=int, default=3_000_000, help="0 for no budget")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
@@ -46,7 +46,7 @@ def main():
         gaps = []
         for name in (name for each in given.names for name in problems.PARTS.get(each, [each])):
             for seed in [0] if algo == "rule" else given.seeds:
-                options = {"algo": algo, "seed": seed} | settings
+                options = {"algo": None if algo == "default" else algo, "seed": seed} | settings
                 try:
                     gap, story = (
                         (problems.solved(name).rule_gap(), "tuned")

@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 
+import sojourn
 from sojourn import Candidates, Policy, SojournError
 from sojourn.core.ragged import ragged
 from sojourn.interop.onnx import export_onnx
@@ -16,7 +17,9 @@ from sojourn.learn.network_learner import backpropagation_for
 from sojourn.learn.ppo_loss import FIGURES, Experience, loss_over_sets
 from sojourn.policy.actor_critic import ScoringActorCritic
 from sojourn.policy.mlp import MLP
+from sojourn.policy.network import NetworkSpec
 from sojourn.policy.q_network import ScoringQNetwork
+from sojourn.policy.searched import ScoringSearchNetwork
 from tests.interop.test_onnx import assert_suits_unity
 from tests.support.networks import Reference, spec_of
 
@@ -177,3 +180,15 @@ def test_onnx_takes_any_number_of_rows(kind):
         inputs = {"obs.candidates": np.stack(obs["candidates"]), "obs.context": obs["context"]}
         (actions,) = session.run(None, inputs | {"mask": np.stack(masks)})
         assert actions.tolist() == policy.batch(obs, masks).tolist()
+
+
+def test_shrinking_a_searched_network_changes_no_choice():
+    space, rng = sojourn.Candidates(3), np.random.default_rng(0)
+    network = ScoringSearchNetwork(NetworkSpec(space, space.action_space, [8]))
+    network.vector[:] = 5 * rng.standard_normal(len(network.vector))
+    obs = {"candidates": ragged(rng.random((6, 3), np.float32) for _ in range(50))}
+    before = network.greedy(obs, None)
+    network.shrink()
+    assert network.greedy(obs, None).tolist() == before.tolist()
+    assert len(set(before.tolist())) > 1
+    assert network.head.layers[0][0].std() < 0.11

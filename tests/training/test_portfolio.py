@@ -46,11 +46,11 @@ def test_those_that_apply_take_part(seen, actions, names):
         ({"pairs": 3}, "search"),
         ({"memory": True}, "ppo"),
         ({"envs": 1}, "ppo"),
-        ({"decisions": 5000}, "ppo"),
+        ({"decisions": 50_000}, "ppo"),
     ],
 )
 def test_it_is_the_default_unless_a_setting_picks_a_learner(options, algo):
-    options = {"decisions": 10_000, "callbacks": stop_after(1)} | options
+    options = {"decisions": 100_000, "callbacks": stop_after(1)} | options
     assert sojourn.train(WORKSHOP_ID, **options).algo == algo
 
 
@@ -74,7 +74,7 @@ def test_where_only_one_learner_applies_it_gets_every_decision():
         env = gymnasium.make("CartPole-v1")
         return gymnasium.wrappers.TransformObservation(env, lambda obs: obs.repeat(50), space)
 
-    run = sojourn.train(wide, decisions=10_240)
+    run = sojourn.train(wide, algo="auto", decisions=10_240)
     assert (run.algo, run.winner, events(run, "contender")) == ("auto", "ppo", [])
     assert run.metrics()["loss"].last_valid_index() >= 10_240
 
@@ -86,14 +86,14 @@ def test_a_winner_that_then_goes_bad_is_not_what_is_handed_out():
                 actor = training.learner.actor
                 actor.load_weights({name: 0 * each for name, each in actor.weights().items()})
 
-    run = sojourn.train("CartPole-v1", decisions=80_000, callbacks=Spoils())
+    run = sojourn.train("CartPole-v1", algo="auto", decisions=80_000, callbacks=Spoils())
     policies = {"chosen": run, "latest": run.policy("latest")}
     assert sojourn.compare("CartPole-v1", policies, scenarios=10).is_ahead("chosen", "latest")
 
 
 def test_a_rule_to_beat_starts_some_of_them_and_is_kept_until_it_is_surely_beaten():
     with pytest.warns(SojournWarning, match="Keep your rule"):
-        run = sojourn.train(WORKSHOP_ID, against=optimal, decisions=20_000)
+        run = sojourn.train(WORKSHOP_ID, algo="auto", against=optimal, decisions=20_000)
     assert WORKSHOP.actions_of(run.policy())[:4] == OPTIMUM[:4]
     ((age,),) = sql(run.path, "SELECT decisions FROM checkpoints WHERE name = 'best'")
     assert age < 4000
@@ -101,13 +101,13 @@ def test_a_rule_to_beat_starts_some_of_them_and_is_kept_until_it_is_surely_beate
 
 def test_a_contender_that_diverges_drops_out(monkeypatch):
     monkeypatch.setattr(PPO, "learn", lambda *_: {"loss": np.nan})
-    run = sojourn.train(WORKSHOP_ID, decisions=40_000)
+    run = sojourn.train(WORKSHOP_ID, algo="auto", decisions=40_000)
     assert [each["algo"] for each in events(run, "diverged")] == PPOS
     assert run.winner not in ("ppo", None)
 
 
 def test_it_can_be_stopped_and_resumed_in_every_stage(cli):
-    options = {"decisions": 40_000, "out": "run.db"}
+    options = {"algo": "auto", "decisions": 40_000, "out": "run.db"}
     for number, stop in enumerate([900, 2500, 11_000, 14_000, 20_000, 35_000]):
         run = sojourn.train(WORKSHOP_ID, **options, resume=number > 0, callbacks=stop_after(stop))
         assert run.policy()(np.eye(5)[4], [0, 0, 1]) == 2
@@ -123,13 +123,13 @@ def test_it_can_be_stopped_and_resumed_in_every_stage(cli):
 
 
 def test_a_seed_repeats_it():
-    first, second = (sojourn.train(WORKSHOP_ID, decisions=10_000) for _ in range(2))
+    first, second = (sojourn.train(WORKSHOP_ID, algo="auto", decisions=10_000) for _ in range(2))
     assert weights(first) == weights(second)
 
 
 def test_with_no_budget_it_doubles_until_that_brings_no_gain(cli, monkeypatch):
     monkeypatch.setattr("sojourn.training.config.DEFAULT_DECISIONS", 30_000)
-    result = cli("train", WORKSHOP_ID, "--out", "run.db", "--no-serve")
+    result = cli("train", WORKSHOP_ID, "--algo", "auto", "--out", "run.db", "--no-serve")
     assert "doubling the decisions brought no clear gain" in " ".join(result.out.split())
     run = sojourn.open_run("run.db")
     assert run.reader.header().options.decisions in (120_000, 240_000)
@@ -139,7 +139,7 @@ def test_with_no_budget_it_doubles_until_that_brings_no_gain(cli, monkeypatch):
 def test_or_until_its_time_is_up(monkeypatch):
     monkeypatch.setattr("sojourn.training.config.DEFAULT_DECISIONS", 5000)
     monkeypatch.setattr("sojourn.training.doubling._LATEST_START", 0)
-    header = sojourn.train(WORKSHOP_ID).reader.header()
+    header = sojourn.train(WORKSHOP_ID, algo="auto").reader.header()
     assert header.options.decisions == 10_000
     assert header.stop_reason.startswith("time was up")
 
@@ -153,7 +153,9 @@ def test_what_it_cannot_do_is_refused():
         sojourn.train(gymnasium.make(WORKSHOP_ID), algo="auto")
 
 
-def test_envs_that_cannot_play_scenarios_or_never_end_still_train_by_default():
+def test_envs_that_cannot_play_scenarios_or_never_end_still_train_by_default(monkeypatch):
+    monkeypatch.setattr("sojourn.training.config.FEWEST_TO_RACE", (0, 0))
+
     def vector():
         return gymnasium.make_vec("CartPole-v1", 4, "vector_entry_point")
 
@@ -163,3 +165,9 @@ def test_envs_that_cannot_play_scenarios_or_never_end_still_train_by_default():
     assert sojourn.train(vector, decisions=12_000).episodes()["decisions"].sum() > 10_000
     policy = sojourn.train(endless, decisions=60_000).policy()
     assert WORKSHOP.share_of_optimum(policy) > 0.95
+
+
+def test_for_a_kpi_those_that_improve_it_directly_take_part():
+    run = sojourn.train(Aim, decisions=30_000, measure="max:height")
+    assert list(run.reader.header().race.figures) == ["ppo", "search", "linear"]
+    assert run.policy()([0.0])[0] > 0.9

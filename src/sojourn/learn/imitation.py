@@ -10,7 +10,7 @@ from sojourn.policy.distribution import probabilities
 from sojourn.policy.joint import JointNetwork
 from sojourn.policy.network import PolicyNetwork
 from sojourn.policy.scoring import ScoringNetwork, Sets, contested_in
-from sojourn.policy.searched import LinearNetwork
+from sojourn.policy.searched import LinearNetwork, ScoringSearchNetwork
 
 _BATCH, _CENSORED_ROUNDS = 256, 200
 _LEARNING_RATE = 0.01
@@ -40,6 +40,8 @@ def imitate(
         (raw,) = learning.forward(take(inputs, index))
         gradient = gradient_for(network, raw, take(mask, index), take(actions, index))
         learning.descend([gradient], _LEARNING_RATE * (1 - step / steps))
+    if isinstance(network, ScoringSearchNetwork):
+        network.shrink()  # or else no step of a search could change a choice
 
 
 def gradient_of_loss(

@@ -65,6 +65,14 @@ class ScoringSearchNetwork(ScoringNetwork, SearchNetwork):
         if spec.hidden:
             self.last_layer_in(self.vector[None])[0][:] = 0.5 * (-1) ** np.arange(spec.hidden[-1])
 
+    def shrink(self) -> None:
+        """To the size of a search's first steps. No choice changes: ReLUs pass a factor on."""
+        factor = 1.0
+        for depth, (weight, bias) in enumerate(self.head.layers):
+            step = min((0.5 if depth else 0.1) / np.sqrt(np.square(weight).mean()), 1)
+            weight *= step
+            bias *= (factor := factor * step)
+
     def parts(self) -> dict[str, Any]:
         return super().parts() | {"whitening": self.whitening}
 

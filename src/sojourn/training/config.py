@@ -49,7 +49,7 @@ from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions, setting
 DEFAULT_DECISIONS = 100_000
 OPEN_SECONDS = 300
 OPEN_GRACE = 30  # seconds that do not count, so that a quick training never depends on the clock
-FEWEST_TO_RACE = 10_000  # decisions
+FEWEST_TO_RACE = 100_000, 10_000  # decisions; and for a KPI, which PPO alone may not improve
 DEFAULT_ENVS = 16
 DEFAULT_ENVS_PER_WORKER = 4
 
@@ -307,7 +307,7 @@ class TrainingConfig:
         given, budget = self.given, self._budget(is_portfolio=True)
         needs_ppo = given.get("memory") or given.get("device", "cpu") != "cpu"
         needs_ppo = needs_ppo or "encoder" in given or "envs" in given
-        is_enough = (budget.decisions or math.inf) >= FEWEST_TO_RACE
+        is_enough = (budget.decisions or math.inf) >= FEWEST_TO_RACE[bool(self.factory.measure)]
         is_limited = bool(budget.decisions or budget.seconds)
         return is_enough and is_limited and not needs_ppo and self.factory.can_reopen
 

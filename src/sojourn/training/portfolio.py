@@ -5,14 +5,17 @@ go on, until one is left. Every race also has the best policy so far in it, so n
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import islice
+from typing import TypeAlias
 
 from sojourn.learn.algorithms import contenders
 from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.learner import Learner
+from sojourn.learn.settings import Settings
 from sojourn.policy.checkpoint import algo_in, read_checkpoint
 from sojourn.scenarios.batches import Batch
+from sojourn.scenarios.outcomes import MEASURES
 from sojourn.scenarios.racing import Race, race
 from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
@@ -26,6 +29,8 @@ from sojourn.training.warm_start import WarmStart
 _TO_TRAIN, _TO_RACE, _TO_CHOOSE = 0.24, 0.1, 0.14
 _BEST, _START, _EARLIER = "the best so far", "the start", "before the doubling"
 
+_Entries: TypeAlias = dict[str, tuple[type[Learner], Settings]]
+
 
 class Portfolio:
     """A training that is resumed goes on with those that were still standing."""
@@ -33,6 +38,8 @@ class Portfolio:
     def __init__(self, session: Session) -> None:
         self._session, self._training = session, session.training
         self._entries = contenders(session.problem, BudgetShare(self._training).decisions)
+        if session.criterion.column not in MEASURES:
+            self._entries = _for_a_kpi(self._entries)
         if "algo" not in session.config.given and not session.can_play:
             self._entries = dict(islice(self._entries.items(), 1))
         self._warm = _to_start_warm(self._entries) if session.header.init else []
@@ -191,7 +198,13 @@ class Portfolio:
         return self._session.new_learner(*self._entries[name], name, is_warm=name in self._warm)
 
 
-def _to_start_warm(entries: Mapping[str, tuple[type[Learner], object]]) -> list[str]:
+def _for_a_kpi(entries: _Entries) -> _Entries:
+    """Population methods improve it directly. Of the others, which go by rewards, one will do."""
+    first = next(iter(entries))
+    return {n: each for n, each in entries.items() if n == first or each[0].has_population()}
+
+
+def _to_start_warm(entries: _Entries) -> list[str]:
     """Those that can make use of a start. The others may find what the rule leads away from."""
     firsts: dict[type[Learner], str] = {}
     for name, (kind, _) in entries.items():
