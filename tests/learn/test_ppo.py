@@ -26,7 +26,9 @@ class DurationsHidden(gymnasium.Wrapper):
 
 
 def workshop_value(env, **options):
-    return WORKSHOP.value(WORKSHOP.actions_of(sojourn.train(env, algo="ppo", **options).policy()))
+    return WORKSHOP.value(
+        WORKSHOP.actions_of(sojourn.train(env, **{"algo": "ppo"} | options).policy())
+    )
 
 
 @pytest.mark.parametrize("seed", first_quick(range(5)))
