@@ -49,7 +49,7 @@ def pause_and_settle(training, *clients):
     clients[0].command("pause")
     until(lambda: clients[0].status.state == "paused" and training.is_paused, *clients)
     training.writer.commit()
-    ((last,),) = rows(training.config.path, "SELECT max(max(id), 0) FROM episodes")
+    ((last,),) = rows(training.config.path, "SELECT coalesce(max(id), 0) FROM episodes")
     until(lambda: all(client.history.cursor.scores == last for client in clients), *clients)
 
 
