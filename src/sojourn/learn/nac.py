@@ -103,12 +103,16 @@ class NaturalActorCritic(Learner):
     def _advantages(self, batch: Transitions, units: Array, weighed: Array) -> Array:
         """GAE, by values that are fitted to this batch and, less and less, to earlier ones."""
         objective, (sums, factors) = self.objective, self.objective.terms(batch)
+        assert batch.memo is not None
+        is_own = batch.memo[:, 0] == 0  # the policy's choice, and no repeat
         links = factors * ~batch.ended * (np.diff(batch.stream, append=-1) == 0)
+        links *= np.roll(is_own, -1)
         drops = units - np.float32(factors[:, None]) * self.actor.units(batch.next_obs)
         if objective.is_average:  # values are relative, so the constant's place goes to the rate
             sums, drops[:, -1] = batch.reward, batch.duration / objective.mean_duration
         decay = links * objective.trace_decay(_CRITIC_LAM, batch.duration)
-        self._system = _CRITIC_KEPT * self._system + lstd_system(weighed, drops, sums, decay)
+        system = lstd_system(weighed * is_own[:, None], drops, sums, decay)
+        self._system = _CRITIC_KEPT * self._system + system
         matrix = self._system[:, :-1]
         ridge = _CRITIC_RIDGE * abs(matrix.diagonal()[:-1]).mean() + 1e-9
         weights = np.linalg.solve(matrix + ridge * np.eye(len(matrix)), self._system[:, -1])

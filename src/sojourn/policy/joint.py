@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.core.nested import Array, Nested
+from sojourn.core.actor import Requests
+from sojourn.core.nested import Array, Nested, grown
+from sojourn.core.transitions import count_streams
 from sojourn.policy import distribution
 from sojourn.policy.network import NetworkSpec, PolicyNetwork
 from sojourn.spaces.actions import ranking
+
+_REPEAT_CHANCE, _LONGEST_REPEAT = 0.001, 100
 
 
 class JointNetwork(PolicyNetwork):
@@ -27,6 +31,7 @@ class JointNetwork(PolicyNetwork):
         flags = self.combinations + (branches.cumsum() - branches)
         self._needs = np.eye(branches.sum(), dtype=np.float32)[flags].sum(axis=1).T.copy()
         self._one_branch = np.array([len(self.combinations)])
+        self._repeats = np.zeros(0, [("left", int), ("action", int)])  # for each stream
 
     def parts(self) -> dict[str, Any]:
         return super().parts() | {"value_weights": self.value_weights}
@@ -66,12 +71,26 @@ class JointNetwork(PolicyNetwork):
         best = ranking(self.outputs(obs), self.joint_mask(mask)).argmax(axis=1)
         return self.codec.decode(self.combinations[best])
 
-    def explore(
-        self, obs: Nested, mask: Array | None, rng: np.random.Generator
-    ) -> tuple[Nested, None]:
-        scores = self.outputs(obs)
-        scores = ranking(scores + rng.gumbel(size=scores.shape), self.joint_mask(mask))
-        return self.codec.decode(self.combinations[scores.argmax(axis=1)]), None
+    def act(
+        self, requests: Requests, rng: np.random.Generator | None
+    ) -> tuple[Nested, Array | None]:
+        """Exploring, it now and then repeats one action for a while (Dabney et al., 2021).
+
+        That leads to states that a good policy seldom meets, and must still find its way out of,
+        such as long queues. The memo is 1 for those decisions.
+        """
+        if rng is None:
+            return self.greedy(requests.obs, requests.mask), None
+        scores, streams = self.outputs(requests.obs), requests.stream
+        scores += rng.gumbel(size=scores.shape)
+        self._repeats = repeats = grown(self._repeats, count_streams(streams))
+        for stream in streams[rng.random(len(streams)) < _REPEAT_CHANCE]:
+            repeats[stream] = int(_LONGEST_REPEAT ** rng.random()), rng.integers(scores.shape[1])
+        (rows,) = (is_repeating := repeats["left"][streams] > 0).nonzero()
+        repeats["left"][streams[rows]] -= 1
+        scores[rows, repeats["action"][streams[rows]]] = np.inf
+        best = ranking(scores, self.joint_mask(requests.mask)).argmax(axis=1)
+        return self.codec.decode(self.combinations[best]), is_repeating[:, None].astype(np.float32)
 
     def probabilities(self, obs: Nested, mask: Array | None) -> Array:
         chances: Array = self.chances(self.outputs(obs), mask) @ self._needs.T
