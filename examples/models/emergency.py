@@ -18,7 +18,7 @@ def arrival_rate(now):
     return (1 + 0.7 * math.cos(2 * math.pi * (now - 840) / DAY)) / 9
 
 
-def emergency(agents, seed, places=6):  # Sojourn
+def emergency(agents, seed, places=6, demand=1.0):  # Sojourn
     rng, env = random.Random(seed), simpy.Environment()
     cubicles = agents["cubicle"].resource(env, places)  # Sojourn
     waits, delays = [], []
@@ -28,12 +28,14 @@ def emergency(agents, seed, places=6):  # Sojourn
         with cubicles.request(target=target, guess=guess) as turn:  # Sojourn
             yield turn
             waits.append(env.now - arrived)
+            by = {"target": target, "hour": arrived // 60}  # Sojourn
+            agents.record("wait", waits[-1], by)  # Sojourn
             delays.append(max(waits[-1] - target, 0))
             yield env.timeout(minutes)
 
     def arrivals():
         peak = arrival_rate(840)
-        while (gap := rng.expovariate(peak)) < DAY - env.now:
+        while (gap := rng.expovariate(demand * peak)) < DAY - env.now:
             yield env.timeout(gap)
             if rng.random() < arrival_rate(env.now) / peak:
                 (target,), guess = rng.choices(TARGETS, SHARES), rng.lognormvariate(3.6, 0.6)

@@ -18,7 +18,7 @@ def arrival_rate(now):
     return (1 + 0.7 * math.cos(2 * math.pi * (now - 840) / DAY)) / 9
 
 
-def emergency(seed, places=6):
+def emergency(seed, places=6, demand=1.0):
     rng, env = random.Random(seed), simpy.Environment()
     cubicles = simpy.Resource(env, places)
     waits, delays = [], []
@@ -33,7 +33,7 @@ def emergency(seed, places=6):
 
     def arrivals():
         peak = arrival_rate(840)
-        while (gap := rng.expovariate(peak)) < DAY - env.now:
+        while (gap := rng.expovariate(demand * peak)) < DAY - env.now:
             yield env.timeout(gap)
             if rng.random() < arrival_rate(env.now) / peak:
                 (target,), guess = rng.choices(TARGETS, SHARES), rng.lognormvariate(3.6, 0.6)

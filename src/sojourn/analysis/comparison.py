@@ -6,26 +6,36 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sojourn.analysis.setup import Setup
 from sojourn.analysis.timelines import Action
-from sojourn.analysis.verdicts import notes_on, sentence_on
+from sojourn.analysis.units import Units
+from sojourn.analysis.verdicts import notes_on, sentence_on, sentence_on_prices, sentences_on_limits
+from sojourn.core.errors import InputError
 from sojourn.core.text import format_table, printable
 from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.limits import Status
 from sojourn.scenarios.outcomes import MEASURES, Outcome
 from sojourn.scenarios.results import PairedResults
 
 if TYPE_CHECKING:
     import pandas as pd
 
+USUAL, _TODAY = "usual", "today's rule"
+
 
 class Comparison(PairedResults):
     """Several policies on the same scenarios. Print it for the means, differences and verdict.
 
     The measures are totals over all the agents of a scenario, from the warm-up up to the horizon.
+
+    Attributes:
+        what_ifs: the comparison at each level of `vary`, under a label such as "demand=1.2".
+        prices: after `tune`, what one more unit of each limit would gain, by the limit's name.
     """
 
     def __init__(
@@ -34,6 +44,10 @@ class Comparison(PairedResults):
         super().__init__(outcomes, criterion)
         self.setup = setup
         self.timelines: dict[str, list[Action]] = {}  # the start of scenario 0
+        self.what_ifs: dict[str, Comparison] = {}
+        self.prices: dict[str, float] = {}
+        self.baseline = USUAL if USUAL in outcomes else self.policies[0]
+        self.units = Units(self.figures)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -52,29 +66,85 @@ class Comparison(PairedResults):
     @property
     def verdict(self) -> str:
         """Who is ahead; or that it is too close to call, or why nobody can tell."""
-        return " ".join(self.sentences)
+        if not self.what_ifs:
+            return " ".join([*self.sentences, *self.sentences_on_limits])
+        return " ".join(
+            " ".join([f"With {label}:", *each.sentences, *each.sentences_on_limits])
+            for label, each in self.what_ifs.items()
+        )
+
+    @property
+    def limits(self) -> dict[str, dict[str, Status]]:
+        """By policy and limit: "kept", "broken" or "cannot tell". Of two bounds, the worse."""
+        by_column = {
+            column: self.criterion._replace(limits=tuple(own)).statuses(self.figures)
+            for column, own in itertools.groupby(sorted(self.criterion.limits), itemgetter(0))
+        }
+        return {
+            name: {column: statuses[index] for column, statuses in by_column.items()}
+            for index, name in enumerate(self.policies)
+        }
 
     @property
     def sentences(self) -> list[str]:
         """The verdict: the best policy against each of the others."""
-        leader, *others = self.ranking
+        (leader, *others), column = self.ranking, self.criterion.column
         if not others:
-            return [f"{leader} has a mean {self.criterion.label} of {self.mean(leader)}."]
-        return [sentence_on(self, leader, other) for other in others]
+            figure = self.units.show(self.mean(leader), column)
+            return [f"{leader} has a mean {self.units.label(column)} of {figure}."]
+        return [sentence_on(self, leader, other, self.units) for other in others]
+
+    @property
+    def sentences_on_limits(self) -> list[str]:
+        prices = [sentence_on_prices(self, self.prices, self.units)] if self.prices else []
+        return [*sentences_on_limits(self, self.units), *prices]
 
     @property
     def notes(self) -> list[str]:
         """What to bear in mind when reading the figures."""
         return list(notes_on(self, is_game=self.setup.opponent is not None))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a report for people who do not know RL: one HTML file that needs no network."""
-        self.save_page(path, "comparison.html", notes=self.notes)
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        units: Mapping[str, str] | None = None,
+        explanation: Any = None,
+    ) -> None:
+        """Write a report for people who do not know RL: one HTML file that needs no network.
+
+        Args:
+            path: it must end in .html. An older file is replaced.
+            title: what the report is about, in your own words.
+            units: by KPI, as in `{"wait": "min", "served": "%"}`. "%" shows a share of 1 as 100%.
+            explanation: what `explain` gave for one of the policies, to show its short rule.
+        """
+        if not isinstance(title, str | None):
+            raise InputError(f"title must be a text, not {title!r}")
+        shown = self.for_readers(units)
+        own = {"notes": shown.notes, "title": title, "explanation": explanation}
+        shown.save_page(path, "comparison.html", **own)
+
+    def for_readers(self, units: object) -> Comparison:
+        """A copy with these units, in which a model's usual answers are today's rule."""
+        names = {name: name for name in self.policies}
+        if USUAL in names and _TODAY not in names:
+            names[USUAL] = _TODAY
+        outcomes = {names[name]: own for name, own in self.outcomes.items()}
+        shown = Comparison(outcomes, self.criterion, self.setup)
+        shown.baseline, shown.prices = names[self.baseline], self.prices
+        shown.units = self.units if units is None else Units(self.figures, units)
+        shown.timelines = {names[name]: own for name, own in self.timelines.items()}
+        shown.what_ifs = {label: each.for_readers(None) for label, each in self.what_ifs.items()}
+        for each in shown.what_ifs.values():
+            each.units = shown.units
+        return shown
 
     def save_page(self, path: str | os.PathLike[str], template: str, **values: Any) -> None:
         from sojourn.analysis.reports.page import save_page
 
-        save_page(path, template, self, self.setup, self.shown_columns, self.timelines, values)
+        save_page(path, template, self, values)
 
     def to_data(self) -> dict[str, Any]:
         def by_column(figure: Any, *names: str) -> dict[str, Any]:
@@ -101,6 +171,9 @@ class Comparison(PairedResults):
                 {"a": a, "b": b, "a_less_b": by_column(self.difference, a, b)}
                 for a, b in itertools.combinations(self.policies, 2)
             ],
+            "limits": self.limits,
+            "prices": self.prices,
+            "what_ifs": {label: each.to_data() for label, each in self.what_ifs.items()},
             "notes": self.notes,
         }
 
@@ -111,7 +184,7 @@ class Comparison(PairedResults):
         plain = self.figures.values("plain_return")
         for name in ("score", "discounted_return"):
             if np.allclose(self.figures.values(name), plain, 1e-9, 0):
-                del shown["plain_return" if name == self.criterion.column else name]
+                shown.pop("plain_return" if name in self.criterion.columns else name, None)
         if self.criterion.column not in MEASURES and not self.figures.values("score").any():
             return {name: label for name, label in shown.items() if name not in MEASURES}
         return shown
@@ -125,7 +198,7 @@ class Comparison(PairedResults):
         return format_table(rows)
 
     def __repr__(self) -> str:
-        first, *others = self.policies
+        first, others = self.baseline, [name for name in self.policies if name != self.baseline]
         gaps = [["", *(f"{name} less {first}" for name in others)]]
         for column, label in self.shown_columns.items():
             gaps.append([label, *(str(self.joint_difference(n, first, column)) for n in others)])
@@ -140,4 +213,5 @@ class Comparison(PairedResults):
         )
         notes = "\n".join(f"note: {printable(note)}" for note in self.notes)
         parts = self.means_as_text(), format_table(gaps) * bool(others), printable(method), notes
-        return "\n\n".join([*filter(None, parts), printable(self.verdict)])
+        verdicts = [f"With {label}: {each.verdict}" for label, each in self.what_ifs.items()]
+        return "\n\n".join([*filter(None, parts), *map(printable, verdicts or [self.verdict])])

@@ -19,8 +19,8 @@ from sojourn.core.nested import Array
 from sojourn.core.text import printable
 from sojourn.policy.policy import Policy
 from sojourn.runs.run import Run, as_run
-from sojourn.scenarios.criterion import Figures
 from sojourn.scenarios.endless import play_episodes
+from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.intervals import estimate_mean, linearised
 from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
 from sojourn.scenarios.outcomes import MEASURES, EpisodeSums, Outcome

@@ -44,12 +44,14 @@ from sojourn.progress import progress_bar
 from sojourn.runs.run import as_run
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
+from sojourn.scenarios.limits import Bounds
 from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.options import EnvOptions
 from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.candidates import Candidates
 
+TOLERANCE = 0.02
 _EXAMPLES_A_SCENARIO = 150  # so that `scenarios` sets the effort of fitting too
 _MOST_EXAMPLES = 30_000
 _MOST_NUMBERS = 5_000_000  # in the policy's examples
@@ -61,10 +63,12 @@ def explain(
     *,
     scenarios: int = 100,
     max_leaves: int = MAX_LEAVES,
-    tolerance: float = 0.02,
+    tolerance: float = TOLERANCE,
     warmup: float = 0,
     seed: int = 0,
     measure: str | None = None,
+    at_most: Bounds | None = None,
+    at_least: Bounds | None = None,
     opponent: AnyPolicy | None = None,
     seat: Any = None,
     gamma: float | None = None,
@@ -89,6 +93,8 @@ def explain(
         warmup: as for `compare`.
         seed: the same seed gives the same tree.
         measure: what trees are judged by, as for `compare`.
+        at_most: limits that a tree must keep too, as for `compare`.
+        at_least: likewise.
         opponent: as for `compare`.
         seat: as for `compare`.
         gamma: as for `compare`.
@@ -112,16 +118,30 @@ def explain(
     with ScenarioPool(subject.factory, subject.gamma, workers=workers, cluster=cluster) as pool:
         seeds = scenario_seeds(seed, range(scenarios), "choosing a tree")
         refuse_several_roles("explain", pool.local)
-        job = ScenarioJob(actor_for(chosen, pool.local), seeds, warmup=warmup, is_final=False)
-        if job.actor.has_memory:
-            raise InputError("a policy with memory cannot be explained by one observation alone")
+        job = ScenarioJob(actor_for(chosen, pool.local), seeds, warmup=warmup)
         job = seated(job, opponent, seat, pool.local)
-        criterion = subject.criterion(pool.local.metadata, measure)
+        limits = subject.limits(at_most, at_least)
+        criterion = subject.criterion(pool.local.metadata, measure, limits)
         refuse_unmeasured(pool.local.metadata, measure, criterion)
-        with progress_bar(progress) as show:
-            is_choice = isinstance(pool.local.observation_space, Candidates)
-            kind = PriorityExplainer if is_choice else _Explainer
-            return kind(pool, job, criterion, seed, show).run(max_leaves, tolerance)
+        return explain_actor(pool, job, criterion, seed, max_leaves, tolerance, progress)
+
+
+def explain_actor(
+    pool: ScenarioPool,
+    job: ScenarioJob,
+    criterion: Criterion,
+    seed: int,
+    max_leaves: int,
+    tolerance: float = TOLERANCE,
+    progress: bool | None = False,
+) -> Explanation:
+    """`job` has the policy, and the scenarios that choose among the trees."""
+    if job.actor.has_memory:
+        raise InputError("a policy with memory cannot be explained by one observation alone")
+    kind = PriorityExplainer if isinstance(pool.local.observation_space, Candidates) else _Explainer
+    with progress_bar(progress) as show:
+        explainer = kind(pool, replace(job, is_final=False), criterion, seed, show)
+        return explainer.run(max_leaves, tolerance)
 
 
 class _Explainer:
@@ -212,7 +232,7 @@ class _Explainer:
         is_uneven = len(durations) and durations.max() > 1.5 * durations.min()
         fits: list[Fit] = [by_decision, by_time] if is_uneven else [by_decision]
         return try_trees(
-            sizes, examples, fits, visit, lambda tree: scorer.fitness(self._actor(tree))
+            sizes, examples, fits, visit, lambda tree: scorer.trial(tree, self._actor(tree))
         )
 
     def _actor(self, tree: Tree) -> Actor:
@@ -251,7 +271,7 @@ def _losses_by_size(played: list[Trial], chosen: Trial, scorer: TreeScorer) -> d
 
 
 def _notes(scorer: TreeScorer, chosen: Trial, loss: Estimate, max_leaves: int) -> Iterator[str]:
-    if not scorer.is_about_as_good(chosen.fitness, scorer.policy_fitness):
+    if not scorer.can_stand_in(chosen):
         yield (
             f"no tree of up to {max_leaves} leaves did about as well as the policy, so this is the "
             "smallest that came close to the best of them. A feature that says more, such as the "

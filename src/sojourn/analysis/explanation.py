@@ -73,19 +73,33 @@ class Explanation:
 
     @property
     def measure(self) -> str:
-        return self.comparison.criterion.label
+        return self.comparison.units.label(self.comparison.criterion.column)
+
+    @property
+    def is_as_good(self) -> bool:
+        """Whether it loses little, and keeps the limits as well as the policy does."""
+        loss, allowed, name = self.loss, self.allowed_loss, self.stand_in()
+        is_close = is_within(loss, allowed) and not is_unsure(loss, allowed)
+        return is_close and not (self.comparison.failures(name, POLICY) or self._breaks_a_limit)
+
+    @property
+    def _breaks_a_limit(self) -> bool:
+        return self.comparison.status(self.stand_in()) == "broken" != self.comparison.status(POLICY)
 
     @property
     def headline(self) -> str:
-        loss, allowed = self.loss, self.allowed_loss
         if self.comparison.is_ahead(self.stand_in(), POLICY):
             result = "does better than"
-        elif self.comparison.failures(self.stand_in(), POLICY):
-            result = "may fall short of"
-        elif is_within(loss, allowed) and not is_unsure(loss, allowed):
+        elif self._breaks_a_limit:
+            result = "breaks a limit, unlike"
+        elif self.is_as_good:
             result = "does about as well as"
+        elif self.loss.low > self.allowed_loss and not self.comparison.failures(
+            self.stand_in(), POLICY
+        ):
+            result = "falls short of"
         else:
-            result = "falls short of" if loss.low > allowed else "may fall short of"
+            result = "may fall short of"
         return f"A {self.kind} of {self.size_in_words(self.leaves)} {result} the policy"
 
     @property
@@ -172,6 +186,7 @@ class Explanation:
         verdict = f"{self.headline}. {self.verdict}"
         if self.agreement is not None:
             verdict += f" It makes the policy's choice {self.agreement:.0%} of the time."
+        verdict = " ".join([verdict, *self.comparison.sentences_on_limits])
         parts = tree, importance, self.comparison.means_as_text(), notes, printable(verdict)
         return "\n\n".join(filter(None, parts))
 

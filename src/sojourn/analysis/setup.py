@@ -15,6 +15,7 @@ from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.scenarios.jobs import ScenarioJob
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.variation import is_range
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Setup:
     @classmethod
     def of(cls, pool: ScenarioPool, job: ScenarioJob, seed: int) -> Self:
         player, seats = pool.local, set(job.seats)
-        settings = _settings_of(pool.factory, player.metadata)
+        settings = settings_of(pool.factory, player.metadata)
         seat = str(player.seats[seats.pop()]) if len(seats) == 1 else None
         return cls(player.name, settings, player.gamma, seed, job.warmup, job.opponent_name, seat)
 
@@ -41,7 +42,7 @@ class Setup:
         return self.env.strip("<>") + f" ({settings})" * bool(settings)
 
 
-def _settings_of(factory: EnvFactory, metadata: Mapping[str, Any]) -> dict[str, str]:
+def settings_of(factory: EnvFactory, metadata: Mapping[str, Any]) -> dict[str, str]:
     """Those that were given, the numbers that were left at their defaults, and the horizon."""
     target, preset = factory.target, {}
     if isinstance(target, EnvSpec):
@@ -50,11 +51,17 @@ def _settings_of(factory: EnvFactory, metadata: Mapping[str, Any]) -> dict[str, 
         target = load_env_creator(target) if isinstance(target, str) else target
     elif isinstance(inner := getattr(target, "build", target), partial):
         preset = inner.keywords
-    options = {name: value for name, value in factory.stored_options.items() if name != "env_args"}
+    options = {
+        name: value
+        for name, value in factory.stored_options.items()
+        if name not in ("env_args", "vary")
+    }
     options["horizon"] = metadata.get(HORIZON_KEY)
     settings = _numeric_defaults(target) | preset | factory.env_args
+    for name, levels in (factory.options["vary"] or {}).items():
+        settings[name] = (" to " if is_range(levels) else " or ").join(map(as_text, levels))
     settings |= {name: value for name, value in options.items() if value is not None}
-    return {name: _as_text(value) for name, value in settings.items() if value is not None}
+    return {name: as_text(value) for name, value in settings.items() if value is not None}
 
 
 def _numeric_defaults(creator: Any) -> dict[str, Any]:
@@ -68,7 +75,7 @@ def _numeric_defaults(creator: Any) -> dict[str, Any]:
     return {}
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.10g}"
     return value if isinstance(value, str) else getattr(value, "__name__", reprlib.repr(value))

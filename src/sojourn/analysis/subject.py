@@ -13,8 +13,10 @@ from sojourn.core.objective import choose_objective
 from sojourn.policy.policy import Policy
 from sojourn.runs.run import Run, as_run, factory_of, with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.jobs import ScenarioJob
-from sojourn.scenarios.outcomes import MEASURES
+from sojourn.scenarios.limits import Limit, read_limits
+from sojourn.scenarios.outcomes import MEASURES, Outcome
 from sojourn.scenarios.player import ScenarioPlayer
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.model.source import SURVEY_KEY
@@ -42,8 +44,19 @@ class Subject:
         self._lender, self._is_gamma_given = lender or next(iter(runs), None), gamma is not None
         self.gamma = self._lender.gamma if self._lender and gamma is None else gamma
 
+    def limits(self, at_most: object, at_least: object) -> tuple[Limit, ...]:
+        """Those that are given, or else the run's."""
+        if self._lender and at_most is at_least is None:
+            options = self._lender.reader.header().options
+            at_most, at_least = options.at_most, options.at_least
+        return read_limits(at_most, at_least)
+
     def criterion(
-        self, metadata: Mapping[str, Any], measure: str | None, objective: str | None = None
+        self,
+        metadata: Mapping[str, Any],
+        measure: str | None,
+        limits: tuple[Limit, ...],
+        objective: str | None = None,
     ) -> Criterion:
         """`measure`, or else what a training with these options improves, or the run's did."""
         declared = metadata.get("objective")
@@ -53,20 +66,18 @@ class Subject:
             declared, is_stated = header.objective, is_stated or header.options.gamma is not None
             measure = header.options.measure if measure is None else measure
         objective = choose_objective(objective, self._is_gamma_given, declared)
-        return Criterion.choose(measure, objective, is_stated)
+        return Criterion.choose(measure, objective, is_stated, limits)
 
 
 def refuse_unmeasured(metadata: Mapping[str, Any], measure: object, criterion: Criterion) -> None:
-    """Before any work on a Model: it must have the measure, or a reward if none is named."""
+    """Before any work on a Model: it must have the figures, and a reward if no measure is named."""
     if (survey := metadata.get(SURVEY_KEY)) is None:
         return
-    kpis = list(map(column_name, survey.kpis))
-    if criterion.column not in (*MEASURES, *kpis):
-        raise unknown_name("measure", criterion.column, kpis or MEASURES)
+    criterion.refuse_unknown(Figures([list(map(Outcome.of, survey.totals))]))
     if measure is None and criterion.column in MEASURES and not survey.is_paid:
         cure = (
-            f"name one of {', '.join(kpis)} with --measure or measure="
-            if kpis
+            f"name one of {', '.join(map(column_name, survey.kpis))} with --measure or measure="
+            if survey.kpis
             else "return a dict of KPIs"
         )
         raise InputError(f"the model pays no reward, so say what counts: {cure}")

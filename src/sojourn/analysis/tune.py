@@ -22,9 +22,11 @@ from sojourn.scenarios.batches import Batch, BatchPlayer
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.generations import generations
 from sojourn.scenarios.jobs import ScenarioJob, Watch, scenario_seeds
+from sojourn.scenarios.limits import Bounds
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.player import COPIES
 from sojourn.scenarios.pool import ScenarioPool
+from sojourn.scenarios.prices import Prices
 from sojourn.scenarios.racing import race
 from sojourn.sources.loading import load_object
 from sojourn.sources.options import EnvOptions
@@ -32,7 +34,9 @@ from sojourn.spaces.actors import Rule
 
 _FIRST_SPREAD = 0.3  # of each range
 _GENERATIONS = 12, 4  # at least, and for each parameter
-_FINALISTS_SHARE = 0.25  # of the decisions
+_FINALISTS_SHARE = 0.25, 0.4  # of the decisions; and with limits, which pairing cannot help
+_CHECK = 4  # trials, for the test of the limits after each generation
+_NEAR_THE_LIMITS = 8  # more finalists, of the last means and of the last members each
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +70,8 @@ def tune(
     warmup: float = 0,
     seed: int = 0,
     measure: str | None = None,
+    at_most: Bounds | None = None,
+    at_least: Bounds | None = None,
     objective: str | None = None,
     gamma: float | None = None,
     half_life: float | None = None,
@@ -84,11 +90,13 @@ def tune(
             defaults, or the middle of a range where there is none.
         decisions: how many the tuning may use.
         scenarios: on how many fresh ones the result is judged, beside that budget.
-        warmup: the time at the start of each of those that does not count.
+        warmup: the time at the start of each scenario that does not count.
         seed: the same seed gives the same result.
         measure: what to improve. A KPI is better lower, unless you write "max:NAME". Default:
             "reward_rate" for the average objective, "discounted_return" where a gamma is stated,
             and else "score".
+        at_most: limits on the means of other figures, as for `compare`.
+        at_least: likewise.
         objective: as for `train`.
         gamma: as for `train`.
         half_life: as for `train`.
@@ -101,18 +109,21 @@ def tune(
     budget, seed = whole_number("decisions", decisions), whole_number("seed", seed, minimum=0)
     seeds, warmup = scenario_seeds(seed, range(read_scenarios(scenarios))), read_warmup(warmup)
     subject = Subject(env, [], given_gamma(gamma, half_life), options)
+    limits = subject.limits(at_most, at_least)
     spread = {"workers": workers, "cluster": cluster, "copies": COPIES}
     with ScenarioPool(subject.factory, subject.gamma, **spread) as pool:
         refuse_several_roles("tune", pool.local)
-        criterion = subject.criterion(pool.local.metadata, measure, objective)
+        criterion = subject.criterion(pool.local.metadata, measure, limits, objective)
         refuse_unmeasured(pool.local.metadata, measure, criterion)
-        search = _ParameterSearch(pool, parameters, criterion, budget, seed)
+        search = _ParameterSearch(pool, parameters, criterion, budget, seed, warmup)
         with progress_bar(progress) as show:
             best = search.best(show)
         versions = {"untuned": parameters.untuned, "tuned": best}
         actors = {name: search.actor_for(values) for name, values in versions.items()}
         job = ScenarioJob(actors["tuned"], seeds, warmup=warmup)
         comparison = compare_actors(pool, actors, job, criterion, seed, progress)
+    if search.prices and comparison.status("tuned") != "broken":
+        comparison.prices = search.prices.worth()
     return Tuning(best, parameters.rule_with(best), comparison, search.spent)
 
 
@@ -126,17 +137,19 @@ class _ParameterSearch:
         criterion: Criterion,
         budget: int,
         seed: int,
+        warmup: float,
     ) -> None:
         from cmaes import CMA
 
         self._pool, self._parameters, self._budget = pool, parameters, budget
-        self.spent, self.decisions = 0, (1 - _FINALISTS_SHARE) * budget
+        self.prices: Prices | None = None
+        self.spent, self.decisions = 0, (1 - _FINALISTS_SHARE[bool(criterion.limits)]) * budget
         size, cube = max(COPIES, 4 + int(3 * math.log(len(parameters)))), [[0.0, 1.0]]
         own = {"seed": scenario_seeds(seed, range(1), "cma")[0], "population_size": size}
         self._cma = CMA(parameters.start, _FIRST_SPREAD, np.array(cube * len(parameters)), **own)
         # A default may be a corner, such as "never", in which time happens not to matter.
         middle = parameters.values_at(np.full(len(parameters), 0.5))
-        probe = ScenarioJob(self.actor_for(middle), [], name="the rule")
+        probe = ScenarioJob(self.actor_for(middle), [], name="the rule", warmup=warmup)
         self._batches = BatchPlayer(self._play, pool.local, criterion, probe, seed)
 
     @property
@@ -174,7 +187,15 @@ class _ParameterSearch:
         """Of the untuned rule, and the late stages of CMA-ES, which wanders with the noise."""
         parameters, means = self._parameters, []
         self._batches.begin(self.decisions)
-        for _ in generations(self._batches, self, self, "the rule"):
+        check = _CHECK * self.trial_decisions(self.decisions, self._cma.population_size, 0)
+        if self._batches.criterion.limits:
+            self.prices = self._batches.first_prices(check)
+        for generation in generations(self._batches, self, self, "the rule", prices=self.prices):
+            leaders = [self._points[each] for each in generation.ranking[:_NEAR_THE_LIMITS]]
+            if self.prices:
+                self._batches.check(
+                    self.actor, self.prices, Batch("check", check, self.decisions_left)
+                )
             means.append(self._cma.mean.clip(0, 1))
             show(self.spent / self._budget, f"{self.spent:,} decisions")
         if not means:
@@ -183,6 +204,8 @@ class _ParameterSearch:
                 "rule to play a scenario each; raise decisions, or set a horizon"
             )
         late = [np.mean(means[-max(len(means) // part, 1) :], axis=0) for part in (2, 4, 16)]
+        if self.prices:
+            late = [*means[-_NEAR_THE_LIMITS:], *leaders, *late]
         versions = [parameters.untuned] * parameters.holds(parameters.untuned)
         finalists = {str(each): each for each in [*versions, *map(parameters.values_at, late)]}
         actors = {name: self.actor_for(each) for name, each in finalists.items()}

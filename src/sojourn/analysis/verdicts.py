@@ -1,10 +1,13 @@
 """Paired results in words: who is ahead, and what to bear in mind."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from sojourn.analysis.units import Units
+from sojourn.core.statistics import Statistic
 from sojourn.scenarios.outcomes import MEASURES
 from sojourn.scenarios.results import PairedResults, Standing
 
@@ -15,17 +18,62 @@ SEED_ADVICE = (
 )
 
 
-def sentence_on(results: PairedResults, a: str, b: str) -> str:
+def sentence_on(results: PairedResults, a: str, b: str, units: Units) -> str:
     """How two policies stand, with the better one first."""
     a, b = sorted((a, b), key=results.ranking.index)
+    column, ours, theirs = results.criterion.column, results.status(a), results.status(b)
+    if theirs == "broken":
+        means = " against ".join(units.show(results.mean(each), column) for each in (a, b))
+        opening = {
+            "kept": f"{a} is ahead of {b}, which breaks a limit",
+            "cannot tell": f"{b} breaks a limit, and {a} may or may not",
+            "broken": f"Both {a} and {b} break a limit, and {a} comes nearer",
+        }[ours]
+        return f"{opening}. In {units.label(column)} they stand at {means}."
+    unsure = " or ".join(name for name in (a, b) if results.status(name) != "kept")
+    doubt = f" But Sojourn cannot tell whether {unsure} keeps the limits; more scenarios may."
+    return _on_the_measure(results, a, b, units) + doubt * bool(unsure)
+
+
+def sentences_on_limits(results: PairedResults, units: Units) -> Iterator[str]:
+    wording = {"kept": "kept by", "broken": "broken by", "cannot tell": "cannot tell for"}
+    for limit in results.criterion.limits:
+        figures = (
+            units.show(results.mean(n, limit.column), limit.column) for n in results.policies
+        )
+        each = zip(limit.statuses(results.figures), results.policies, figures, strict=True)
+        parts = (f"{wording[status]} {name} ({figure})" for status, name, figure in each)
+        yield f"The limit of {units.limit(limit)}: {'; '.join(parts)}."
+
+
+def sentence_on_prices(results: PairedResults, prices: Mapping[str, float], units: Units) -> str:
+    """What loosening each limit would buy, for a round step that is small beside it."""
+    criterion, parts = results.criterion, list[str]()
+    for limit in {each.column: each for each in criterion.limits}.values():
+        price = prices[limit.column]
+        step = 10.0 ** math.floor(math.log10(limit.scale) - 0.5)
+        gain = units.show(float(f"{price * step:.2g}"), criterion.column, is_gap=True)
+        parts.append(
+            f"Loosening the limit on {units.label(limit.column)} by "
+            f"{units.show(step, limit.column, is_gap=True)} would gain about {gain} in "
+            f"{units.label(criterion.column)}."
+            if price
+            else f"The limit on {units.label(limit.column)} costs next to nothing."
+        )
+    return " ".join(parts)
+
+
+def _on_the_measure(results: PairedResults, a: str, b: str, units: Units) -> str:
+    a, b = sorted((a, b), key=results.ranking_by_measure.index)
     criterion, standing = results.criterion, results.standing(a, b)
-    measure = criterion.label + " (lower is better)" * (criterion.sign < 0)
+    measure = units.label(criterion.column) + " (lower is better)" * (criterion.sign < 0)
     lead = results.joint_difference(*(a, b)[:: criterion.sign])
+    by = units.show(lead, criterion.column, is_gap=True)
     unknown = f"Sojourn cannot tell whether {a} or {b} is better"
     if standing is Standing.AHEAD:
         base = abs(results.mean(b).mean)
         share = f", or {lead.mean / base:.1%}" if 0.0005 * base < lead.mean < base else ""
-        return f"{a} is ahead of {b} in {measure}, by {lead}{share}."
+        return f"{a} is ahead of {b} in {measure}, by {by}{share}."
     if standing is Standing.LEVEL:
         return f"{a} and {b} have the same {measure} in every scenario."
     if failures := "; and ".join(_failures(results, a, b)):
@@ -43,7 +91,7 @@ def sentence_on(results: PairedResults, a: str, b: str) -> str:
             "scenarios. That tail is too heavy to judge from so few, and more scenarios may tell."
         )
     return (
-        f"{a} against {b} is too close to call: the lead in {measure} is {lead}, "
+        f"{a} against {b} is too close to call: the lead in {measure} is {by}, "
         "which could be chance; more scenarios would narrow that."
     )
 
@@ -78,7 +126,8 @@ def _notes_on_gaps(results: PairedResults) -> Iterator[str]:
             yield f"all was over within the warm-up {among(ended.sum(), policy)}; shorten it"
     for column, (policy, outcomes) in itertools.product(results.columns, results.outcomes.items()):
         if lacking := np.flatnonzero(np.isnan(results.samples(policy, column))).tolist():
-            absent = sum(column not in outcomes[index].figures() for index in lacking)
+            kpi = column if column in results.figures.columns else Statistic.of(column).kpi
+            absent = sum(kpi not in outcomes[index].figures() for index in lacking)
             kinds = [(absent, "was never recorded"), (len(lacking) - absent, "is not finite")]
             yield from (
                 f"{MEASURES.get(column, column)} {what} {among(count, policy)}; "

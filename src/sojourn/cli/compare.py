@@ -5,6 +5,8 @@ from typer import Argument
 
 from sojourn.cli.options import (
     ENV_FLAGS,
+    LIMIT_FLAGS,
+    REPORT_FLAGS,
     TLS_FLAGS,
     Best,
     EncoderName,
@@ -19,6 +21,7 @@ from sojourn.cli.options import (
     connect_securely,
     flags,
     option,
+    take_wording,
     with_flags,
 )
 from sojourn.cli.output import print_json
@@ -28,7 +31,13 @@ Opponent = Annotated[str | None, option("POLICY", "In a game, who takes the othe
 Seat = Annotated[str | None, option("AGENT", "The seat to play. Default: each in turn.")]
 
 
-@with_flags(flags("seed", "gamma", "half_life", "workers", "cluster") | ENV_FLAGS | TLS_FLAGS)
+_SHARED = flags("seed", "gamma", "half_life", "workers", "cluster")
+_LEVELS = Annotated[
+    list[str] | None, option("KEY=A,B", "Give a verdict at each level; repeatable.")
+]
+
+
+@with_flags(LIMIT_FLAGS | REPORT_FLAGS | _SHARED | ENV_FLAGS | {"vary": _LEVELS} | TLS_FLAGS)
 def compare(
     env: Env,
     policies: Annotated[
@@ -56,8 +65,7 @@ def compare(
     from sojourn.reports.page import report_path
     from sojourn.runs.run import as_run
 
-    if out:
-        report_path(out)
+    wording = take_wording(options, out and report_path(out))
     named: dict[str, Any] = {}
     for name, text in by_name(policies).items():
         run = as_run(text)
@@ -77,6 +85,6 @@ def compare(
         )
     print_json(result.to_data()) if json else print(result)
     if out:
-        result.save(out)
+        result.save(out, **wording)
         if not json:
             print(f"\nWrote {printable(out)}")

@@ -7,6 +7,7 @@ from typer import Argument
 from sojourn.cli.compare import Opponent, Seat
 from sojourn.cli.options import (
     ENV_FLAGS,
+    LIMIT_FLAGS,
     TLS_FLAGS,
     Best,
     EncoderName,
@@ -25,7 +26,9 @@ from sojourn.cli.output import print_json
 from sojourn.core.text import printable
 
 
-@with_flags(flags("seed", "gamma", "half_life", "workers", "cluster") | ENV_FLAGS | TLS_FLAGS)
+@with_flags(
+    LIMIT_FLAGS | flags("seed", "gamma", "half_life", "workers", "cluster") | ENV_FLAGS | TLS_FLAGS
+)
 def explain(
     policy: Annotated[str, Argument(metavar="POLICY", help="RUN or FILE.py:RULE.")],
     env: Annotated[

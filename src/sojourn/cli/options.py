@@ -44,7 +44,8 @@ Best = Annotated[bool, Option("--best", help="Use a run's best checkpoint, even 
 Latest = Annotated[bool, Option("--latest", help="Use a run's last checkpoint, not the chosen.")]
 Warmup = Annotated[float, option("TIME", "Time at the start of a scenario that does not count.")]
 Measure = Annotated[
-    str | None, option("NAME", "What to judge by: a measure, or a KPI as min:NAME or max:NAME.")
+    str | None,
+    option("NAME", "What to judge by, such as wait, p90:wait or max:served."),
 ]
 Report = Annotated[Path | None, option("FILE.html", "Also write a report to hand on.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, for scripts.")]
@@ -63,6 +64,7 @@ ENV_FLAGS = {
     "env_args": _flag(
         list[str], "KEY=VALUE", "An argument for building the env; repeatable.", "--env-arg"
     ),
+    "vary": _flag(list[str], "KEY=LOW,HIGH", "Draw an argument for each scenario; repeatable."),
     "duration_key": _flag(str, "KEY", "The key of info that holds each action's time."),
     "obs_keys": _flag(list[str], "A,B", "The parts of a Dict observation to keep."),
     "wrappers": _flag(
@@ -71,15 +73,26 @@ ENV_FLAGS = {
     "roles": _flag(list[str], "ROLE=A,B*", "The PettingZoo agents of a role; repeatable."),
     "fixed": _flag(list[str], "ROLE=POLICY", "Hold a role to a RUN, FILE.py:RULE or random."),
 }
+LIMIT_FLAGS = {
+    "at_most": _flag(list[str], "NAME=X", "A limit on a figure's mean; repeatable."),
+    "at_least": _flag(list[str], "NAME=X", "Likewise, from below."),
+}
+REPORT_FLAGS = {
+    "title": _flag(str, "TEXT", "The report's title."),
+    "units": _flag(list[str], "KPI=UNIT", "Such as wait=min or served=%; repeatable.", "--unit"),
+}
 TRAINING_FLAGS = {
     "algo": _flag(
         str, "NAME", "auto (the default), ppo, dqn, sac, nac, search, linear or FILE.py:CLASS."
     ),
     "objective": _flag(str, "NAME", "discounted, or average: reward per unit of time."),
     "measure": Measure,
+    **LIMIT_FLAGS,
+    "warmup": _flag(float, "TIME", "Time at the start of a scenario that does not count."),
     "init": _flag(str, "POLICY", "Start from this RUN or FILE.py:RULE, or none."),
     "against": _flag(list[str], "POLICY", "A RUN or FILE.py:RULE to beat, or none; repeatable."),
     "report": _flag(Path, "FILE.html", "Write the verdict as a report."),
+    **REPORT_FLAGS,
     "memory": Annotated[bool | None, Option("--memory", help="Let PPO remember its episode.")],
     "gamma": Gamma,
     "half_life": HalfLife,
@@ -120,6 +133,12 @@ def with_flags(shared: dict[str, Any]) -> Callable[[Callable[..., None]], Callab
             given = {k: v for k, v in arguments.items() if k not in shared or v not in (None, [])}
             if "env_args" in given:
                 given["env_args"] = parse_pairs(given["env_args"])
+            if "vary" in given:
+                given["vary"] = {k: parse_list(v) for k, v in split_pairs(given["vary"]).items()}
+            for name in given.keys() & {"at_most", "at_least"}:
+                given[name] = {k: parse_figure(v) for k, v in map(split_figure, given[name])}
+            if "units" in given:
+                given["units"] = dict(map(split_figure, given["units"]))
             if "fixed" in given:
                 given["fixed"] = dict(map(_split_pair, given["fixed"]))
             if "roles" in given:
@@ -143,6 +162,14 @@ def take_tls(options: dict[str, Any]) -> dict[str, Path]:
     return {name: options.pop(name) for name in TLS_FLAGS if name in options}
 
 
+def take_wording(options: dict[str, Any], report: Path | None) -> dict[str, Any]:
+    """Remove the report's title and units from `options`, and return them."""
+    wording = {name: options.pop(name) for name in REPORT_FLAGS if name in options}
+    if wording and not report:
+        raise InputError("--title and --unit are for a report: give --out FILE.html too")
+    return wording
+
+
 def connect_securely(options: dict[str, Any], stack: ExitStack) -> None:
     """Where `options` have files for TLS, put a client in the place of the cluster's address."""
     if tls := take_tls(options):
@@ -161,8 +188,9 @@ def merge_arguments(
         raise InputError("the environment is named on the command line, not as a setting")
     if given.keys() & {"gamma", "half_life"}:
         stored = {key: stored[key] for key in stored if key not in ("gamma", "half_life")}
-    if isinstance(given.get("env_args"), dict) and isinstance(stored.get("env_args"), dict):
-        given["env_args"] = stored["env_args"] | given["env_args"]
+    for name in ("env_args", "vary", "at_most", "at_least", "units"):
+        if isinstance(given.get(name), dict) and isinstance(stored.get(name), dict):
+            given[name] = stored[name] | given[name]
     return stored | given
 
 
@@ -175,6 +203,27 @@ def _split_pair(pair: str) -> tuple[str, str]:
     if not key or not equals:
         raise InputError(f"{pair!r} must read KEY=VALUE")
     return key, value
+
+
+def split_figure(pair: str) -> tuple[str, str]:
+    """A figure's name is kept as it is typed, and may hold an equals sign of its own."""
+    name, equals, value = (part.strip() for part in pair.rpartition("="))
+    if not name or not equals:
+        raise InputError(f"{pair!r} must read NAME=VALUE")
+    return name, value
+
+
+def parse_figure(text: str) -> Any:
+    """As `parse_value`, and 95% is 0.95."""
+    value = parse_value(text.removesuffix("%").strip())
+    return value / 100 if text.endswith("%") and isinstance(value, int | float) else value
+
+
+def parse_list(text: str) -> list[Any]:
+    values = parse_value(f"[{text}]")  # which also reads [64,64],[128]
+    return (
+        values if isinstance(values, list) else [parse_figure(p.strip()) for p in text.split(",")]
+    )
 
 
 def parse_pairs(pairs: list[str] | None) -> dict[str, Any]:

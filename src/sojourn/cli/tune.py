@@ -5,6 +5,8 @@ from typer import Argument
 
 from sojourn.cli.options import (
     ENV_FLAGS,
+    LIMIT_FLAGS,
+    REPORT_FLAGS,
     TLS_FLAGS,
     Env,
     Json,
@@ -16,6 +18,7 @@ from sojourn.cli.options import (
     option,
     parse_value,
     split_pairs,
+    take_wording,
     with_flags,
 )
 from sojourn.cli.output import print_json
@@ -24,7 +27,7 @@ from sojourn.core.text import printable
 _SHARED = flags("seed", "objective", "gamma", "half_life", "workers", "cluster")
 
 
-@with_flags(_SHARED | ENV_FLAGS | TLS_FLAGS)
+@with_flags(LIMIT_FLAGS | REPORT_FLAGS | _SHARED | ENV_FLAGS | TLS_FLAGS)
 def tune(
     env: Env,
     rule: Annotated[
@@ -45,8 +48,7 @@ def tune(
     from sojourn.analysis.tune import tune
     from sojourn.reports.page import report_path
 
-    if out:
-        report_path(out)
+    wording = take_wording(options, out and report_path(out))
     ranges = {name: parse_value(text) for name, text in split_pairs(params).items()}
     options |= {"decisions": decisions, "scenarios": scenarios, "warmup": warmup}
     with ExitStack() as stack:
@@ -60,6 +62,6 @@ def tune(
     else:
         print(result)
     if out:
-        result.comparison.save(out)
+        result.comparison.save(out, **wording)
         if not json:
             print(f"\nWrote {printable(out)}")

@@ -30,6 +30,7 @@ class Objective:
     """
 
     is_average = False
+    warmup = 0.0  # the time at the start of each scenario that no learner is shown
 
     def __init__(self, gamma: float) -> None:
         self.gamma = gamma

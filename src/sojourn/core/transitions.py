@@ -10,7 +10,7 @@ from sojourn.core.errors import InputError
 from sojourn.core.nested import Array, Layout, Nested, concatenate, leaves, map_leaves, take
 from sojourn.core.ragged import is_ragged
 
-_BLANKS = {"mask": True, "next_mask": True, "kpis": None, "restarted": False}
+_BLANKS = {"mask": True, "next_mask": True, "kpis": None, "restarted": False, "tallies": 0}
 
 
 class Transitions:
@@ -36,7 +36,7 @@ class Transitions:
     __slots__ = (  # noqa: RUF023 (in the order that a reader expects)
         "obs", "action", "reward", "next_obs", "terminated", "truncated", "duration",
         "discounted_reward", "stream", "mask", "next_mask", "score", "memo", "kpis",
-        "restarted",
+        "restarted", "tallies", "in_warmup",
     )  # fmt: skip
 
     def __init__(
@@ -83,6 +83,8 @@ class Transitions:
         self.memo: Array | None = None if memo is None else _batch("memo", memo, rows)
         self.kpis: Array | None = None  # for each row a dict of what it reported, or None
         self.restarted: Array | None = None  # true where `next_obs` begins another episode
+        self.tallies: Array | None = None  # as `tallies_in` reads them
+        self.in_warmup: Array | None = None  # true where the action was over before anything counts
         self._check_values()
 
     def _check_values(self) -> None:

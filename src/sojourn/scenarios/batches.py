@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sojourn.core.actor import Actor
 from sojourn.core.discount import log_of
 from sojourn.core.nested import Array
-from sojourn.scenarios.criterion import Criterion, Figures
+from sojourn.core.statistics import Statistic
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.intervals import estimate_mean
 from sojourn.scenarios.jobs import ScenarioJob, Watch, scenario_seeds
 from sojourn.scenarios.outcomes import MEASURES, Outcome
 from sojourn.scenarios.pilot import SHORT_SCENARIO, Pilot, Play
 from sojourn.scenarios.player import ScenarioPlayer
+from sojourn.scenarios.prices import Prices
 
 _WEIGHT_LEFT = 0.01  # where the discount has come to this, the rest of a scenario tells little
 _PATIENCE = 5  # a scenario is cut off after this many times the decisions that it should take
@@ -64,10 +67,12 @@ class BatchPlayer:
         probe: ScenarioJob,
         seed: int,
     ) -> None:
-        """`probe` has an actor to look at the scenarios with."""
+        """`probe` has an actor to look at the scenarios with, and the warm-up."""
         self._play, self._criterion, self._seed = play, criterion, seed
-        self._probe, self.pilot = probe.actor, Pilot(play, player, probe, seed)
+        self._probe, self._warmup = probe.actor, probe.warmup
+        self.pilot = Pilot(play, player, replace(probe, warmup=0), seed)
         is_discounted = criterion.column == "discounted_return" and 0 < player.gamma < 1
+        is_discounted &= not criterion.limits
         self._time_that_counts = (
             math.log(_WEIGHT_LEFT) / log_of(player.gamma) if is_discounted else math.inf
         )
@@ -98,6 +103,19 @@ class BatchPlayer:
                 self.pilot.depends_on_time(budget, actor, cut) or self._kpi_drifts(actor)
             )
 
+    def first_prices(self, decisions: float) -> Prices:
+        """By the sizes of the figures under the probe."""
+        self.prepare(batch := Batch("first prices", decisions))
+        return Prices(self._criterion, Figures(self.play([self._probe], batch)))
+
+    def check(self, actor: Actor, prices: Prices, batch: Batch) -> Figures | None:
+        """Play one policy, and calibrate the prices by it. None if the limit cuts it off."""
+        figures = Figures(self.play([actor], batch))
+        if self.ran_short:
+            return None
+        prices.calibrate(figures)
+        return figures
+
     def cost_of(self, batch: Batch) -> float:
         """About how many decisions it takes for each policy."""
         count, _, each = self._size(batch)
@@ -112,7 +130,7 @@ class BatchPlayer:
         self._batches += 1
         seeds = scenario_seeds(self._seed, range(count), f"{batch.name} {self._batches}")
         seeds = np.repeat(seeds, members).tolist()
-        cuts = {"until": until, "most_decisions": most}
+        cuts = {"warmup": self._warmup, "until": until, "most_decisions": most}
         jobs = [
             ScenarioJob(actor, seeds, 0, batch.policy_name, members, is_final=False, **cuts)  # type: ignore[arg-type]
             for actor in actors
@@ -134,9 +152,11 @@ class BatchPlayer:
         is_rate = is_total and self._last_cut < math.inf
         return self._criterion._replace(column="reward_rate") if is_rate else self._criterion
 
-    def fitness(self, actor: Actor, members: int, batch: Batch) -> Array:
-        figures = Figures(self.play([actor], batch, members))
-        return self.criterion.fitness(figures)
+    def fitness(self, actor: Actor, members: int, batch: Batch, prices: Prices | None) -> Array:
+        figures = Figures(played := self.play([actor], batch, members))
+        if prices is None:
+            return self.criterion.fitness(figures)
+        return prices.fitness(figures, sum(each.decisions for own in played for each in own))
 
     def _size(self, batch: Batch) -> tuple[int, float, float]:
         """How many scenarios, the time at which each is cut, and the decisions that each takes."""
@@ -150,30 +170,46 @@ class BatchPlayer:
         """Infinite if whole scenarios cost little more."""
         pilot = self.pilot
         until = min(self._time_that_counts, batch.decisions / batch.least_scenarios / pilot.pace)
+        until = max(until, self._warmup) + self._warmup
         is_short = pilot.decisions <= max(SHORT_SCENARIO, 1.5 * until * pilot.pace)
         return math.inf if is_short or pilot.terminates else until
 
     def _survives_a_cut(self) -> bool:
         """A figure that comes only with the last step would be lost."""
-        column, whole = self._criterion.column, self.pilot.whole
-        if column in MEASURES:
-            is_own = (not math.isclose(each.score, each.plain_return) for each in whole)
-            return column != "score" or not any(is_own)
+        criterion, whole = self._criterion, self.pilot.whole
+        is_total = {"score", "plain_return"} & {*criterion.columns} and criterion.limits
+        if is_total or any(Statistic.of(each).grows_with_time for each in criterion.columns):
+            return False
+        is_own = (not math.isclose(each.score, each.plain_return) for each in whole)
+        if criterion.column == "score" and any(is_own):
+            return False
+        if not (kpis := self._kpis):
+            return True
         until = SHORT_SCENARIO / self.pilot.pace
-        return (
-            column in Figures([self.pilot.play(self._probe, range(1), "cut", until=until)]).columns
+        return all(
+            map(Figures([self.pilot.play(self._probe, range(1), "cut", until=until)]).has, kpis)
         )
+
+    @property
+    def _kpis(self) -> list[str]:
+        return [column for column in self._criterion.columns if column not in MEASURES]
 
     def _kpi_drifts(self, actor: Actor) -> bool:
         """A simulation gives its KPIs only as totals, so those of its halves are compared."""
-        column, pilot = self._criterion.column, self.pilot
-        if column in MEASURES or 5 * pilot.decisions > self._budget / 8:
+        pilot = self.pilot
+        if not self._kpis or 5 * pilot.decisions > self._budget / 8:
             return False
         whole = pilot.play(actor, range(3), "drift")
-        half = pilot.play(actor, range(3), "drift", until=whole[0].duration / 2)
-        samples = Figures([whole, half]).samples(column)
-        gap = estimate_mean(samples[0] - samples[1])
-        return not gap.low * gap.high <= 0 and not abs(gap.mean) <= 0.1 * abs(samples[0].mean())
+        figures = Figures(
+            [whole, pilot.play(actor, range(3), "drift", until=whole[0].duration / 2)]
+        )
+
+        def drifts(samples: Array) -> bool:
+            gap = estimate_mean(samples[0] - samples[1])
+            is_small = abs(gap.mean) <= 0.1 * abs(samples[0].mean())
+            return not gap.low * gap.high <= 0 and not is_small
+
+        return any(drifts(figures.samples(column)) for column in self._kpis)
 
     def _refuse_unknown_measure(self, outcomes: list[Outcome]) -> None:
         if self._is_measure_known:

@@ -8,6 +8,7 @@ import numpy as np
 from sojourn.core.actor import Actor, Population
 from sojourn.core.nested import Array
 from sojourn.scenarios.batches import Batch, BatchPlayer
+from sojourn.scenarios.prices import Prices
 
 _SECOND_LOOK = 0.3  # of the budget, when the policy should have its queues in hand
 _SLACK = 0.85  # the last generation aims short of the budget, so that it is not cut off
@@ -48,6 +49,7 @@ def generations(
     budget: Allowance,
     name: str,
     spare: int = 0,
+    prices: Prices | None = None,
 ) -> Iterator[Generation]:
     """Until too little is left for one of half the trial, and for `spare` members more.
 
@@ -66,7 +68,7 @@ def generations(
         if left < 1.5 * size * trial:
             trial = max(_SLACK * left / size, trial / 2)
         batch = Batch(f"generation {budget.progress}", trial, left, policy_name=name)
-        fitness = batches.fitness(members.together, size, batch)
+        fitness = batches.fitness(members.together, size, batch, prices)
         if batches.ran_short:
             continue
         figures = method.tell(np.nan_to_num(fitness), budget.progress)

@@ -9,9 +9,10 @@ import numpy as np
 
 from sojourn.core.discount import RewardTiming, log_of
 from sojourn.core.jit import kernel
-from sojourn.core.kpis import KpiMeans, column_name
+from sojourn.core.kpis import column_name
 from sojourn.core.nested import Array, grown, leaves
 from sojourn.core.ragged import is_ragged
+from sojourn.core.sketches import SketchedMeans
 from sojourn.core.transitions import count_streams
 from sojourn.envs.horizon import ROUNDING
 from sojourn.sources.accounts import Totals, pay_within
@@ -93,7 +94,7 @@ class OutcomeTotals:
         self._scenarios, self._streams = np.zeros(copies, _SCENARIO), np.zeros(copies, _STREAM)
         self._seats = np.full(copies, -1)
         self._seats[: len(window.seats)] = window.seats
-        self._kpis = [KpiMeans() for _ in range(copies)]
+        self._kpis = [SketchedMeans() for _ in range(copies)]
         self._fingerprints, self._rows_seen = np.zeros((2, copies), np.int64)
 
     def add(self, arrivals: Arrivals) -> Array:
@@ -147,6 +148,7 @@ class OutcomeTotals:
         if totals is None:
             totals = Totals(sums.time, sums.reward, sums.discounted, sums.score)
             totals.kpis, totals.records = kpis.means(), kpis.counts()
+            totals.sketches = kpis.sketcher.sketches()
             totals.ended_in_warmup = bool(sums.episodes) and 0 < window.start >= clock
         return Outcome.of(
             totals,

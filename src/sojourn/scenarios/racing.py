@@ -37,7 +37,9 @@ def race(
     outcomes: dict[str, list[Outcome]] = {name: [] for name in actors}
     behind, means, results, spent = list[str](), dict[str, float](), None, 0
     share = batch.decisions / _ROUNDS / len(actors)
-    batches.prepare(turn := replace(batch, decisions=share, least_scenarios=_LEAST_SCENARIOS))
+    # A cut shifts all policies alike, which does no harm to a difference, but does to a limit.
+    least = 1 if batches.criterion.limits else _LEAST_SCENARIOS
+    batches.prepare(turn := replace(batch, decisions=share, least_scenarios=least))
     while len(outcomes) > 1:
         cost = len(outcomes) * batches.cost_of(turn)
         if spent + cost > batch.limit or (spent and spent + cost / 2 > batch.decisions):
@@ -54,8 +56,20 @@ def race(
         luck = now[leader] - means.get(leader, 0)  # so that those who have stopped keep their gaps
         means = {name: means[name] + luck for name in behind} | now
         lost = [n for n in others if n not in needed and results.is_surely_better(leader, n)]
+        if results.criterion.limits:
+            lost = _repeats(results, {*needed, *lost}) + lost
         behind, outcomes = lost + behind, {n: own for n, own in outcomes.items() if n not in lost}
         if all(results.is_level(leader, name) for name in outcomes) and results.scenarios >= 8:
             break
     standing = [name for name in (results.ranking if results else outcomes) if name in outcomes]
     return Race(standing + behind, means, results)
+
+
+def _repeats(results: PairedResults, exempt: Collection[str]) -> list[str]:
+    """Those that act as an earlier one does. Near a limit, their scenarios are better spent."""
+    ranking = results.ranking
+    return [
+        name
+        for place, name in enumerate(ranking)
+        if name not in exempt and any(results.is_level(each, name) for each in ranking[:place])
+    ]

@@ -11,8 +11,10 @@ from sojourn.core.errors import unknown_name
 from sojourn.core.estimate import Estimate
 from sojourn.core.kpis import column_name
 from sojourn.core.nested import Array
-from sojourn.scenarios.criterion import Criterion, Figures
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.intervals import ALPHA, estimate_mean, survives_its_tail
+from sojourn.scenarios.limits import Status
 from sojourn.scenarios.outcomes import MEASURES, Outcome
 
 _ROUNDING = 1e-10  # a difference this small, beside the figures themselves, is none
@@ -37,8 +39,9 @@ class PairedResults:
     def __init__(self, outcomes: Mapping[str, Sequence[Outcome]], criterion: Criterion) -> None:
         self.outcomes, self.criterion, self.policies = outcomes, criterion, list(outcomes)
         self.figures = Figures(list(outcomes.values()))
-        self.columns, self.scenarios = self.figures.columns, len(outcomes[self.policies[0]])
-        self._samples: dict[str, Array] = {}
+        self.scenarios = len(outcomes[self.policies[0]])
+        asked = filter(self.figures.has, criterion.columns)
+        self.columns = list(dict.fromkeys([*self.figures.columns, *asked]))
         # Bonferroni's: a verdict may speak of any pair, and is to hold as a whole.
         self.alpha = ALPHA / max(math.comb(len(outcomes), 2), 1)
 
@@ -59,11 +62,19 @@ class PairedResults:
 
     @cached_property
     def ranking(self) -> list[str]:
-        """The policies, best first. One that fails where others do not comes after them."""
-        fitness = np.nan_to_num(self.criterion.fitness(self.figures))
-        return [self.policies[index] for index in np.argsort(-fitness, kind="stable")]
+        """The policies, best first. Limits come before the measure, and failures count against."""
+        return [self.policies[index] for index in self.criterion.order(self.figures)]
+
+    @cached_property
+    def ranking_by_measure(self) -> list[str]:
+        return [self.policies[i] for i in self.criterion._replace(limits=()).order(self.figures)]
+
+    def status(self, policy: str) -> Status:
+        """Whether it keeps all the limits: "kept", "broken" or "cannot tell"."""
+        return self._statuses[self._index(policy)]
 
     def standing(self, a: str, b: str) -> Standing:
+        """By the measure alone."""
         leads = self.criterion.sign * self.gaps(a, b)
         leads = leads[~np.isnan(leads)]
         if self.failures(a, b):
@@ -82,15 +93,21 @@ class PairedResults:
         return Standing.AHEAD if survives_its_tail(leads, self.alpha) else Standing.HEAVY_TAIL
 
     def is_ahead(self, a: str, b: str) -> bool:
-        return self.standing(a, b) is Standing.AHEAD
+        """It keeps the limits; and the other breaks one, or is clearly behind."""
+        is_better = self.status(b) == "broken" or self.standing(a, b) is Standing.AHEAD
+        return self.status(a) == "kept" and is_better
 
     def is_level(self, a: str, b: str) -> bool:
-        return self.standing(a, b) is Standing.LEVEL
+        gaps = (self.gaps(a, b, limit.column) for limit in self.criterion.limits)
+        return self.standing(a, b) is Standing.LEVEL and not any(
+            np.nan_to_num(g).any() for g in gaps
+        )
 
     def is_surely_better(self, a: str, b: str) -> bool:
         """Ahead; or better in the one scenario there is, which is all that training can go by."""
         is_first = self.ranking.index(a) < self.ranking.index(b)
-        return is_first and self.standing(a, b) in (Standing.AHEAD, Standing.ONE_SCENARIO)
+        is_ahead = self.is_ahead(a, b) or self.standing(a, b) is Standing.ONE_SCENARIO
+        return is_first and (is_ahead or self.status(b) == "broken")
 
     def wins(self, a: str, b: str) -> int:
         """In how many scenarios `a` did better than `b`."""
@@ -106,7 +123,11 @@ class PairedResults:
     @property
     def recorded_columns(self) -> list[str]:
         """The KPIs that are means of records, and not levels."""
-        return [name for name in self.columns if name not in MEASURES.keys() | self.figures.levels]
+        return [
+            name
+            for name in self.figures.columns
+            if name not in MEASURES.keys() | self.figures.levels
+        ]
 
     def records(self, policy: str, column: str) -> int:
         """How many stand behind a KPI, in all scenarios."""
@@ -119,15 +140,16 @@ class PairedResults:
 
     def samples(self, policy: str, measure: str | None = None) -> Array:
         column = self.criterion.column if measure is None else measure
-        if column not in self.columns:
-            raise unknown_name("measure", column, self.columns)
-        if column not in self._samples:
-            self._samples[column] = self.figures.samples(column)
-        return np.asarray(self._samples[column][self._index(policy)])
+        self.figures.refuse_unknown(column)
+        return np.asarray(self.figures.samples(column)[self._index(policy)])
 
     def gaps(self, a: str, b: str, measure: str | None = None) -> Array:
         ours, theirs = self.samples(a, measure), self.samples(b, measure)
         return np.where(abs(ours - theirs) <= _ROUNDING * abs(ours), 0.0, ours - theirs)
+
+    @cached_property
+    def _statuses(self) -> list[Status]:
+        return self.criterion.statuses(self.figures)
 
     @cached_property
     def _repetitive(self) -> set[str]:

@@ -1,15 +1,18 @@
 """The accounts of the agents in one replication, whatever simulator it runs in."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
+from operator import sub
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from sojourn.core.errors import ContractError
-from sojourn.sources.accounts import KpiAccount, RewardAccount, Totals, pay_within
+from sojourn.core.tallies import Tally
+from sojourn.sources.accounts import RewardAccount, Totals, pay_within
 from sojourn.sources.arrival_log import ArrivalLog, Event
 from sojourn.sources.base import Window
+from sojourn.sources.kpi_account import KpiAccount
 from sojourn.sources.streams import StreamPool
 
 # ruff: noqa: SLF001 (SimPy's properties for its clock cost a call each, which shows)
@@ -28,11 +31,19 @@ class RunState:
     """What the agents of one replication share."""
 
     def __init__(
-        self, clock: Clock, horizon: float, streams: StreamPool, window: Window | None
+        self,
+        clock: Clock,
+        horizon: float,
+        streams: StreamPool,
+        window: Window | None,
+        tallies: Sequence[Tally],
     ) -> None:
+        """With a `window` it is a scenario to judge by, and else one to learn from."""
         self.clock, self.horizon, self.streams = clock, horizon, streams
         start, _, gamma, self.finishes_actions, _ = window or Window()
-        self.kpis = KpiAccount(start, horizon)
+        self.kpis = KpiAccount(
+            start, horizon, is_sketched=bool(window), tallies=() if window else tallies
+        )
         self.rewards = window and RewardAccount(start, horizon, gamma)  # training needs none
         self.team_rate = 0.0
         self.ending: list[AgentAccount] = []  # they may still be paid until the clock moves on
@@ -55,6 +66,7 @@ class AgentAccount:
         self._since = self._rate_since = self._clock._now
         self._rate = self._earned = self._score = self._uncredited = 0.0
         self._events: list[Event] = []
+        self._tallied: list[float] = []  # up to its last decision
 
     def reward(self, amount: float) -> None:
         """Pay `amount` now. A cost is negative."""
@@ -141,6 +153,8 @@ class AgentAccount:
         if now > self._rate_since:
             self.accrue()
         self._log.add(self.stream, self._obs, mask, self._earned, now - self._since, self._events)
+        if self._tallied:
+            self._log_tallies(now)
         self._score += self._earned
         self._earned, self._events = 0.0, []
 
@@ -151,6 +165,7 @@ class AgentAccount:
             self.stream = run.streams.take()
         self._log.start(self.stream, self._obs, mask, self._clock._now)
         self.accrue()
+        self._tallied = run.kpis.tallied(self._clock._now)
         self._score = self._uncredited = self._earned
         self._earned, self._events = 0.0, []
         if self._clock._now < run.horizon:
@@ -164,9 +179,15 @@ class AgentAccount:
         score = self._score + self._last_pay() if self._uncredited else None
         run.has_truncated |= not terminated
         self._log.arrive(self.stream, self._obs, mask, *outcome, score, run.kpis.means(now) or None)
+        if self._tallied:
+            self._log_tallies(now)
         self._earned, self._events, self.is_acting = 0.0, [], False
         del run.acting[self]
         run.paused = True
+
+    def _log_tallies(self, now: float) -> None:
+        before, self._tallied = self._tallied, self._run.kpis.tallied(now)
+        self._log.add_tallies(list(map(sub, self._tallied, before)))
 
     def _last_pay(self) -> float:
         """That of the action under way. In a scenario, what came after the horizon is left out."""
@@ -210,16 +231,19 @@ class Team(dict[Hashable, A], Generic[A]):
             run.rewards.add(self._rate_since, now, run.team_rate * (now - self._rate_since))
         run.team_rate, self._rate_since = rate, now
 
-    def record(self, name: str, value: float) -> None:
-        """Note one case of a KPI that is averaged over its records, such as a job's cost."""
-        self._run.kpis.record(name, value, self._clock._now)
+    def record(self, name: str, value: float, by: Mapping[str, Any] | None = None) -> None:
+        """Note one case of a KPI that is averaged over its records, such as a job's cost.
 
-    def timer(self, name: str) -> "Timer":
+        With `by={"class": "urgent"}` it also counts in the KPI "NAME[class=urgent]".
+        """
+        self._run.kpis.record(name, value, self._clock._now, by)
+
+    def timer(self, name: str, by: Mapping[str, Any] | None = None) -> "Timer":
         """Start timing one case of a KPI, such as a job's wait, until `stop()` on the result.
 
-        One that is still running at the end counts with its time so far.
+        One that is still running at the end counts with its time so far. `by` is as for `record`.
         """
-        return Timer(name, self._run.kpis, self._clock)
+        return Timer(name, by, self._run.kpis, self._clock)
 
     def set_level(self, name: str, value: float) -> None:
         """Set a KPI that is averaged over time, such as a queue's length. It is 0 until then."""
@@ -240,24 +264,25 @@ class Team(dict[Hashable, A], Generic[A]):
             score=rewards.total,
             kpis=run.kpis.means(now, timers_until),
             records=run.kpis.counts(),
+            sketches=run.kpis.sketches(now if timers_until is None else timers_until),
         )
 
 
 class Timer:
     """What `agents.timer` gives. As the subject of a `with`, it stops at the end of the block."""
 
-    __slots__ = ("_account", "_clock", "_elapsed", "_name", "_started")
+    __slots__ = ("_account", "_clock", "_elapsed", "_groups", "_name", "_started")
 
-    def __init__(self, name: str, account: KpiAccount, clock: Clock) -> None:
+    def __init__(self, name: str, by: Any, account: KpiAccount, clock: Clock) -> None:
         self._name, self._account, self._clock, self._started = name, account, clock, clock._now
         self._elapsed: float | None = None
-        account.start_timer(name, self._started)
+        self._groups = account.start_timer(name, self._started, by)
 
     def stop(self) -> float:
         """Record the time since the start, and return it. A second call records nothing more."""
         if self._elapsed is None:
             self._elapsed = self._clock._now - self._started
-            self._account.stop_timer(self._name, self._started, self._clock._now)
+            self._account.stop_timer(self._name, self._groups, self._started, self._clock._now)
         return self._elapsed
 
     def __enter__(self) -> Self:

@@ -35,6 +35,7 @@ class ArrivalLog:
         self._events: list[float] = []
         self._kpis: dict[int, Kpis] = {}
         self._scores: dict[int, float] = {}
+        self._tallies: dict[int, list[float]] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -102,6 +103,10 @@ class ArrivalLog:
                 self._events += row, start, end, amount
         self._rows.append((stream, obs, mask, reward, duration, flags))
 
+    def add_tallies(self, tallies: list[float]) -> None:
+        """To the last row."""
+        self._tallies[len(self._rows) - 1] = tallies
+
     def flush(self) -> Arrivals:
         """The arrivals since the last flush."""
         if not (rows := self._rows):
@@ -125,7 +130,14 @@ class ArrivalLog:
             np.array([scores.get(row, np.nan) for row in range(count)]) if scores else None,
             events_array(events),
             np.array([kpis.get(row) for row in range(count)]) if kpis else None,
+            self._take_tallies(count) if self._tallies else None,
         )
+
+    def _take_tallies(self, count: int) -> Array:
+        by_row, self._tallies = self._tallies, {}
+        tallies = np.zeros((count, len(next(iter(by_row.values())))))
+        tallies[list(by_row)] = list(by_row.values())
+        return tallies
 
 
 def _warn_of_undeclared_keys(structure: Nested, obs: Any) -> None:

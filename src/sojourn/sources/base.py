@@ -35,15 +35,16 @@ class Arrivals:
     score: Array | None = None  # NaN where none was stated
     events: Array | None = None  # lines of (row, start, end, amount); see `discounted_rewards`
     kpis: Array | None = None  # for each row a dict of what it reported, or None
+    tallies: Array | None = None  # for each row, a total and a weight for each `Tally`
 
     def __len__(self) -> int:
         return len(self.stream)
 
     def select(self, chosen: Array) -> "Arrivals":
         """The rows where `chosen` is true."""
-        (rows,), (*columns, _, kpis) = chosen.nonzero(), _columns(self)
+        (rows,), (*columns, _, kpis, tallies) = chosen.nonzero(), _columns(self)
         selected = Arrivals(*[take(column, rows) for column in columns])
-        selected.kpis = take(kpis, rows)
+        selected.kpis, selected.tallies = take(kpis, rows), take(tallies, rows)
         if self.events is not None and len(
             events := self.events[chosen[self.events[:, 0].astype(int)]]
         ):
@@ -55,7 +56,9 @@ class Arrivals:
     def join(cls, parts: Sequence["Arrivals"]) -> "Arrivals":
         if len(parts) == 1:
             return parts[0]
-        stream, *columns, mask, score, events, kpis = zip(*map(_columns, parts), strict=True)
+        stream, *columns, mask, score, events, kpis, tallies = zip(
+            *map(_columns, parts), strict=True
+        )
         return cls(
             np.concatenate(stream),
             *map(concatenate, columns),
@@ -63,6 +66,7 @@ class Arrivals:
             score=joined_column(score, stream, np.nan),
             events=_joined_events(events, stream),
             kpis=joined_column(kpis, stream, None),
+            tallies=joined_column(tallies, stream, 0),
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.errors import exit_as_error
 from sojourn.core.jit import kernel
-from sojourn.core.nested import Array, Nested, concatenate, take
+from sojourn.core.nested import Array, Nested, concatenate, grown, take
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions, count_streams, unchecked_transitions
 from sojourn.sources.base import Arrivals, Source, joined_column
@@ -52,6 +52,9 @@ class Collector:
         self._decisions = 0
         self._receive(seed if callable(seed) else partial(source.reset, seed))
         self.completed = 0
+        self._clocks = np.zeros(0)  # the scenario's time for each stream, if there is a warm-up
+        if objective.warmup:
+            self._advance_clocks(self.arrivals)
 
     def step(self, actor: Actor, rng: np.random.Generator | None = None) -> Transitions:
         self.advance(actor, rng)
@@ -90,6 +93,8 @@ class Collector:
     def flush_with_arrivals(self) -> tuple[Transitions, Arrivals, Array]:
         """With all that has arrived, and the row of that which completed each decision."""
         batch, arrivals, rows, still_open = self._paired()
+        if self._objective.warmup:
+            batch.in_warmup = self._advance_clocks(arrivals)[rows] <= self._objective.warmup
         self._made = [still_open] * bool(self._made)
         self._received, self._made_before = [], []
         self._decisions, self.completed = len(still_open.stream), 0
@@ -128,8 +133,14 @@ class Collector:
             next_mask=take(arrivals.mask, chosen),
             score=take(arrivals.score, chosen),
             kpis=take(arrivals.kpis, chosen),
+            tallies=take(arrivals.tallies, chosen),
         )
         return batch, arrivals, rows, _Decisions(*(take(column, still_open) for column in made))
+
+    def _advance_clocks(self, arrivals: Arrivals) -> Array:
+        self._clocks = grown(self._clocks, count_streams(arrivals.stream))
+        times: Array = _times_of(self._clocks, arrivals.stream, arrivals.first, arrivals.duration)
+        return times
 
     def _receive(self, call: Callable[..., Arrivals], *arguments: Any) -> int:
         """Returns how many of the arrivals follow a decision."""
@@ -180,3 +191,11 @@ def _pair_up(
             open_at[left] = open_at[stream]
             left += 1
     return rows[:pairs], closed[:pairs], open_at[:left]
+
+
+@kernel
+def _times_of(clocks: Array, stream: Array, first: Array, duration: Array) -> Array:
+    times = np.empty(len(stream))
+    for row in range(len(stream)):
+        times[row] = clocks[stream[row]] = duration[row] + clocks[stream[row]] * (not first[row])
+    return times

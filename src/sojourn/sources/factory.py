@@ -21,6 +21,7 @@ from sojourn.core.errors import (
     whole_number,
 )
 from sojourn.core.generators import seed_globals
+from sojourn.core.tallies import Tally
 from sojourn.envs.adapters import DurationKey, ObservationKeys
 from sojourn.envs.decision_requester import DecisionRequester
 from sojourn.envs.horizon import Horizon
@@ -34,6 +35,7 @@ from sojourn.sources.model.survey import Survey, survey_of
 from sojourn.sources.options import EnvOptions, env_options
 from sojourn.sources.unity.scene import UnityScene
 from sojourn.sources.unity.source import UnitySource
+from sojourn.sources.variation import VariedEnv, draw, varied_model, varied_simulation
 from sojourn.sources.vector import VectorSource, seeds_each_copy
 from sojourn.sources.workers import WorkerPool
 from sojourn.spaces.questions import Question
@@ -53,6 +55,7 @@ class EnvFactory:
     Attributes:
         questions: for a Model, those of a stored run, in place of what playing it would find.
         measure: for a Model that pays nothing, the KPI and its sign that learners get instead.
+        tallies: what a simulation is to work out for each decision of a training.
     """
 
     def __init__(self, env: Any, **options: Unpack[EnvOptions]) -> None:
@@ -63,12 +66,14 @@ class EnvFactory:
         self.decision_period = self.options["decision_period"]
         self.questions: list[Question] = []
         self.measure: tuple[str, int] | None = None
+        self.tallies: list[Tally] = []
         self._survey: Survey | None = None
 
     def changed(self, env: Any = None, **options: Unpack[EnvOptions]) -> "EnvFactory":
         changed = EnvFactory(self.env if env is None else env, **env_options(options, self.options))
         changed.questions, changed.measure = self.questions, self.measure
-        if not options.keys() & {"env_args", "horizon"}:
+        changed.tallies = self.tallies
+        if not options.keys() & {"env_args", "vary", "horizon"}:
             changed._survey = self._survey
         return changed
 
@@ -108,6 +113,8 @@ class EnvFactory:
             with suppress(TypeError):
                 env_args[name] = msgspec.to_builtins(value)
         adapters = {name: self.options.get(name) for name in ("duration_key", "obs_keys", "roles")}
+        with suppress(TypeError):
+            adapters["vary"] = msgspec.to_builtins(self.options["vary"])
         adapters["fixed"] = {role: rule.text for role, rule in self.fixed.items()}
         adapters["wrappers"] = [wrapper.text for wrapper in self.options["wrappers"] or ()]
         return {
@@ -152,24 +159,14 @@ class EnvFactory:
 
     def make(self) -> Any:
         """One environment, with its wrappers."""
-        target = self.target
-        env: Any
-        try:
-            if isinstance(target, EnvSpec):
-                self._check_arguments(_creator(target.entry_point), target.kwargs)
-                # The contract checks all that Gymnasium's checker would, and says it in one line.
-                env = gymnasium.make(target, disable_env_checker=True, **self.env_args)
-            elif model := as_model(target):
-                env = model.with_arguments(self.env_args)
-            elif callable(target):
-                self._check_arguments(target, {})
-                env = target(**self.env_args)
-            elif self.env_args:
-                raise InputError(f"{self.name} is built already, so it takes no env arguments")
-            else:
-                env = target
-        except SystemExit as request:
-            raise exit_as_error(request) from None
+        build, ranges = partial(_build, self.target, self.name, self.env_args), self.options["vary"]
+        env = build(draw(ranges or {}, 0))
+        if ranges and isinstance(env, ModelFunction):
+            env = varied_model(env, build, ranges)
+        elif ranges and _is_simulation(env):
+            env = varied_simulation(env, build, ranges)
+        elif ranges:
+            env = VariedEnv(self._single("vary", env), build, ranges)
         return self._on_the_clock(self._adapted(env))
 
     def open(self, copies: int, workers: int = 0) -> Source:
@@ -226,11 +223,13 @@ class EnvFactory:
         if _is_simulation(first) and not first.by_role:
             first = first.as_model()
         if isinstance(first, ModelFunction):
-            return ModelSource(first, self._survey_of(first), copies, self.fixed, self.measure)
+            return ModelSource(
+                first, self._survey_of(first), copies, self.fixed, self.measure, self.tallies
+            )
         if _is_simulation(first):
             from sojourn.sources.simpy.simulation import SimulationSource
 
-            return SimulationSource(first, copies, self.fixed)
+            return SimulationSource(first, copies, self.fixed, self.tallies)
         if _is_pettingzoo(first):
             from sojourn.sources.pettingzoo import PettingZooSource
 
@@ -292,12 +291,31 @@ class EnvFactory:
     def target(self) -> Any:
         return find_env(self.env) if isinstance(self.env, str) else self.env
 
-    def _check_arguments(self, creator: Any, preset: dict[str, Any]) -> None:
-        arguments = preset | self.env_args
-        if isinstance(self.target, EnvSpec):
-            arguments.pop("max_episode_steps", None)  # Gymnasium takes that one itself
-        if misfit := _misfit(creator, arguments, complete=True):
-            raise InputError(f"cannot build {self.name}: {misfit}")
+
+def _build(target: Any, name: str, given: dict[str, Any], drawn: dict[str, Any]) -> Any:
+    arguments = given | drawn
+    try:
+        if isinstance(target, EnvSpec):
+            own = target.kwargs | arguments
+            own.pop("max_episode_steps", None)  # Gymnasium takes that one itself
+            _refuse_misfit(name, _creator(target.entry_point), own)
+            # The contract checks all that Gymnasium's checker would, and says it in one line.
+            return gymnasium.make(target, disable_env_checker=True, **arguments)
+        if model := as_model(target):
+            return model.with_arguments(arguments)
+        if callable(target):
+            _refuse_misfit(name, target, arguments)
+            return target(**arguments)
+    except SystemExit as request:
+        raise exit_as_error(request) from None
+    if arguments:
+        raise InputError(f"{name} is built already, so it takes no env arguments")
+    return target
+
+
+def _refuse_misfit(name: str, creator: Any, arguments: dict[str, Any]) -> None:
+    if misfit := _misfit(creator, arguments, complete=True):
+        raise InputError(f"cannot build {name}: {misfit}")
 
 
 def _is_instance(value: object, module: str, *classes: str) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
-from sojourn.core.kpis import KpiMeans, read_kpis
+from sojourn.core.kpis import read_kpis
+from sojourn.core.sketches import SketchedMeans
 from sojourn.envs.multi_step import MergedSteps
 from sojourn.sources.accounts import RewardAccount, Totals
 from sojourn.sources.base import Window
@@ -14,7 +15,7 @@ class GameAccount:
 
     def __init__(self, window: Window, roles: Collection[str], seat: Hashable | None) -> None:
         self._window, self._roles, self._seat = window, roles, seat
-        self._rewards, self._kpis = RewardAccount(*window[:3]), KpiMeans()
+        self._rewards, self._kpis = RewardAccount(*window[:3]), SketchedMeans()
         self._under_way: dict[Hashable, float] = {}  # what each agent's episode has earned so far
         self._stated = 0.0  # by how much the scores that the env has stated exceed their pay
         self._clock, self._episodes, self._truncations = 0.0, 0, 0
@@ -63,6 +64,7 @@ class GameAccount:
             score=rewards.total + self._stated,
             kpis=self._kpis.means(),
             records=self._kpis.counts(),
+            sketches=self._kpis.sketcher.sketches(),
             agents=self._episodes + len(self._under_way),
             ended_in_warmup=has_terminated and 0 < start >= self._clock,
         )

@@ -6,6 +6,7 @@ from typing import Any, TypedDict, cast
 from sojourn.core.errors import InputError, unknown_name
 from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.named_wrappers import NamedWrapper
+from sojourn.sources.variation import read_ranges
 
 
 class EnvOptions(TypedDict, total=False):
@@ -16,6 +17,9 @@ class EnvOptions(TypedDict, total=False):
         decision_period: decide only every so many steps of the environment, and repeat between.
             For Unity, it states the scene's own fixed period.
         env_args: keyword arguments for building the environment.
+        vary: such arguments to draw anew for each scenario. Two numbers are a range, as in
+            `{"demand": (0.8, 1.3)}`, which is of whole numbers if both are `int`. Any other list
+            has the values to draw from.
         duration_key: the key of `info` that holds each action's time, if it is not "duration".
         obs_keys: the parts of a Dict observation to keep.
         wrappers: functions or classes to wrap the env in, innermost first. A name will do, such
@@ -27,6 +31,7 @@ class EnvOptions(TypedDict, total=False):
     horizon: float | None
     decision_period: int | None
     env_args: dict[str, Any] | None
+    vary: Mapping[str, Sequence[Any]] | None
     duration_key: str | None
     obs_keys: Sequence[str] | None
     wrappers: Sequence[Any] | None
@@ -47,6 +52,12 @@ def env_options(given: Mapping[str, Any], stored: Mapping[str, Any] | None = Non
     merged = stored | {name: value for name, value in given.items() if value is not None}
     keys = [key.strip() for keys in _as_list(merged["obs_keys"]) for key in str(keys).split(",")]
     merged["env_args"], merged["obs_keys"] = (stored["env_args"] or {}) | env_args, keys or None
+    ranges = read_ranges(_table("vary", given))
+    for name in ranges.keys() & env_args.keys():
+        raise InputError(f"{name} is both given as an env argument and varied; leave one out")
+    ranges = {k: v for k, v in _table("vary", stored).items() if k not in env_args} | ranges
+    merged["env_args"] = {k: v for k, v in merged["env_args"].items() if k not in ranges}
+    merged["vary"] = ranges or None
     merged["wrappers"] = list(map(NamedWrapper.of, _as_list(merged["wrappers"])))
     merged["roles"] = {
         str(role): list(map(str, _as_list(agents)))

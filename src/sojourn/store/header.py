@@ -28,6 +28,14 @@ class StoredOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     objective: str | None = None
     measure: str | None = None
     is_open: bool = False  # whether no budget was given, so that the decisions may be doubled
+    at_most: dict[str, float] | None = None
+    at_least: dict[str, float] | None = None
+    warmup: float | None = None
+
+    @property
+    def goals(self) -> dict[str, Any]:
+        """What policies are judged by. A verdict holds only while these stay."""
+        return {name: getattr(self, name) for name in ("measure", "at_most", "at_least", "warmup")}
 
 
 class RaceResult(msgspec.Struct, kw_only=True):
@@ -108,6 +116,7 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     closing: ClosingCheck | None = None
     verdict: str | None = None
     is_ahead: bool | None = None  # of all its opponents, by that verdict
+    prices: dict[str, float] = {}  # of the limits, as that verdict states them
     race: RaceResult | None = None
     standing: list[str] = []  # the contenders that are still in it
     contender: str | None = None  # the one whose checkpoint is the latest

@@ -36,13 +36,16 @@ def train_by_scenarios(session: Session, budget: BudgetShare) -> None:
         chance = RandomActor(learner.problem.action_space, session.config.seed)
         _show_sample(session, budget, session.training.actor if learner.has_head_start else chance)
     method = _Checked(learner, session.training.actor)
-    for last in generations(session.batches, method, budget, "the policy", 3 * _FINALISTS):
+    for last in generations(
+        session.batches, method, budget, "the policy", 3 * _FINALISTS, session.pricing.prices
+    ):
         learner.generations += 1
         session.recorder.after_learning(last.figures or {})
         is_due = learner.generations.bit_count() == 1 or not learner.generations % _SAMPLING_PERIOD
         if is_due and budget.progress < _SETTLED:
             # The policy itself may let a queue explode, and on that scale all else looks the same.
             _show_sample(session, budget, last.members[last.ranking[0]])
+        session.pricing.check_if_due(budget)
         session.evaluator.evaluate_if_due()
     if last and not budget.is_over:
         _play_off(session, budget, last)

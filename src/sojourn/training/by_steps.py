@@ -44,7 +44,9 @@ def train_by_steps(session: Session, budget: BudgetShare) -> None:
             least = max(learner.least_batch, first_batch)
             wanted = min(least - count, budget.decisions_left, evaluator.decisions_to_go)
             if batch := collect(wanted if has_written else 1):
-                saved.append(batch)
+                if batch.in_warmup is not None:
+                    batch = batch[~batch.in_warmup | batch.terminated]
+                saved += [batch] * bool(batch)
                 count += len(batch)
                 # This loads the writer's kernels, which later would queue behind the learner's.
                 if not has_written:
@@ -53,8 +55,10 @@ def train_by_steps(session: Session, budget: BudgetShare) -> None:
             if count >= least or (count and budget.progress >= 1):
                 batch, saved, count, first_batch = Transitions.concatenate(saved), [], 0, 0
                 learner.objective.observe(batch.duration)
-                batch = learner.objective.for_learner(wild.tamed(batch))
+                batch = learner.objective.for_learner(session.pricing.priced(wild.tamed(batch)))
                 recorder.after_learning(learner.learn(batch, budget.progress))
+                with recorder.totals_only():  # the streams are those of the training's own copies
+                    session.pricing.check_if_due(budget)
             evaluator.evaluate_if_due(has_learned=not saved)
             if recorder.tick():
                 refuse_shared_draws()

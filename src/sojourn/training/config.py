@@ -12,7 +12,8 @@ from typing import Any, cast
 import msgspec
 
 from sojourn.analysis.policies import as_playable, name_of_policy, read_baselines
-from sojourn.analysis.subject import refuse_unmeasured
+from sojourn.analysis.subject import read_warmup, refuse_unmeasured
+from sojourn.analysis.units import read_units
 from sojourn.core.discount import choose_gamma, given_gamma, log_of
 from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.objective import choose_objective
@@ -31,6 +32,7 @@ from sojourn.learn.settings import Settings
 from sojourn.policy.policy import Policy
 from sojourn.runs.run import with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.limits import read_limits
 from sojourn.scenarios.outcomes import MEASURES
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
@@ -45,6 +47,7 @@ from sojourn.store.retention import DEFAULT_KEEP, parse_keep
 from sojourn.store.wal import warn_of_network_folder
 from sojourn.store.writer import RunWriter
 from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions, settings_among
+from sojourn.training.priced_rewards import tallies_for
 
 DEFAULT_DECISIONS = 100_000
 OPEN_SECONDS = 300
@@ -90,8 +93,12 @@ class TrainingConfig:
         stored = self.resumed.env_options if self.resumed else None
         self.factory = EnvFactory(env, **env_options(with_fixed_policies(for_env), stored))
         self.measure = options.get("measure")
-        if (named := Criterion.choose(self.measure, "", False)).column not in MEASURES:
-            self.factory.measure = named
+        self.limits = read_limits(options.get("at_most"), options.get("at_least"))
+        self.warmup = read_warmup(options.get("warmup", 0))
+        if (named := Criterion.choose(self.measure, "", False, self.limits)).column not in MEASURES:
+            self.factory.measure = named.column, named.sign
+        if self.limits or (self.factory.measure and self.factory.is_model):
+            self.factory.tallies = tallies_for(named)
         self.factory.questions = self.resumed.names.questions if self.resumed else []
         self.learner_type = self._learner_type(arguments.keys() - set(OPTIONS))
         self.is_portfolio = self.learner_type.is_portfolio
@@ -128,9 +135,15 @@ class TrainingConfig:
             )
         if self.plays_scenarios:
             self._need_own_copies(f"algo={self.algo!r}", "use ppo")
-        for option in ("init", "against"):
-            if getattr(self, option):
+        for option, value in {
+            "init": self.init,
+            "against": self.against,
+            "a limit": self.limits,
+        }.items():
+            if value:
                 self._need_own_copies(option, "leave it out")
+        if self.limits and self.budget == Budget(None, None):
+            raise InputError("limits are tested at the end of a budget: give decisions or seconds")
 
     def envs_for(self, kind: type[Learner]) -> int:
         """More copies make cheaper steps but fewer updates, which only a long run can afford."""
@@ -148,9 +161,16 @@ class TrainingConfig:
     def criterion_for(self, header: Header, metadata: Mapping[str, Any]) -> Criterion:
         """What policies are judged by, wherever this training compares them."""
         is_stated = self._gamma is not None or metadata.get("gamma") is not None
-        criterion = Criterion.choose(self.measure, header.objective, is_stated)
+        criterion = Criterion.choose(self.measure, header.objective, is_stated, self.limits)
         refuse_unmeasured(metadata, self.measure, criterion)
         return criterion
+
+    def is_priced(self, metadata: Mapping[str, Any]) -> bool:
+        """Whether learners get `PricedRewards`: for limits, or a KPI that a Model records."""
+        survey = metadata.get(SURVEY_KEY)
+        if self.limits or not (survey and self.factory.tallies) or survey.is_paid:
+            return bool(self.limits)
+        return self.factory.tallies[0].kpi not in survey.only_returned
 
     def take_usual(self, metadata: Mapping[str, Any]) -> None:
         """A Model's usual answers are the baseline, and a baseline is the start, unless told."""
@@ -197,8 +217,8 @@ class TrainingConfig:
         theirs = header.env, header.algo, stored, header.options.envs
         then = header.options
         aims = (
-            (self._gamma, self._objective, self.measure),
-            (then.gamma, then.objective, then.measure),
+            (self._gamma, self._objective, StoredOptions(**self._goals).goals),
+            (then.gamma, then.objective, then.goals),
         )
         is_alike = to_json((ours, self.memory)) == to_json((theirs, header.memory))
         is_alike &= aims[0] == aims[1]
@@ -235,7 +255,7 @@ class TrainingConfig:
                 is_open=self.budget.is_open,
                 envs=self._stored_envs,
                 objective=self._objective,
-                measure=self.measure,
+                **self._goals,
                 keep=str(self.keep),
                 evaluate_every=self.evaluate_every,
                 stop_at=self.stop_at,
@@ -251,6 +271,14 @@ class TrainingConfig:
                 if getattr(header, name) != getattr(before, name):
                     self._refuse_change(name, before.spaces[i], header.spaces[i])
         return header
+
+    @property
+    def _goals(self) -> dict[str, Any]:
+        bounds = {
+            name: {each.column: each.bound for each in self.limits if each.sign == sign} or None
+            for name, sign in [("at_most", -1), ("at_least", 1)]
+        }
+        return {"measure": self.measure, "warmup": self.warmup or None, **bounds}
 
     @property
     def _is_budget_given(self) -> bool:
@@ -332,7 +360,10 @@ class TrainingConfig:
         return init if not before or before.awaiting_init else None
 
     def _report(self) -> Path | None:
+        read_units(self.given.get("units"))
         if (report := self.given.get("report")) is None:
+            if "title" in self.given:
+                raise InputError("a title is for a report: give report too")
             return None
         self._need_own_copies("report", "leave it out")
         if not self.wants_verdict:

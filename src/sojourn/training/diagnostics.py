@@ -38,14 +38,16 @@ def diagnose(session: Session, outcomes: Sequence[Outcome]) -> None:
         _warn_if_never_updated(training)
     elif isinstance(team := training.learner, Team):
         _warn_of_idle_roles(team)
-    elif config.factory.can_reopen and not (config.plays_scenarios or config.against):
+    elif config.factory.can_reopen and not (
+        config.plays_scenarios or config.against or config.limits
+    ):
         _warn_if_greedy_falls_short(session)
 
 
 def _summarise_on_whole_scenarios(session: Session, outcomes: Sequence[Outcome]) -> None:
     """The scores of training are then those of other policies, and may be cut short."""
     training = session.training
-    if not session.config.plays_scenarios:
+    if not (session.config.plays_scenarios or session.config.limits):
         return
     has_played = training.learner.has_population() or session.evaluator.best
     length = session.batches.pilot.decisions if has_played and not outcomes else math.inf
@@ -70,7 +72,11 @@ def _summarise_on_whole_scenarios(session: Session, outcomes: Sequence[Outcome])
 def _play(session: Session, numbers: range, most_decisions: float) -> list[Outcome]:
     seeds = scenario_seeds(session.config.seed, numbers, "closing check")
     job = ScenarioJob(
-        session.evaluator.chosen.actor, seeds, most_decisions=most_decisions, is_final=False
+        session.evaluator.chosen.actor,
+        seeds,
+        warmup=session.config.warmup,
+        most_decisions=most_decisions,
+        is_final=False,
     )
     with session.training.off_the_clock():
         return session.pool.play([job])[0]

@@ -18,15 +18,17 @@ def decide_on_doubling(training: Training, last: Race, earlier: str | None) -> b
     leader, results = last.ranking[0], last.results
     has_gained = bool(earlier) and last.is_surely_better(leader, str(earlier))
     is_done = False
-    if earlier and results and not has_gained:
+    if earlier and results and not has_gained and earlier in results.policies:
         gain = results.difference(*(leader, earlier)[:: results.criterion.sign])
         most = 0 if results.is_level(leader, earlier) else gain.high
         is_done = not most > _SMALL_GAIN * abs(results.mean(leader).mean)
-    is_done |= bool(earlier) and len(last.ranking) == 1  # it is still the best there is
-    if not is_done and training.seconds < _LATEST_START * budget.seconds:
+    has_diverged = bool(earlier) and last.ranking == [earlier]
+    if not (is_done or has_diverged) and training.seconds < _LATEST_START * budget.seconds:
         training.set_budget(replace(budget, decisions=2 * budget.decisions))
         return True
-    if is_done:
+    if has_diverged:
+        reason = "the learner diverged, so the policy is that from before the last doubling"
+    elif is_done:
         reason = "doubling the decisions brought no clear gain, so more are unlikely to help"
     else:
         outlook = "would probably" if has_gained else "might"

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,7 +61,10 @@ class Evaluator:
         self.baselines = {n: actor_of(p, pool().local) for n, p in config.against.items()}
         was_chosen = config.resumed and config.resumed.chosen_checkpoint == "best"
         self.chooses = bool(
-            config.against or config.evaluate_every or (was_chosen and config.factory.can_reopen)
+            config.against
+            or config.evaluate_every
+            or config.limits
+            or (was_chosen and config.factory.can_reopen)
         )
         self.follows_training, self._best_score = True, -math.inf
         self.best: Kept | None = None
@@ -151,12 +155,10 @@ class Evaluator:
             {None: self.best.actor} if self.best else {}
         )
         missing = {name: each for name, each in others.items() if name not in self._outcomes}
-        jobs = [
-            ScenarioJob(each, self._seeds, name=name or "the policy")
-            for name, each in missing.items()
-        ]
+        job = ScenarioJob(kept.actor, self._seeds, warmup=self._config.warmup)
+        jobs = [replace(job, actor=each, name=name or job.name) for name, each in missing.items()]
         with training.off_the_clock():
-            *played, outcomes = self._pool().play([*jobs, ScenarioJob(kept.actor, self._seeds)])
+            *played, outcomes = self._pool().play([*jobs, job])
         self._outcomes |= dict(zip(missing, played, strict=True))
         decisions = sum(each.decisions for each in outcomes)
         self._evaluated_at, self._spent = training.decisions, self._spent + decisions

@@ -21,6 +21,7 @@ from sojourn.training.budget import BudgetShare
 from sojourn.training.by_scenarios import train_by_scenarios
 from sojourn.training.by_steps import train_by_steps
 from sojourn.training.callbacks import Callback, read_callbacks
+from sojourn.training.choosing import train_alone
 from sojourn.training.config import TrainingConfig
 from sojourn.training.diagnostics import diagnose
 from sojourn.training.display import displays_for, say_compiling
@@ -63,6 +64,7 @@ class TrainingLoop:
             training.metadata, opened = source.metadata, stack.enter_context(ExitStack())
             config.take_usual(source.metadata)
             session = Session(training, self._callbacks, source, client, opened)
+            session.refuse_unknown_goals()
             portfolio = Portfolio(session) if config.is_portfolio else None
             if not portfolio:
                 kind, is_warm = config.learner_type, session.header.init is not None
@@ -127,7 +129,7 @@ class TrainingLoop:
 
     def _record_change_of_env(self, before: Header, now: Header) -> bool:
         was, is_now = (
-            {"env": header.env, **header.env_options, "measure": header.options.measure}
+            {"env": header.env, **header.env_options, **header.options.goals}
             for header in (before, now)
         )
         if changed := _differences(was, is_now):
@@ -187,6 +189,7 @@ def _learn(
     training, began_at = session.training, session.training.decisions
 
     def train(budget: BudgetShare) -> None:
+        session.pricing.begin_turn(training.learner, budget)
         (train_by_scenarios if training.learner.has_population() else train_by_steps)(
             session, budget
         )
@@ -199,7 +202,7 @@ def _learn(
             training.checkpoint()
             session.evaluator.note_warm_start()
             training.writer.update_header(awaiting_init=[])
-        train(BudgetShare(training, training.progress if warm_start else 0))
+        train_alone(session, train, training.progress if warm_start else 0)
     if training.stopping and training.progress < 1 and not training.reached_target:
         return
     training.checkpoint()  # before the judging, which may take long, and be killed

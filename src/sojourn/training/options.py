@@ -22,12 +22,18 @@ class TrainingOptions(EnvOptions, total=False):
             Default: the env's `metadata["objective"]`, else "discounted".
         measure: what policies are judged by, and what a search improves: a KPI, which is better
             lower unless you write "max:NAME". A Model that pays no reward needs one.
+        at_most: limits on the means of other figures, as in `{"overtime": 0.5, "p90:wait": 240}`.
+            Training finds their prices, and puts any policy that keeps them before the others.
+        at_least: likewise.
+        warmup: the time at the start of each scenario that is neither learned from nor judged.
         init: a policy to start from: a rule, a `Policy`, a `Run` or a run's path. For a Model
             with usual answers, this and `against` are "usual" unless you give False.
         against: a policy to beat, or a dict of them by name. Evaluations then choose the
             checkpoint that the run hands out, and training ends with a verdict on it. Without it,
             the verdict is against chance and the best constant action. False leaves it out.
         report: write the comparison behind the verdict to this HTML file.
+        title: for that report.
+        units: for its figures, by KPI, as in `{"wait": "min", "served": "%"}`.
         memory: let the policy remember its episode so far. It is for PPO.
         gamma: the discount per unit of time. Default: the env's `metadata["gamma"]`, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
@@ -58,9 +64,14 @@ class TrainingOptions(EnvOptions, total=False):
     algo: str | type[Learner] | None
     objective: str | None
     measure: str | None
+    at_most: Mapping[str, float] | None
+    at_least: Mapping[str, float] | None
+    warmup: float | None
     init: Any
     against: Any
     report: str | os.PathLike[str] | None
+    title: str | None
+    units: Mapping[str, str] | None
     memory: bool
     gamma: float | None
     half_life: float | None

@@ -5,7 +5,6 @@ go on, until one is left. Every race also has the best policy so far in it, so n
 """
 
 import math
-from collections.abc import Callable
 from itertools import islice
 from typing import TypeAlias
 
@@ -14,20 +13,16 @@ from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.learner import Learner
 from sojourn.learn.settings import Settings
 from sojourn.policy.checkpoint import algo_in, read_checkpoint
-from sojourn.scenarios.batches import Batch
 from sojourn.scenarios.outcomes import MEASURES
-from sojourn.scenarios.racing import Race, race
+from sojourn.scenarios.racing import Race
 from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
 from sojourn.training.budget import BudgetShare
+from sojourn.training.choosing import EARLIER, Train, race_for_the_run, shares_of, train_alone
 from sojourn.training.doubling import decide_on_doubling
 from sojourn.training.evaluator import Kept
 from sojourn.training.session import Session
 from sojourn.training.warm_start import WarmStart
-
-# Shares of what is left: for a round's training, for the race after it, and for the last race.
-_TO_TRAIN, _TO_RACE, _TO_CHOOSE = 0.24, 0.1, 0.14
-_BEST, _START, _EARLIER = "the best so far", "the start", "before the doubling"
 
 _Entries: TypeAlias = dict[str, tuple[type[Learner], Settings]]
 
@@ -38,14 +33,13 @@ class Portfolio:
     def __init__(self, session: Session) -> None:
         self._session, self._training = session, session.training
         self._entries = contenders(session.problem, BudgetShare(self._training).decisions)
-        if session.criterion.column not in MEASURES:
+        if session.criterion.column not in MEASURES and not session.criterion.limits:
             self._entries = _for_a_kpi(self._entries)
         if "algo" not in session.config.given and not session.can_play:
             self._entries = dict(islice(self._entries.items(), 1))
         self._warm = _to_start_warm(self._entries) if session.header.init else []
         self._learners = {name: self._new_learner(name) for name in self._entries}
         self._standing, self._shares = list(self._learners), dict.fromkeys(self._learners, 0.0)
-        self._start: Kept | None = None
         session.turn_to(self._learners[self._standing[0]])
 
     @property
@@ -64,35 +58,35 @@ class Portfolio:
         current = at_work if at_work in self._learners else self._standing[0]
         self._session.turn_to(self._learners[current])
 
-    def run(self, warm_start: WarmStart | None, train: Callable[[BudgetShare], None]) -> None:
+    def run(self, warm_start: WarmStart | None, train: Train) -> None:
         training, evaluator = self._training, self._session.evaluator
         if warm_start:
             self._begin_warm(warm_start)
         if len(self._learners) == 1:
             self._record_winner(Race([], {}, None))
-            return train(BudgetShare(training, training.progress if warm_start else 0))
+            return train_alone(self._session, train, training.progress if warm_start else 0)
         evaluator.leave_choosing()
-        if evaluator.holds_a_start:
-            self._start = evaluator.best
         earlier = None
         while training.progress < 1 and (last := self._halve(train, earlier)):
-            if not decide_on_doubling(training, last, _EARLIER if earlier else None):
+            if not decide_on_doubling(training, last, EARLIER if earlier else None):
                 break
             self._shares = {name: share / 2 for name, share in self._shares.items()}
             earlier, self._standing = evaluator.best, list(self._learners)
             training.writer.update_header(standing=self._standing)
         return None
 
-    def _halve(self, train: Callable[[BudgetShare], None], earlier: Kept | None) -> Race | None:
+    def _halve(self, train: Train, earlier: Kept | None) -> Race | None:
         """Spend the budget. Returns the last race, or None if training is stopped before it."""
-        training = self._training
+        session, training, shares = self._session, self._training, shares_of(self._session)
         while len(self._standing) > 1:
-            share = _TO_TRAIN * (1 - training.progress) / len(self._standing)
+            share = shares.to_train * (1 - training.progress) / len(self._standing)
             kept = {name: self._take_turn(name, share, train) for name in list(self._standing)}
             if training.stopping:
                 return None
-            result = self._race({n: each for n, each in kept.items() if each}, _TO_RACE)
-            ranking = [name for name in result.ranking if name in self._standing]
+            result = race_for_the_run(session, {n: k for n, k in kept.items() if k}, shares.to_race)
+            ranking = [
+                name for name in session.pricing.by_promise(result) if name in self._standing
+            ]
             # The first race is early for a learner that starts slowly, so it drops only a third.
             share = 2 / 3 if len(kept) == len(self._learners) else 1 / 2
             going_on = max(min(math.ceil(share * len(ranking)), len(ranking) - 1), 1)
@@ -101,17 +95,15 @@ class Portfolio:
             if len(self._standing) == 1:
                 self._record_winner(result)
         (winner,) = self._standing
-        final = self._take_turn(winner, (1 - _TO_CHOOSE) * (1 - training.progress), train)
+        final = self._take_turn(winner, (1 - shares.to_choose) * (1 - training.progress), train)
         if training.stopping:
             return None
-        entrants = ({winner: final} if final else {}) | ({_EARLIER: earlier} if earlier else {})
-        result = self._race(entrants, 1)
+        entrants = ({winner: final} if final else {}) | ({EARLIER: earlier} if earlier else {})
+        result = race_for_the_run(session, entrants | session.pricing.finalists(), 1)
         training.has_finished = True
         return result
 
-    def _take_turn(
-        self, name: str, share: float, train: Callable[[BudgetShare], None]
-    ) -> Kept | None:
+    def _take_turn(self, name: str, share: float, train: Train) -> Kept | None:
         """It goes on as if its budget had been raised by `share`. None if it diverges."""
         training, now = self._training, self._training.progress
         if training.stopping:
@@ -121,8 +113,8 @@ class Portfolio:
         try:
             train(BudgetShare(training, now - self._shares[name], min(now + share, 1)))
             self._shares[name] += training.progress - now
-            training.checkpoint(name)
-            return self._session.evaluator.snapshot()
+            last = self._saved_as(name)
+            return self._session.pricing.most_promising() or last
         except Diverged:
             if len(self._standing) == 1 and not self._session.evaluator.best:
                 raise
@@ -134,26 +126,6 @@ class Portfolio:
         finally:
             self._session.recorder.interrupt()
 
-    def _race(self, entrants: dict[str, Kept], share: float) -> Race:
-        """The winner becomes the run's policy; but a start stays so until it is surely beaten."""
-        session, budget = self._session, BudgetShare(self._training)
-        for name, kept in {_START: self._start, _BEST: (best := session.evaluator.best)}.items():
-            if kept and not any(kept is each for each in entrants.values()):
-                entrants = entrants | {name: kept}
-        left = budget.decisions * (1 - self._training.progress)
-        batch = Batch(f"race {self._training.decisions}", share * left, budget.decisions_left)
-        actors = {name: kept.actor for name, kept in entrants.items()}
-        result = race(session.batches, actors, batch, needed=[_EARLIER])
-        chosen: Kept | None = entrants[leader := result.ranking[0]]
-        start = next((name for name, kept in entrants.items() if kept is self._start), None)
-        if start and leader != start and not result.is_surely_better(leader, start):
-            chosen = self._start
-        elif leader != start:
-            self._start = None
-        if chosen and chosen is not best:
-            session.evaluator.choose(chosen)
-        return result
-
     def _begin_warm(self, warm_start: WarmStart) -> None:
         """The closest of the imitations is the start."""
         training, starts = self._training, {}
@@ -161,8 +133,7 @@ class Portfolio:
             if name in self._learners:
                 self._turn_to(name)
                 warm_start.give_to(self._learners[name])
-                starts[name] = self._session.evaluator.snapshot()
-                training.checkpoint(name)
+                starts[name] = self._saved_as(name)
             awaiting.remove(name)
         if len(self._learners) == 1:
             self._session.evaluator.note_warm_start()
@@ -171,6 +142,11 @@ class Portfolio:
             self._session.evaluator.choose(closest, is_warm_start=True)
         training.checkpoint()
         training.writer.update_header(awaiting_init=[])
+
+    def _saved_as(self, name: str) -> Kept:
+        kept, training = self._session.evaluator.snapshot(), self._training
+        training.writer.set_checkpoint(name, kept.decisions, training.recent_score, kept.checkpoint)
+        return kept
 
     def _turn_to(self, name: str) -> None:
         session, training = self._session, self._training

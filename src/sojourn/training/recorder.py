@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Real
 
 import numpy as np
@@ -50,6 +51,7 @@ class TrainingRecorder:
         self._figures: dict[str, list[float]] = defaultdict(list)
         self._next_tick = self._next_checkpoint = 0.0
         self.updates = self._next_report = 0
+        self._wants_totals = False
 
     def start(self) -> None:
         self._next_report = self._training.decisions + DECISIONS_BETWEEN_REPORTS
@@ -80,13 +82,21 @@ class TrainingRecorder:
                 watch(watched)
             self._attend()
 
-        if (pool.is_remote or pool.local.answers_in_place) and not watch:
+        if (pool.is_remote or pool.local.answers_in_place or self._wants_totals) and not watch:
             results = pool.play(jobs, on_outcomes=lambda _, outcomes: self._record_totals(outcomes))
             self._attend()
             return results
         results = pool.play(jobs, watch=take)
         self.interrupt()
         return results
+
+    @contextmanager
+    def totals_only(self) -> Iterator[None]:
+        self._wants_totals = True
+        try:
+            yield
+        finally:
+            self._wants_totals = False
 
     def after_learning(self, figures: Mapping[str, float] | None) -> None:
         """Reports follow an update, unless the learner is long in making or telling of one."""

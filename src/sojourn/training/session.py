@@ -1,5 +1,6 @@
 """One sitting of a training: all that stays open while its learners take their turns."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -9,23 +10,30 @@ from typing import Any
 import numpy as np
 
 from sojourn.analysis.policies import actor_for
-from sojourn.core.errors import SojournError
+from sojourn.analysis.units import Units, read_units
+from sojourn.core.errors import InputError, SojournError
 from sojourn.core.objective import objective_for
+from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of, learner_for
 from sojourn.scenarios.batches import BatchPlayer
-from sojourn.scenarios.jobs import ScenarioJob
+from sojourn.scenarios.figures import Figures
+from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
+from sojourn.scenarios.outcomes import MEASURES, Outcome
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.base import Source
+from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.training.budget import BudgetShare
 from sojourn.training.callbacks import Callback
 from sojourn.training.evaluator import Evaluator
+from sojourn.training.pricing import Pricing
 from sojourn.training.recorder import TrainingRecorder
 from sojourn.training.training import Training
 
 _FEW_COPIES, _USUAL_MEMBERS = 3, 24
+_SCENARIOS_TO_LOOK_AT = 8
 
 
 class Session:
@@ -47,6 +55,13 @@ class Session:
         self.evaluator = Evaluator(training, callbacks, self.criterion, lambda: self.pool)
         on_score = self.evaluator.note_training_score
         self.recorder = TrainingRecorder(training, callbacks, header.gamma, on_score)
+        self.pricing = Pricing(
+            self.criterion,
+            header.gamma,
+            self.evaluator,
+            lambda: self.batches,
+            replaces_rewards=self.config.is_priced(source.metadata),
+        )
 
     @cached_property
     def pool(self) -> ScenarioPool:
@@ -54,7 +69,13 @@ class Session:
         config, spread = self.config, dict[str, Any](copies=_FEW_COPIES)
         if config.plays_scenarios:
             spread = {"workers": config.workers, "cluster": self.client}
-        if config.plays_scenarios or config.against or config.evaluate_every or config.init:
+        if (
+            config.plays_scenarios
+            or config.against
+            or config.evaluate_every
+            or config.init
+            or config.limits
+        ):
             spread["copies"] = _USUAL_MEMBERS
         return self._stack.enter_context(ScenarioPool(config.factory, self.header.gamma, **spread))
 
@@ -69,11 +90,32 @@ class Session:
     def batches(self) -> BatchPlayer:
         """On `pool`. Its decisions are counted and recorded."""
         name, policy = self.config.init or ("the policy", "random")
-        probe = ScenarioJob(actor_for(policy, self.source), [], name=name)
+        probe = ScenarioJob(
+            actor_for(policy, self.source), [], name=name, warmup=self.config.warmup
+        )
         play = partial(self.recorder.play, self.pool)
         batches = BatchPlayer(play, self.pool.local, self.criterion, probe, self.config.seed)
         batches.begin(BudgetShare(self.training).decisions)
         return batches
+
+    def refuse_unknown_goals(self) -> None:
+        """Before any training. A Model has been surveyed; other envs play a few scenarios."""
+        config, criterion, seen = self.config, self.criterion, list[Outcome]()
+        if config.warmup >= self.source.metadata.get(HORIZON_KEY, math.inf):
+            raise InputError(f"the warm-up of {config.warmup:g} leaves nothing of any scenario")
+        names = [*criterion.columns, *read_units(config.options.get("units"))]
+        if survey := self.source.metadata.get(SURVEY_KEY):
+            seen += map(Outcome.of, survey.totals)
+        elif {*names} <= MEASURES.keys() or not (criterion.limits or config.options.get("units")):
+            return
+        actors = [*self.evaluator.baselines.values(), actor_for("random", self.source)]
+        for seed in scenario_seeds(config.seed, range(_SCENARIOS_TO_LOOK_AT), "goals"):
+            if seen and all(map(Figures([seen]).has, names)):
+                return
+            jobs = [ScenarioJob(actor, [seed], is_final=False) for actor in actors]
+            seen += (outcome for (outcome,) in self.pool.play(jobs))
+        criterion.refuse_unknown(figures := Figures([seen]))
+        Units(figures, config.options.get("units"))
 
     @property
     def problem(self) -> Problem:
@@ -106,7 +148,7 @@ class Session:
     def turn_to(self, learner: Learner) -> None:
         """Make it the one that collects, is saved and is watched."""
         self.training.actor = checked_actor(kind_of(learner), learner.actor, learner.problem)
-        self.training.learner = learner
+        self.training.learner, learner.objective.warmup = learner, self.config.warmup
 
     def seed_for(self, purpose: str | int) -> int:
         return derived_seed(self.config.seed, purpose)

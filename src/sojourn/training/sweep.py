@@ -11,10 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from sojourn.core.errors import InputError, SojournError, whole_number
-from sojourn.core.estimate import Estimate
-from sojourn.runs.run import Run
-from sojourn.scenarios.intervals import estimate_mean
+from sojourn.core.errors import InputError, SojournError, unknown_name, whole_number
 from sojourn.sources.packing import pack, portable
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter, write_whole_run
@@ -23,7 +20,7 @@ from sojourn.training.loop import TrainingLoop
 from sojourn.training.signals import run_until_signal
 
 MAX_RUNS = 10_000
-RECENT_EPISODES = 100
+_TABLES = ("at_most", "at_least", "env_args")  # whose entries a grid names as TABLE.ENTRY
 
 # A worker may have several threads, and torch's random state is the whole process's.
 _ONE_AT_A_TIME = threading.Lock()
@@ -35,6 +32,7 @@ class SweepRun:
     path: Path
     env: Any
     arguments: dict[str, Any]
+    curve: str  # the label without its limits; runs that share one differ only in those
 
     def config(self, **defaults: Any) -> TrainingConfig:
         return TrainingConfig(
@@ -67,12 +65,27 @@ def make_jobs(
     jobs = {}
     for values, seed in itertools.product(points, range(seeds)):
         point = dict(zip(grid, values, strict=True))
-        parts = [f"{name}={str(value).replace(' ', '')}" for name, value in point.items()]
-        path = folder / (quote("_".join([*parts, f"seed={seed}"]), safe="=,") + ".db")
-        jobs[path] = SweepRun(
-            " ".join(parts) or "defaults", path, env, arguments | point | {"seed": seed}
-        )
+        parts = {name: f"{name}={str(value).replace(' ', '')}" for name, value in point.items()}
+        path = folder / (quote("_".join([*parts.values(), f"seed={seed}"]), safe="=,") + ".db")
+        curve = " ".join(part for name, part in parts.items() if not name.startswith("at_"))
+        own = _with_point(arguments, point) | {"seed": seed}
+        jobs[path] = SweepRun(" ".join(parts.values()) or "defaults", path, env, own, curve)
     return list(jobs.values())
+
+
+def _with_point(arguments: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
+    arguments = dict(arguments)
+    for name, value in point.items():
+        table, dot, entry = name.partition(".")
+        if dot and table not in _TABLES:
+            raise unknown_name("table in the grid", table, _TABLES)
+        if not dot and name in _TABLES and not isinstance(value, dict):
+            raise InputError(f"say which entry of {name} the grid is over, as in {name}.NAME=1,2")
+        if dot:  # a limit of none is no limit
+            value = (arguments.get(table) or {}) | {entry: value}
+            value = {k: v for k, v in value.items() if v is not None or table == "env_args"}
+        arguments[table] = value
+    return arguments
 
 
 def run_here(jobs: list[SweepRun]) -> Iterator[SweepRun]:
@@ -120,30 +133,3 @@ def _train_elsewhere(task: bytes, begun: bytes | None) -> bytes:
         with _ONE_AT_A_TIME:
             TrainingLoop(config).run()
         return path.read_bytes()
-
-
-def summarise(jobs: list[SweepRun]) -> dict[str, dict[str, Estimate]]:
-    """For each point of the grid, the mean over seeds of each run's last training episodes."""
-    import pandas as pd
-
-    def figures(job: SweepRun) -> dict[str, Any]:
-        run = Run(job.path)
-        if closing := run.reader.closing_check():
-            return {
-                name: getattr(closing, name)
-                for name in ("score", "discounted_return", "reward_rate")
-            }
-        episodes = run.episodes().query("not interrupted").tail(RECENT_EPISODES)
-        if (rate := run.reader.recent_rate()) is None and episodes.empty:
-            raise InputError(
-                f"no episode of {job.path} has ended; raise the budget, or set a horizon"
-            )
-        means = {name: episodes[name].mean() for name in ("score", "discounted_return")}
-        rate = episodes["reward"].sum() / episodes["duration"].sum() if rate is None else rate
-        return means | {"reward_rate": rate}
-
-    runs = pd.DataFrame(map(figures, jobs), index=[job.label for job in jobs], dtype=float)
-    return {
-        str(label): {str(name): estimate_mean(group[name].to_numpy()) for name in group}
-        for label, group in runs.groupby(level=0, sort=False)
-    }

@@ -6,20 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from sojourn.analysis.compare import play_actors
 from sojourn.analysis.comparison import Comparison
 from sojourn.analysis.setup import Setup
-from sojourn.analysis.timelines import timeline_of
+from sojourn.analysis.units import Units
 from sojourn.analysis.verdicts import sentence_on
 from sojourn.core.actor import Actor
 from sojourn.core.errors import warn
 from sojourn.scenarios.batches import count_scenarios
-from sojourn.scenarios.criterion import Figures
 from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
 from sojourn.scenarios.outcomes import Outcome
+from sojourn.scenarios.results import PairedResults, Standing
 from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.constants import constant_actors
 from sojourn.spaces.roles import RoleSpaces
 from sojourn.training.budget import BudgetShare
+from sojourn.training.report import write_report
 from sojourn.training.session import Session
 
 _AGAINST_A_RULE = 0.2, 20, 6  # as for `Evaluator.count`
@@ -31,15 +33,14 @@ _ON_EACH_CONSTANT = 2  # scenarios
 
 def give_verdict(session: Session) -> Sequence[Outcome]:
     """Returns the outcomes of the chosen checkpoint, if it could be judged."""
-    training, evaluator = session.training, session.evaluator
+    training, evaluator, config = session.training, session.evaluator, session.config
     chosen, baselines = evaluator.chosen, evaluator.baselines
     ours = next(name for name in ("the learned policy", "the new policy") if name not in baselines)
-    job = ScenarioJob(chosen.actor, [], name=ours)
+    job = ScenarioJob(chosen.actor, [], name=ours, warmup=config.warmup)
     if baselines:
         job = replace(job, seeds=_seeds(session, "verdict", evaluator.count(*_AGAINST_A_RULE)))
         actors = {ours: chosen.actor} | baselines
-        jobs = [replace(job, actor=actor, name=repr(name)) for name, actor in actors.items()]
-        outcomes = dict(zip(actors, session.pool.play(jobs), strict=True))
+        outcomes = play_actors(session.pool, actors, job)
     else:
         job, actors, outcomes = _against_simple_policies(session, job)
     if len(outcomes) < 2:
@@ -48,43 +49,61 @@ def give_verdict(session: Session) -> Sequence[Outcome]:
             "end. Give a horizon, or use compare."
         )
         training.writer.update_header(verdict=excuse, is_ahead=None)
-        if session.config.report:
+        if config.report:
             warn(f"{excuse} There is no report")
         return outcomes.get(ours, [])
-    result = Comparison(
-        outcomes, session.criterion, Setup.of(session.pool, job, session.config.seed)
-    )
+    result = Comparison(outcomes, session.criterion, Setup.of(session.pool, job, config.seed))
     session.criterion.refuse_unknown(result.figures)
+    result.baseline = next(name for name in result.ranking if name != ours)
+    result.units = Units(result.figures, config.options.get("units"))
+    if result.status(ours) != "broken":
+        result.prices = session.pricing.worth()
     _record(session, result, ours, chosen.decisions)
-    if path := session.config.report:
-        jobs = [replace(job, actor=actors[name]) for name in outcomes]
-        result.timelines = {
-            n: timeline_of(session.pool, j) for n, j in zip(outcomes, jobs, strict=True)
-        }
-        result.save(path)
+    if config.report:
+        write_report(session, result, {name: actors[name] for name in outcomes}, job)
     return outcomes[ours]
 
 
 def _record(session: Session, result: Comparison, ours: str, decisions: int) -> None:
     training, others = session.training, [name for name in result.policies if name != ours]
-    story = " ".join(sentence_on(result, ours, name) for name in others)
+    story = " ".join(sentence_on(result, ours, name, result.units) for name in others)
     for name in (ours, "always", "chance"):
         story = story.replace(f". {name} ", f". {name.capitalize()} ")
     verdict = (
         f"On {result.scenarios:,} fresh scenarios of {result.setup}, with the checkpoint at "
-        f"{decisions:,} decisions: {story}"
+        f"{decisions:,} decisions: {' '.join([story, *result.sentences_on_limits])}"
     )
     is_ahead = all(result.is_ahead(ours, name) for name in others)
+    leads = (
+        result.status(n) == "broken" or result.standing(ours, n) is Standing.AHEAD for n in others
+    )
     if session.pool.local.seats and all(result.is_level(ours, name) for name in others):
         verdict += " In a zero-sum game, use compare with an --opponent."
+    elif all(result.status(name) == "broken" for name in result.policies):
+        warn(verdict := f"{_out_of_reach(result)} {verdict}")
+    elif result.status(ours) == "cannot tell" and all(leads):
+        warn(verdict := f"{verdict} Before you adopt it, let compare play more scenarios.")
     elif not is_ahead:
         lost = [name for name in others if result.is_ahead(name, ours)]
         opening = f"Training lost to {' and '.join(lost)}. " * bool(lost)
         own = "" if session.evaluator.baselines else ", if you have one"
         verdict = f"{opening}{verdict} Keep your rule{own}. {_advice(session, result)}"
         warn(verdict)
-    training.writer.update_header(verdict=verdict, is_ahead=is_ahead)
+    training.writer.update_header(verdict=verdict, is_ahead=is_ahead, prices=result.prices)
     training.record_event("verdict", result.to_data() | {"checkpoint": decisions})
+
+
+def _out_of_reach(result: Comparison) -> str:
+    nearest, limits, units = result.ranking[0], result.criterion.limits, result.units
+    reached = " and ".join(
+        f"{units.label(column)} {units.show(result.mean(nearest, column), column)}"
+        for column in dict.fromkeys(limit.column for limit in limits)
+    )
+    subject = "The limits cannot be met together" if len(limits) > 1 else "The limit cannot be met"
+    return (
+        f"{subject}, by any policy that was found. The nearest is {nearest}, with {reached}. "
+        "Loosen a limit, or train for longer."
+    )
 
 
 def _advice(session: Session, result: Comparison) -> str:
@@ -110,8 +129,9 @@ def _against_simple_policies(
     if not (probe := _whole(session, replace(first, most_decisions=_LONGEST_SCENARIO * budget))):
         return job, {}, {}
     length = max(probe[0].decisions, 1)
+    share = _AGAINST_A_RULE[0] if session.criterion.limits else _SHARE
     count = count_scenarios(
-        _SHARE * budget, length, int(np.clip(budget / 2 / length, _FEWEST, _WANTED))
+        share * budget, length, int(np.clip(budget / 2 / length, _FEWEST, _WANTED))
     )
     most = _PATIENCE * max(
         length, session.training.decisions / (session.training.episodes or np.inf)
@@ -120,7 +140,9 @@ def _against_simple_policies(
 
     spaces = RoleSpaces(player.observation_space, player.action_space)
     constants = constant_actors(spaces, player.names)
-    seeds = _seeds(session, "constants", max(count // len(constants), _ON_EACH_CONSTANT))
+    seeds = _seeds(
+        session, "constants", max(int(count * _SHARE / share) // len(constants), _ON_EACH_CONSTANT)
+    )
     tried = {
         name: outcomes
         for name, actor in constants.items()
@@ -128,8 +150,7 @@ def _against_simple_policies(
     }
     actors = {job.name: job.actor, "chance": RandomActor(player.action_space, 0)}
     if tried:
-        fitness = session.criterion.fitness(Figures(list(tried.values())))
-        best = list(tried)[int(np.nan_to_num(fitness).argmax())]
+        best = PairedResults(tried, session.criterion).ranking[0]
         actors[best] = constants[best]
     played = {name: _whole(session, replace(job, actor=actor)) for name, actor in actors.items()}
     return job, actors, {name: own for name, own in played.items() if own and played[job.name]}

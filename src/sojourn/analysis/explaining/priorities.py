@@ -83,7 +83,7 @@ class PriorityExplainer:
             action_map=None,
             notes=list(comparison.notes),
         )
-        if not scorer.is_about_as_good(best.fitness, scorer.policy_fitness):
+        if not scorer.can_stand_in(best):
             result.notes.append(
                 "no short formula did about as well as the policy, so this is the shortest that "
                 "came close to the best of them"
@@ -107,7 +107,7 @@ class PriorityExplainer:
         for size, formula in enumerate(found, 1):
             if size in sizes or size == len(found):
                 self._show(size / most, f"trying a formula of size {size}")
-                yield Trial(formula, scorer.fitness(self._actor(formula)))
+                yield scorer.trial(formula, self._actor(formula))
 
     def _actor(self, formula: Formula) -> Actor:
         return rule_actor(formula.rule(self._space, self._question), self._pool.local)

@@ -14,7 +14,8 @@ from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError
 from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
-from sojourn.scenarios.criterion import Criterion, Figures
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.intervals import estimate_mean
 from sojourn.scenarios.jobs import ScenarioJob
 from sojourn.scenarios.pool import ScenarioPool
@@ -31,6 +32,7 @@ Fit: TypeAlias = Callable[[Examples, int], Tree]
 class Trial(NamedTuple):
     tree: Any  # or a formula
     fitness: Array  # in each scenario, higher being better; all NaN if the tree is of no use
+    shortfall: float  # how much further it is from keeping the limits than the policy is
 
     @property
     def mean_fitness(self) -> float:
@@ -59,20 +61,29 @@ class TreeScorer:
         # A poor tree may walk in circles, and never end its episode.
         self.most_decisions = 2000 + 20 * max(outcome.decisions for outcome in outcomes)
         self._job = replace(job, name="a tree", most_decisions=self.most_decisions)
-        self.lead_over_random = estimate_mean(self.policy_fitness - self.fitness(random))
+        self.lead_over_random = estimate_mean(
+            self.policy_fitness - self.trial(None, random).fitness
+        )
         # A measure's level says little if it has a large fixed part, and the lead over chance says
         # little if chance is ruinous.
         scale = np.fmin(abs(np.nanmean(self.policy_fitness)), abs(self.lead_over_random.mean))
         self.allowed_loss = tolerance * float(scale)
 
-    def fitness(self, actor: Actor) -> Array:
+    def trial(self, tree: Any, actor: Actor) -> Trial:
         (outcomes,) = self._pool.play([replace(self._job, actor=actor)])
         figures = Figures([self._outcomes, outcomes])
         is_endless = any(2 * each.decisions >= self.most_decisions for each in outcomes)
         # A tree that serves nobody records no wait, and must not win by that.
         policy_fails, fails = figures.failures(self._criterion.column)
         is_useless = is_endless or fails[~policy_fails].mean() > _MOST_LOST_SCENARIOS
-        return np.full(len(outcomes), np.nan) if is_useless else self._criterion.samples(figures)[1]
+        samples = (
+            np.full(len(outcomes), np.nan) if is_useless else self._criterion.samples(figures)[1]
+        )
+        policys, own = np.nan_to_num(self._criterion.shortfalls(figures, at_worst=True))
+        return Trial(tree, samples, max(own - policys, 0))
+
+    def can_stand_in(self, trial: Trial) -> bool:
+        return not trial.shortfall and self.is_about_as_good(trial.fitness, self.policy_fitness)
 
     def loss(self, trial: Trial) -> Estimate:
         return estimate_mean(self.policy_fitness - trial.fitness)
@@ -100,7 +111,7 @@ def try_trees(
     examples: Examples,
     fits: list[Fit],
     visit: Callable[[Tree], Examples],
-    fitness: Callable[[Tree], Array],
+    play: Callable[[Tree], Trial],
 ) -> Iterator[Trial]:
     """Ever larger trees. At each size, every way to fit is played, and then the best once more.
 
@@ -116,7 +127,7 @@ def try_trees(
             for fit in ways:
                 if (tree := fit(known, size)) not in tried:
                     tried.add(tree)
-                    played.append((trial := Trial(tree, fitness(tree)), fit))
+                    played.append((trial := play(tree), fit))
                     yield trial
             if not played:
                 break
@@ -133,7 +144,7 @@ def choose(
     played = []
     for trial in trials:
         played.append(trial)
-        if scorer.is_about_as_good(trial.fitness, scorer.policy_fitness):
+        if scorer.can_stand_in(trial):
             return trial, played
     usable = [trial for trial in played if not math.isnan(scorer.loss(trial).mean)]
     if not usable:
@@ -141,6 +152,8 @@ def choose(
             "no tree could stand in for the policy: each ran on without end, or left the measure "
             "unrecorded; give the episodes a time limit with --horizon, or try another --measure"
         )
+    least = min(trial.shortfall for trial in usable)
+    usable = [trial for trial in usable if trial.shortfall == least]
     best = min(usable, key=lambda trial: scorer.loss(trial).mean)
     close = (trial for trial in usable if scorer.is_about_as_good(trial.fitness, best.fitness))
     return min(close, key=lambda trial: (size_of(trial.tree), scorer.loss(trial).mean)), played

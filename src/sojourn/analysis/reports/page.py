@@ -5,14 +5,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from sojourn.analysis.reports.spreads import breakdowns_of, spreads_of
 from sojourn.analysis.reports.timelines import lay_out
-from sojourn.analysis.setup import Setup
-from sojourn.analysis.timelines import Action
 from sojourn.core.discount import half_life_of
 from sojourn.core.estimate import Estimate
 from sojourn.reports.page import save_report
 from sojourn.scenarios.outcomes import MEASURES
-from sojourn.scenarios.results import PairedResults
+from sojourn.scenarios.results import PairedResults, Standing
 
 _MEANINGS = {
     "score": "the result of a whole scenario",
@@ -23,41 +22,60 @@ _MEANINGS = {
 
 
 def save_page(
-    path: str | os.PathLike[str],
-    template: str,
-    results: PairedResults,
-    setup: Setup,
-    labels: Mapping[str, str],
-    timelines: Mapping[str, list[Action]],
-    own_values: Mapping[str, Any],
+    path: str | os.PathLike[str], template: str, comparison: Any, own_values: Mapping[str, Any]
 ) -> None:
-    """With the values for the macros of parts.html. The verdict's measure leads, and then KPIs."""
-    criterion = results.criterion
-    columns = sorted(labels, key=lambda column: (column != criterion.column, column in MEASURES))
-    gaps = {column: _differences(results, column) for column in columns}
+    """With the values for the macros of parts.html. The criterion's figures lead, and then KPIs."""
+    criterion, units, baseline = comparison.criterion, comparison.units, comparison.baseline
+    kpis = [name for name in comparison.columns if name not in MEASURES]
+    gaps = {
+        name: units.scaled(gap, criterion.column)
+        for name, gap in _differences(comparison, baseline).items()
+    }
     values = {
-        "comparison": results,
-        "setup": setup,
-        "subject": setup.env.strip("<>"),
-        "columns": {column: labels[column] for column in columns},
+        "comparison": comparison,
+        "setup": comparison.setup,
+        "subject": comparison.setup.env.strip("<>"),
+        "units": units,
+        "policies": sorted(comparison.policies, key=lambda name: name != baseline),
+        "columns": list(dict.fromkeys([*criterion.columns, *kpis])),
         # A plot of nothing but zeros would say no more than the table.
-        "gaps": {column: each for column, each in gaps.items() if any(map(any, each.values()))},
+        "gaps": gaps if any(map(any, gaps.values())) else {},
+        "change": _change,
         "meanings": _MEANINGS,
-        "signs": dict.fromkeys(MEASURES, 1) | {criterion.column: criterion.sign},
-        "half_life": half_life_of(setup.gamma),
-        "timelines": lay_out(timelines),
+        "half_life": half_life_of(comparison.setup.gamma),
+        "spreads": spreads_of(comparison, baseline, units),
+        "breakdowns": breakdowns_of(comparison, baseline, units),
+        "timelines": lay_out(comparison.timelines),
         **own_values,
         "notes": [f"{note}." for note in own_values["notes"]],
     }
     save_report(path, __package__, template, **values)
 
 
-def _differences(results: PairedResults, column: str) -> dict[str, Estimate]:
-    """From the first policy. A bar must not claim what the verdict does not."""
-    first, *others = results.policies
-    gaps = {name: results.joint_difference(name, first, column) for name in others}
-    for name, gap in gaps.items() if column == results.criterion.column else ():
-        is_told = results.is_ahead(name, first) or results.is_ahead(first, name)
-        if gap.low * gap.high > 0 and not is_told:
+def _differences(results: PairedResults, baseline: str) -> dict[str, Estimate]:
+    """In the measure. A bar must not claim what the verdict does not."""
+    gaps = {n: results.joint_difference(n, baseline) for n in results.policies if n != baseline}
+    for name, gap in gaps.items():
+        if gap.low * gap.high > 0 and not _is_told(results, name, baseline):
             gaps[name] = Estimate(gap.mean, math.nan, math.nan)
     return gaps
+
+
+def _is_told(results: PairedResults, a: str, b: str) -> bool:
+    return Standing.AHEAD in (results.standing(a, b), results.standing(b, a))
+
+
+def _change(results: PairedResults, policy: str, baseline: str, column: str) -> str:
+    """As a percentage of the baseline's figure, where that means something."""
+    gap, base = results.joint_difference(policy, baseline, column), results.mean(baseline, column)
+    is_clear = gap.low * gap.high > 0
+    if column == results.criterion.column:
+        is_clear = _is_told(results, policy, baseline)
+    if policy == baseline or not math.isfinite(gap.mean):
+        return ""
+    if not is_clear:
+        return "no clear change" if gap.mean else "no change"
+    if not base.low * base.high > 0 or base.mean * (base.mean + gap.mean) < 0:
+        return "higher" if gap.mean > 0 else "lower"
+    share = abs(gap.mean / base.mean)
+    return f"{share:,.{0 if share >= 0.1 else 1}%} {'higher' if gap.mean > 0 else 'lower'}"

@@ -1,11 +1,12 @@
 """One call of a model's function, from its start until it returns or is abandoned."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from sojourn.core.errors import ContractError
-from sojourn.core.kpis import read_kpis, refuse_too_many
+from sojourn.core.kpis import read_kpis
+from sojourn.core.tallies import Tally
 from sojourn.sources.accounts import Totals
 from sojourn.sources.base import Window
 from sojourn.sources.model.agents import Agent, Agents, ModelRun
@@ -38,9 +39,12 @@ class Replication(ModelRun):
         answer: Decide,
         window: Window | None,
         streams: StreamPool | None = None,
+        tallies: Sequence[Tally] = (),
     ) -> None:
         horizon = min(model.horizon, window.end) if window else model.horizon
-        super().__init__(ModelClock(self._before_moving), horizon, streams or StreamPool(), window)
+        super().__init__(
+            ModelClock(self._before_moving), horizon, streams or StreamPool(), window, tallies
+        )
         self._model, self._answer = model, answer
         self.agents, self.decisions = Agents(self), 0
         self.is_over = self.has_returned = False
@@ -59,8 +63,7 @@ class Replication(ModelRun):
             return
         self.has_returned = True
         if isinstance(result, Mapping):
-            self.kpis.final = read_kpis(result)
-            refuse_too_many(self.kpis.final)
+            self.kpis.record_final(read_kpis(result))
         self._stop()
 
     def decide(self, agent: Agent, asked: Asked) -> Any:

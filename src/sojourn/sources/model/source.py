@@ -12,6 +12,8 @@ import numpy as np
 from sojourn.core.errors import ContractError, InputError, WarnOnce, unknown_name
 from sojourn.core.kpis import column_name
 from sojourn.core.nested import Array, Nested
+from sojourn.core.statistics import Statistic
+from sojourn.core.tallies import Tally
 from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.sources.accounts import Totals
 from sojourn.sources.base import Arrivals, StaggeredStarts, Window
@@ -62,7 +64,9 @@ class ModelSource:
         copies: int,
         fixed: Mapping[str, FixedRule],
         measure: tuple[str, int] | None = None,
+        tallies: Sequence[Tally] = (),
     ) -> None:
+        self._tallies = tallies
         self.model, self.build, self.survey, self.copies = model, model.function, survey, copies
         self._fixed = _fixed_answers(survey.questions, fixed)
         self.questions = [each for each in survey.questions if each.role not in self._fixed]
@@ -147,6 +151,7 @@ class ModelSource:
         """A replication without the measure gets the worst so far, so that it is no gain."""
         assert self.measure
         column, sign = self.measure
+        column = Statistic.of(column).kpi if column not in kpis else column
         figure = sign * {column_name(name): x for name, x in kpis.items()}.get(column, math.nan)
         self._worst = float(np.fmin(self._worst, figure))
         return float(np.nan_to_num(self._worst if math.isnan(figure) else figure))
@@ -200,7 +205,9 @@ class ModelSource:
             action = copy.paused.wait()
             return answer if self._answer else asked.answer_for(question, action)
 
-        replication = Replication(self.model, self.with_fixed_roles(decide), window, self._streams)
+        replication = Replication(
+            self.model, self.with_fixed_roles(decide), window, self._streams, self._tallies
+        )
         copy = _Copy(replication, Paused(partial(self._run, replication, seed)))
         copy.paused.resume()
         return copy

@@ -10,6 +10,8 @@ import numpy as np
 
 from sojourn.core.errors import ContractError, exit_as_error
 from sojourn.core.generators import globals_kept, seed_globals
+from sojourn.core.kpis import column_name
+from sojourn.sources.accounts import Totals
 from sojourn.sources.base import Window
 from sojourn.sources.model.agents import Agent
 from sojourn.sources.model.answers import random_answer
@@ -29,17 +31,23 @@ class Survey:
     """What a few replications have shown.
 
     Attributes:
-        kpis: the names of those that came up.
+        totals: those of the replications, which tell the KPIs that there are.
+        only_returned: the columns of those that come with the end alone.
         has_usual: whether every call carried the answer of today's rule.
         is_paid: whether the model has a reward.
         has_fixed_length: whether all ended at about the same time on the model's own clock.
     """
 
     questions: list[Question]
-    kpis: list[str]
+    totals: list[Totals]
+    only_returned: frozenset[str]
     has_usual: bool
     is_paid: bool
     has_fixed_length: bool
+
+    @property
+    def kpis(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.totals for name in each.kpis))
 
 
 def survey_of(model: ModelFunction) -> Survey:
@@ -70,7 +78,8 @@ def survey_of(model: ModelFunction) -> Survey:
     ends = [run.clock.last for run in runs]
     return Survey(
         questions=notes.questions(),
-        kpis=list(dict.fromkeys(name for run in runs for name in run.totals().kpis)),
+        totals=[run.totals() for run in runs],
+        only_returned=frozenset(column_name(n) for run in runs for n in run.kpis.only_returned),
         has_usual=notes.has_usual,
         is_paid=any(run.is_paid for run in runs),
         has_fixed_length=bool(runs[0].clock.function) and max(ends) - min(ends) <= 0.02 * max(ends),

@@ -1,11 +1,12 @@
 """An agent inside one run of a Simulation, whose processes yield its decisions."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
 import simpy
 
 from sojourn.core.errors import ContractError
+from sojourn.core.tallies import Tally
 from sojourn.sources.agents import AgentAccount, RunState
 from sojourn.sources.base import Window
 from sojourn.sources.roles import NO_ROLE, RoleLogs
@@ -19,10 +20,15 @@ from sojourn.spaces.masks import offered_in
 
 class SimPyRun(RunState):
     def __init__(
-        self, horizon: float, logs: RoleLogs, streams: StreamPool, window: Window | None
+        self,
+        horizon: float,
+        logs: RoleLogs,
+        streams: StreamPool,
+        window: Window | None,
+        tallies: Sequence[Tally],
     ) -> None:
         self.sim, self.logs, self.is_building = Environment(), logs, False
-        super().__init__(self.sim, horizon, streams, window)
+        super().__init__(self.sim, horizon, streams, window, tallies)
         self.asking: dict[Any, Agent] = {}  # by stream, in the order of their rows in the log
 
 

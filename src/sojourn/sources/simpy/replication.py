@@ -1,7 +1,7 @@
 """One run of a SimPy model, and the loop that pauses it when an agent asks."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ import simpy
 from simpy.core import EmptySchedule
 
 from sojourn.core.errors import ContractError, WarnOnce, unknown_name
+from sojourn.core.tallies import Tally
 from sojourn.sources.accounts import Totals
 from sojourn.sources.agents import Team
 from sojourn.sources.base import Window
@@ -80,8 +81,9 @@ class Replication(SimPyRun):
         streams: StreamPool,
         warn_once: WarnOnce,
         window: Window | None,
+        tallies: Sequence[Tally],
     ) -> None:
-        super().__init__(horizon, logs, streams, window)
+        super().__init__(horizon, logs, streams, window, tallies)
         self.agents, self._warn, self.over = Agents(self), warn_once, False
         self.is_building = True
         build(self.sim, self.agents, rng)

@@ -12,6 +12,7 @@ import numpy as np
 
 from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_number
 from sojourn.core.nested import Array, Nested, map_leaves, take
+from sojourn.core.tallies import Tally
 from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.sources.accounts import Totals
 from sojourn.sources.base import Arrivals, StaggeredStarts, Window
@@ -132,10 +133,13 @@ class _Replicator:
     """Starts run after run of a model, all writing to the same logs."""
 
     def __init__(
-        self, simulation: Simulation, fixed: Mapping[str, FixedRule] | None = None
+        self,
+        simulation: Simulation,
+        fixed: Mapping[str, FixedRule] | None = None,
+        tallies: Sequence[Tally] = (),
     ) -> None:
         self._simulation, self.logs = simulation, RoleLogs(simulation.by_role, fixed)
-        self._warn_once = WarnOnce()
+        self._warn_once, self._tallies = WarnOnce(), tallies
         self.clear()
 
     def clear(self) -> None:
@@ -151,7 +155,9 @@ class _Replicator:
         """A new run, brought to its first decision or its end."""
         build, horizon = self._simulation.build, self._simulation.horizon
         horizon, streams = min(horizon, window.end) if window else horizon, streams or self._streams
-        run = Replication(build, horizon, rng, self.logs, streams, self._warn_once, window)
+        run = Replication(
+            build, horizon, rng, self.logs, streams, self._warn_once, window, self._tallies
+        )
         run.run_to_decision()
         return run
 
@@ -176,9 +182,13 @@ class SimulationSource:
     stops_at_window_end = True
 
     def __init__(
-        self, simulation: Simulation, copies: int, fixed: Mapping[str, FixedRule] | None = None
+        self,
+        simulation: Simulation,
+        copies: int,
+        fixed: Mapping[str, FixedRule] | None = None,
+        tallies: Sequence[Tally] = (),
     ) -> None:
-        self._replicator, self.build = _Replicator(simulation, fixed), simulation.build
+        self._replicator, self.build = _Replicator(simulation, fixed, tallies), simulation.build
         self._logs = logs = self._replicator.logs
         self.observation_space, self.action_space = logs.observation_space, logs.action_space
         self.metadata = logs.metadata_from(simulation.metadata | {HORIZON_KEY: simulation.horizon})

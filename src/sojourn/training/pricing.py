@@ -1,0 +1,117 @@
+"""Training for a KPI or within limits: what the learners are paid, and the checks that set it."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sojourn.core.transitions import Transitions
+from sojourn.learn.learner import Learner
+from sojourn.scenarios.batches import Batch, BatchPlayer
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.prices import Prices
+from sojourn.scenarios.racing import Race
+from sojourn.training.budget import BudgetShare
+from sojourn.training.evaluator import Evaluator, Kept
+from sojourn.training.priced_rewards import PricedRewards
+
+_INTERVAL = 0.08, 4000  # between two checks: a share of the learner's decisions, and the least
+_CHECK = 0.2  # of that interval
+_RECENT = 9  # checkpoints that go to the last race
+
+
+@dataclass
+class _Course:
+    """Of one learner. `safest` is its last checkpoint among those with the least shortfall."""
+
+    rewards: PricedRewards
+    prices: Prices | None = None
+    decisions: int = 0  # its own, up to its last check
+    recent: deque[Kept] = field(default_factory=lambda: deque(maxlen=_RECENT))
+    safest: Kept | None = None
+    least_shortfall: float = math.inf
+
+
+class Pricing:
+    """Each learner has prices of its own, which follow how its greedy policy keeps the limits.
+
+    At the right prices that policy is now on one side of a limit and now on the other. So the
+    checkpoints that were checked are kept, for a race on fresh scenarios to choose among.
+    """
+
+    def __init__(
+        self,
+        criterion: Criterion,
+        gamma: float,
+        evaluator: Evaluator,
+        batches: Callable[[], BatchPlayer],
+        *,
+        replaces_rewards: bool,
+    ) -> None:
+        self._criterion, self._gamma, self._replaces_rewards = criterion, gamma, replaces_rewards
+        self._evaluator, self._batches = evaluator, batches
+        self._courses: dict[Learner, _Course] = {}
+        self._course = self._new_course()
+        self._checked_at = 0
+
+    def begin_turn(self, learner: Learner, budget: BudgetShare) -> None:
+        self._course = self._courses.setdefault(learner, self._new_course())
+        self._checked_at = budget.training.decisions
+        if self._criterion.limits and not (self._course.prices or budget.is_over):
+            self._course.prices = self._batches().first_prices(self._batch(budget).decisions)
+
+    @property
+    def prices(self) -> Prices | None:
+        return self._course.prices
+
+    def priced(self, batch: Transitions) -> Transitions:
+        return self._course.rewards.priced(batch, self.prices) if self._replaces_rewards else batch
+
+    def check_if_due(self, budget: BudgetShare) -> None:
+        course, since = self._course, budget.training.decisions - self._checked_at
+        if course.prices is None:
+            return
+        cost = self._batches().cost_of(batch := self._batch(budget))
+        if since < max(batch.decisions, cost) / _CHECK or budget.decisions_left < 2 * cost:
+            return
+        kept = self._evaluator.snapshot()
+        figures = self._batches().check(kept.actor, course.prices, batch)
+        course.decisions, self._checked_at = course.decisions + since, budget.training.decisions
+        if figures is None:
+            return
+        course.recent.append(kept)
+        (shortfall,) = self._criterion.shortfalls(figures)
+        if shortfall <= course.least_shortfall:
+            course.safest, course.least_shortfall = kept, shortfall
+
+    def most_promising(self) -> Kept | None:
+        """Of the learner at work: its last checkpoint that seemed to keep the limits."""
+        return self._course.safest if self._course.least_shortfall == 0 else None
+
+    def by_promise(self, race: Race) -> list[str]:
+        """For learners that go on, a miss is no more than its price: they have time to mend it."""
+        prices = [each.prices.values for each in self._courses.values() if each.prices]
+        if not (prices and (results := race.results)):
+            return race.ranking
+        misses = np.nan_to_num(self._criterion.margins(results.figures)).clip(max=0)
+        fitness = self._criterion.fitness(results.figures) + misses @ np.median(prices, axis=0)
+        hopeful = [results.policies[index] for index in np.argsort(-fitness, kind="stable")]
+        return list(dict.fromkeys(hopeful + race.ranking))
+
+    def finalists(self) -> dict[str, Kept]:
+        course = self._course
+        every = [*reversed(course.recent), *filter(None, [course.safest])]
+        return {f"the checkpoint at {kept.decisions:,}": kept for kept in every}
+
+    def worth(self) -> dict[str, float]:
+        """By the learner that was last at work."""
+        return self.prices.worth() if self.prices else {}
+
+    def _new_course(self) -> _Course:
+        return _Course(PricedRewards(self._criterion, self._gamma))
+
+    def _batch(self, budget: BudgetShare) -> Batch:
+        interval = max(_INTERVAL[0] * self._course.decisions, _INTERVAL[1])
+        return Batch(f"check {self._checked_at}", _CHECK * interval, budget.decisions_left)
