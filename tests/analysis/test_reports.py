@@ -1,6 +1,7 @@
 """The reports, in a real browser."""
 
 import math
+import random
 from functools import partial
 from pathlib import Path
 
@@ -36,8 +37,9 @@ def test_the_verdict_comes_first_and_the_page_agrees_with_the_result(show):
     tops = [page.locator(part).bounding_box()["y"] for part in parts]
     assert tops == sorted(tops)
     cells = [cell.splitlines() for cell in page.locator("tr.decisive td").all_inner_texts()]
-    assert [mean for mean, _ in cells] == [str(result.mean(n, "wait")) for n in ("slow", "fast")]
-    assert all(records.endswith(" records") for _, records in cells)
+    slow, fast = (result.mean(name, "wait") for name in ("slow", "fast"))
+    assert cells == [[str(slow)], [str(fast), f"{1 - fast.mean / slow.mean:.0%} lower"]]
+    assert "return" not in page.inner_text("#figures")
     row = page.locator("#differences .row").first
     assert row.inner_text().split() == f"fast {result.difference('fast', 'slow')} better".split()
     dot, zero = (row.locator(mark).bounding_box()["x"] for mark in ("circle", ".zero"))
@@ -79,6 +81,44 @@ def test_names_stay_text_and_long_ones_fit(show, width):
         assert name in page.locator(part).first.inner_text()
     assert r"b\u202e\ud800" in page.inner_text("#differences")
     assert "never a number is not finite in 4 of 4 scenarios" in page.inner_text("aside")
+
+
+def ward(agents, seed, demand=1.0):
+    rng = random.Random(seed)
+    for hour in range(12):
+        hurries = agents["nurse"].ask({"hour": hour}, among=[0, 1], usual=0)
+        wait = demand * rng.expovariate(1 + hurries)
+        agents.record(MARKUP, wait, by={MARKUP: [MARKUP, "plain"][hour % 2], "hour": hour})
+        agents.record("served", wait < 1)
+
+
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_a_managers_report_has_its_parts_and_their_words_stay_text(show, width):
+    def hurry(features, allowed=None):
+        return 1
+
+    goals = {"measure": MARKUP, "at_least": {"served": 0.75}, "vary": {"demand": [1, 2]}}
+    result = sojourn.compare(ward, {"hurry": hurry, "usual": "usual"}, **goals)
+    rule = sojourn.explain(hurry, ward, measure=MARKUP, scenarios=5)
+    result.save(
+        "report.html", title=MARKUP, units={MARKUP: MARKUP, "served": "%"}, explanation=rule
+    )
+    page = show("report.html", width)
+    for part in (".subject", "#figures td", "#spread", ".breakdown", "#what-ifs"):
+        assert MARKUP in page.locator(part).first.inner_text()
+    assert page.locator("#limits .status").all_inner_texts() == ["broken", "kept"]
+    assert "served at least 75%" in page.inner_text("#limits")
+    assert f"{100 * result.mean('hurry', 'served').mean:.1f} ±" in page.inner_text("#limits")
+    assert page.inner_text("#differences h2") == "The difference from today's rule"
+    assert page.locator("#what-ifs tbody th small").all_inner_texts() == [
+        "hurry is ahead",
+        "No policy keeps the limits",
+    ]
+    assert page.locator(".lines polyline").count() == 2
+    assert "1" in page.inner_text("#rule .tree")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    with pytest.raises(SojournError, match="did you mean 'served'"):
+        result.save("report.html", units={"servd": "%"})
 
 
 def controls():

@@ -27,7 +27,8 @@ def test_a_file_for_each_run_a_table_a_plot_and_no_work_twice(cli):
     assert before.items() < files().items()
     runs = [sojourn.open_run(f"s/{name}") for name in names[2:]]
     assert [(run.gamma, run.settings["hidden"]) for run in runs] == [(0.9, [8, 8])] * 2
-    scores = [run.episodes()["score"].tail(100).mean() for run in runs]
+    same = sojourn.compare("CartPole-v1", dict(enumerate(runs)))
+    scores = [same.mean(name, "score").mean for name in "01"]
     found = json.loads(again.out)["results"]["hidden=[8,8] gamma=0.9"]["score"]
     assert found["mean"] == pytest.approx(np.mean(scores))
     assert found["high"] - found["mean"] == pytest.approx(12.706 * np.ptp(scores) / 2, rel=1e-3)

@@ -61,7 +61,9 @@ class Comparison(PairedResults):
     @property
     def leaders(self) -> list[str]:
         """The best policy, and those that it is not clearly ahead of."""
-        return [name for name in self.ranking if not self.is_ahead(self.ranking[0], name)]
+        best, *others = self.ranking
+        rivals = (name for name in others if self.status(name) != "broken")
+        return [best, *(name for name in rivals if not self.is_ahead(best, name))]
 
     @property
     def verdict(self) -> str:

@@ -30,9 +30,11 @@ def sentence_on(results: PairedResults, a: str, b: str, units: Units) -> str:
             "broken": f"Both {a} and {b} break a limit, and {a} comes nearer",
         }[ours]
         return f"{opening}. In {units.label(column)} they stand at {means}."
-    unsure = " or ".join(name for name in (a, b) if results.status(name) != "kept")
-    doubt = f" But Sojourn cannot tell whether {unsure} keeps the limits; more scenarios may."
-    return _on_the_measure(results, a, b, units) + doubt * bool(unsure)
+    sentence = _on_the_measure(results, a, b, units)
+    if not (unsure := [name for name in (a, b) if results.status(name) != "kept"]):
+        return sentence
+    who = f"{unsure[0]} keeps" if len(unsure) == 1 else "either keeps"
+    return f"{sentence} But Sojourn cannot tell whether {who} the limits; more scenarios may."
 
 
 def sentences_on_limits(results: PairedResults, units: Units) -> Iterator[str]:
@@ -73,7 +75,8 @@ def _on_the_measure(results: PairedResults, a: str, b: str, units: Units) -> str
     if standing is Standing.AHEAD:
         base = abs(results.mean(b).mean)
         share = f", or {lead.mean / base:.1%}" if 0.0005 * base < lead.mean < base else ""
-        return f"{a} is ahead of {b} in {measure}, by {by}{share}."
+        verb = "is ahead of" if results.status(a) == "kept" else "leads"
+        return f"{a} {verb} {b} in {measure}, by {by}{share}."
     if standing is Standing.LEVEL:
         return f"{a} and {b} have the same {measure} in every scenario."
     if failures := "; and ".join(_failures(results, a, b)):

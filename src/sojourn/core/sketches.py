@@ -13,7 +13,7 @@ from sojourn.core.nested import Array
 from sojourn.core.statistics import Group
 
 MAX_GROUPS = 1000
-_CENTROIDS, _POOLED_CENTROIDS = 200, 2000
+_CENTROIDS, _POOLED_CENTROIDS = 500, 2000
 
 
 class Sketch(NamedTuple):

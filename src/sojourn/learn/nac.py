@@ -33,14 +33,14 @@ _LAST_REDRAW = 64  # the features are drawn anew in rounds 1, 2, 4 and so on
 
 
 class NaturalSettings(Settings):
-    units: Count = 300
+    features: Count = 300
     lam: Fraction = 0.4
     step: Positive = 0.03
 
 
 class NaturalActorCritic(Learner):
     Settings = NaturalSettings
-    fixed_settings = structural_settings = ("units",)
+    fixed_settings = structural_settings = ("features",)
     actor: JointNetwork
     settings: NaturalSettings
 
@@ -48,7 +48,7 @@ class NaturalActorCritic(Learner):
         super().__init__(problem, settings, rng)
         self._prior = _RIDGE * np.linalg.inv(similarity_of_actions(self.actor.codec.branches))
         self._rounds, self._old_states = 0, list[Nested]()
-        self._system = np.zeros((settings.units + 1, settings.units + 2))
+        self._system = np.zeros((settings.features + 1, settings.features + 2))
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: NaturalSettings) -> JointNetwork:
@@ -59,7 +59,7 @@ class NaturalActorCritic(Learner):
             )
         spaces = problem.observation_space, problem.action_space
         rng = np.random.default_rng(problem.seed)
-        return JointNetwork(NetworkSpec(*spaces, [settings.units], rng))
+        return JointNetwork(NetworkSpec(*spaces, [settings.features], rng))
 
     @classmethod
     def variants(cls, problem: Problem, decisions: float) -> dict[str, dict[str, Any]]:
@@ -142,7 +142,7 @@ class NaturalActorCritic(Learner):
 
     def _redraw_units(self, batch: Transitions) -> None:
         """Each is a hinge at a recent state, along one feature, a few or all. The scores stay."""
-        network, rng, count = self.actor, self.rng, self.settings.units
+        network, rng, count = self.actor, self.rng, self.settings.features
         recent = take(batch.obs, rng.integers(len(batch), size=3 * _SAMPLE))
         states = concatenate([recent, *self._old_states])
         scores = network.outputs(states)

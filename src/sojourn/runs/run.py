@@ -78,6 +78,12 @@ class Run:
         return race.winner.split()[0] if race else None
 
     @property
+    def prices(self) -> dict[str, float]:
+        """What one more unit of each limit would gain in the measure, as the verdict has it."""
+        header = self.reader.header()
+        return header.prices if header.verdict else {}
+
+    @property
     def verdict(self) -> str | None:
         """How the chosen checkpoint did on fresh scenarios, against `against` or simple ones."""
         return self.reader.header().verdict

@@ -106,7 +106,7 @@ class BatchPlayer:
     def first_prices(self, decisions: float) -> Prices:
         """By the sizes of the figures under the probe."""
         self.prepare(batch := Batch("first prices", decisions))
-        return Prices(self._criterion, Figures(self.play([self._probe], batch)))
+        return Prices(self._criterion, Figures(self.play([self._probe], batch)), self._budget)
 
     def check(self, actor: Actor, prices: Prices, batch: Batch) -> Figures | None:
         """Play one policy, and calibrate the prices by it. None if the limit cuts it off."""

@@ -1,7 +1,5 @@
 """Prices for limits, by dual ascent: each rises while training breaks its limit, and else falls."""
 
-import math
-
 import numpy as np
 
 from sojourn.core.nested import Array
@@ -9,14 +7,15 @@ from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.intervals import estimate_mean
 
-_GAIN, _MOST_STEP = 10, 0.4  # in the logarithm of a price, for a whole miss and twice the decisions
-_HEAD_START = 20_000  # decisions, that the first steps count as having come before
+_GAIN, _MOST_STEP = 8, 0.4  # in the logarithm of a price, for a whole miss and twice the decisions
+_HEAD_START = 50_000  # decisions, that the first steps count as having come before
 _RECENT, _LATE = 0.05, 0.15  # of the decisions so far: for the miss, and for the reported price
 _MOST_MISS = 0.5
 _AIM = 0.03  # inside a limit, so that a test can tell that it is kept
 _CURVATURE = 2
 _OFFSET_STEP = 0.25
-_RANGE, _FREE = np.log([1e-3, 1e4]), math.log(0.01)  # of an elasticity
+_RANGE = np.log([1e-3, 1e4])  # of an elasticity
+_SLACK = 0.15  # with this much room left for long, a limit costs nothing
 
 
 class Prices:
@@ -30,15 +29,16 @@ class Prices:
         figures: those of the last check.
     """
 
-    def __init__(self, criterion: Criterion, first: Figures) -> None:
+    def __init__(self, criterion: Criterion, first: Figures, budget: float) -> None:
         """`first` are the figures of any one policy, for their sizes."""
         self._criterion, self._sizes = criterion, list[float]()
         self._scales = np.array([limit.scale for limit in criterion.limits])
         for index, limit in enumerate(criterion.limits):
             if not limit.bound:
                 self._scales[index] = abs(np.nan_to_num(limit.margins(first)).mean()) or 1
-        self._logs, self._late_logs, self._misses, self._offsets = np.zeros((4, len(self._scales)))
-        self._decisions = float(_HEAD_START)
+        self._logs, self._misses, self._offsets = np.zeros((3, len(self._scales)))
+        self._late = np.zeros((2, len(self._scales)))  # the means of the logs and the misses
+        self._decisions = min(_HEAD_START, budget / 2)
         self.figures = first
         self._note_size(first)
 
@@ -58,7 +58,9 @@ class Prices:
         self._misses += np.minimum(weights * share / _RECENT, 1) * news
         steps = np.clip(_GAIN * share * self._aimed_misses, -_MOST_STEP, _MOST_STEP)
         self._logs = np.clip(self._logs + steps, *_RANGE)
-        self._late_logs += min(share / _LATE, 1) * (self._logs - self._late_logs)
+        self._late += min(share / _LATE, 1) * (
+            np.array([self._logs, self._aimed_misses]) - self._late
+        )
 
     def calibrate(self, greedy: Figures) -> None:
         self.figures = greedy
@@ -84,7 +86,7 @@ class Prices:
 
     def worth(self) -> dict[str, float]:
         """What one more unit of each limit would gain. It is 0 for one that costs nothing."""
-        worth = np.exp(self._late_logs) * self._units * (self._logs > _FREE)
+        worth = np.exp(self._late[0]) * self._units * (self._late[1] > -_SLACK)
         pairs = sorted(zip(worth.tolist(), self._criterion.limits, strict=True))
         return {limit.column: price for price, limit in pairs}  # of two bounds, the dearer
 

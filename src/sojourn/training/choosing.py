@@ -1,7 +1,10 @@
 """Races that choose the run's policy, as part of its budget."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import NamedTuple
+
+import numpy as np
 
 from sojourn.scenarios.batches import Batch
 from sojourn.scenarios.racing import Race, race
@@ -11,7 +14,8 @@ from sojourn.training.session import Session
 
 EARLIER = "before the doubling"
 _BEST = "the best so far"
-_ALONE_TO_CHOOSE = 0.3
+_ALONE_TO_CHOOSE, _HEAT = 0.3, 0.25  # of what is left
+_BLENDS = 0.2, 0.4, 0.6, 0.8
 
 Train = Callable[[BudgetShare], None]
 
@@ -49,6 +53,55 @@ def race_for_the_run(session: Session, entrants: dict[str, Kept], share: float) 
     return result
 
 
+def last_race(session: Session, entrants: dict[str, Kept]) -> Race:
+    """With all that is left. Under limits, it has the learner's late checkpoints in it too.
+
+    A heat finds two that lie on either side of the limits, and blends of them fill the gap.
+    """
+    if finalists := session.pricing.finalists():
+        own = {name: kept for name, kept in entrants.items() if name != EARLIER} | finalists
+        heat = race_for_the_run(session, entrants | finalists, _HEAT)
+        going_on = [*heat.ranking[:3], EARLIER]
+        entrants = {name: kept for name, kept in (entrants | own).items() if name in going_on}
+        if pair := _across_the_limits([name for name in heat.ranking if name in own], heat):
+            entrants |= _blends(session, *(own[name] for name in pair))
+    result = race_for_the_run(session, entrants, 1)
+    session.training.has_finished = True
+    return result
+
+
+def _across_the_limits(ranking: list[str], heat: Race) -> tuple[str, str] | None:
+    """The first; and if that seems to keep the limits, the nearest bolder one that does not."""
+    (first, *others), results = ranking, heat.results
+    if not results:
+        return None
+    shortfalls = results.criterion.shortfalls(results.figures)
+    within = [heat.means[n] for n, gap in zip(results.policies, shortfalls, strict=True) if not gap]
+    gains = {n: results.criterion.sign * (heat.means[n] - heat.means[first]) for n in others}
+    bolder = [n for n in others if gains[n] > 0 and not np.isclose(heat.means[n], within).any()]
+    return (first, min(bolder, key=gains.__getitem__)) if bolder else None
+
+
+def _blends(session: Session, a: Kept, b: Kept) -> dict[str, Kept]:
+    """Checkpoints whose weights lie between those of two of the learner's own."""
+    actor, ours, theirs = session.training.learner.actor, a.actor.weights(), b.actor.weights()
+    if {k: v.shape for k, v in ours.items()} != {k: v.shape for k, v in theirs.items()}:
+        return {}
+    latest, blends = deepcopy(actor.weights()), {}
+    try:
+        for share in _BLENDS:
+            actor.load_weights(
+                {
+                    k: x + share * (theirs[k] - x) if x.dtype.kind == "f" else x
+                    for k, x in ours.items()
+                }
+            )
+            blends[f"a blend of {share:.0%}"] = session.evaluator.snapshot()
+    finally:
+        actor.load_weights(latest)
+    return blends
+
+
 def train_alone(session: Session, train: Train, start: float) -> None:
     """With limits, the end of the budget goes to a race among the learner's late checkpoints."""
     training = session.training
@@ -57,7 +110,5 @@ def train_alone(session: Session, train: Train, start: float) -> None:
     session.evaluator.leave_choosing()
     train(BudgetShare(training, start, 1 - _ALONE_TO_CHOOSE * (1 - training.progress)))
     if not training.stopping:
-        last = {"the last checkpoint": session.evaluator.snapshot()}
-        race_for_the_run(session, last | session.pricing.finalists(), 1)
-        training.has_finished = True
+        last_race(session, {"the last checkpoint": session.evaluator.snapshot()})
     return None

@@ -17,6 +17,7 @@ from sojourn.analysis.units import read_units
 from sojourn.core.discount import choose_gamma, given_gamma, log_of
 from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.objective import choose_objective
+from sojourn.core.statistics import Statistic
 from sojourn.learn.algorithms import (
     ALGORITHMS,
     algorithm_with,
@@ -97,7 +98,7 @@ class TrainingConfig:
         self.warmup = read_warmup(options.get("warmup", 0))
         if (named := Criterion.choose(self.measure, "", False, self.limits)).column not in MEASURES:
             self.factory.measure = named.column, named.sign
-        if self.limits or (self.factory.measure and self.factory.is_model):
+        if self.limits or self.factory.measure:
             self.factory.tallies = tallies_for(named)
         self.factory.questions = self.resumed.names.questions if self.resumed else []
         self.learner_type = self._learner_type(arguments.keys() - set(OPTIONS))
@@ -167,10 +168,13 @@ class TrainingConfig:
 
     def is_priced(self, metadata: Mapping[str, Any]) -> bool:
         """Whether learners get `PricedRewards`: for limits, or a KPI that a Model records."""
-        survey = metadata.get(SURVEY_KEY)
-        if self.limits or not (survey and self.factory.tallies) or survey.is_paid:
-            return bool(self.limits)
-        return self.factory.tallies[0].kpi not in survey.only_returned
+        is_unpaid = (survey := metadata.get(SURVEY_KEY)) and not survey.is_paid
+        return bool(self.limits or (is_unpaid and not self.is_only_returned(metadata)))
+
+    def is_only_returned(self, metadata: Mapping[str, Any]) -> bool:
+        """Whether the measure is a KPI that a Model tells only at its end."""
+        survey, measure = metadata.get(SURVEY_KEY), self.factory.measure
+        return bool(survey and measure and Statistic.of(measure[0]).kpi in survey.only_returned)
 
     def take_usual(self, metadata: Mapping[str, Any]) -> None:
         """A Model's usual answers are the baseline, and a baseline is the start, unless told."""

@@ -18,7 +18,14 @@ from sojourn.scenarios.racing import Race
 from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
 from sojourn.training.budget import BudgetShare
-from sojourn.training.choosing import EARLIER, Train, race_for_the_run, shares_of, train_alone
+from sojourn.training.choosing import (
+    EARLIER,
+    Train,
+    last_race,
+    race_for_the_run,
+    shares_of,
+    train_alone,
+)
 from sojourn.training.doubling import decide_on_doubling
 from sojourn.training.evaluator import Kept
 from sojourn.training.session import Session
@@ -33,7 +40,10 @@ class Portfolio:
     def __init__(self, session: Session) -> None:
         self._session, self._training = session, session.training
         self._entries = contenders(session.problem, BudgetShare(self._training).decisions)
-        if session.criterion.column not in MEASURES and not session.criterion.limits:
+        is_paid_for_it = session.criterion.limits and not session.config.is_only_returned(
+            session.source.metadata
+        )
+        if session.criterion.column not in MEASURES and not is_paid_for_it:
             self._entries = _for_a_kpi(self._entries)
         if "algo" not in session.config.given and not session.can_play:
             self._entries = dict(islice(self._entries.items(), 1))
@@ -99,9 +109,7 @@ class Portfolio:
         if training.stopping:
             return None
         entrants = ({winner: final} if final else {}) | ({EARLIER: earlier} if earlier else {})
-        result = race_for_the_run(session, entrants | session.pricing.finalists(), 1)
-        training.has_finished = True
-        return result
+        return last_race(session, entrants)
 
     def _take_turn(self, name: str, share: float, train: Train) -> Kept | None:
         """It goes on as if its budget had been raised by `share`. None if it diverges."""

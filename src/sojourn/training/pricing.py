@@ -18,6 +18,7 @@ from sojourn.training.evaluator import Evaluator, Kept
 from sojourn.training.priced_rewards import PricedRewards
 
 _INTERVAL = 0.08, 4000  # between two checks: a share of the learner's decisions, and the least
+_FEWEST_CHECKS = 25
 _CHECK = 0.2  # of that interval
 _RECENT = 9  # checkpoints that go to the last race
 
@@ -113,5 +114,6 @@ class Pricing:
         return _Course(PricedRewards(self._criterion, self._gamma))
 
     def _batch(self, budget: BudgetShare) -> Batch:
-        interval = max(_INTERVAL[0] * self._course.decisions, _INTERVAL[1])
+        least = min(_INTERVAL[1], BudgetShare(budget.training).decisions / _FEWEST_CHECKS)
+        interval = max(_INTERVAL[0] * self._course.decisions, least)
         return Batch(f"check {self._checked_at}", _CHECK * interval, budget.decisions_left)

@@ -41,7 +41,7 @@ def judge(jobs: Sequence[SweepRun], scenarios: int, wanted: Sequence[str]) -> Sw
     """`wanted` are more columns, beside the KPIs and those of the runs' criteria."""
     if not jobs[0].config().factory.can_reopen:
         return SweepResults(_by_training_episodes(jobs), [])
-    seeds = scenario_seeds(0, range(read_scenarios(scenarios)), "sweep")
+    seeds = scenario_seeds(0, range(read_scenarios(scenarios)))  # as `compare` has them
     runs: dict[str, list[PairedResults]] = {job.label: [] for job in jobs}
     rules: dict[tuple[str, str], tuple[str, PairedResults]] = {}  # by name and env
     for job in jobs:

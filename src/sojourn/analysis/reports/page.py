@@ -5,8 +5,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from sojourn.analysis.reports.spreads import breakdowns_of, spreads_of
 from sojourn.analysis.reports.timelines import lay_out
+from sojourn.analysis.units import Units
 from sojourn.core.discount import half_life_of
 from sojourn.core.estimate import Estimate
 from sojourn.reports.page import save_report
@@ -26,7 +29,6 @@ def save_page(
 ) -> None:
     """With the values for the macros of parts.html. The criterion's figures lead, and then KPIs."""
     criterion, units, baseline = comparison.criterion, comparison.units, comparison.baseline
-    kpis = [name for name in comparison.columns if name not in MEASURES]
     gaps = {
         name: units.scaled(gap, criterion.column)
         for name, gap in _differences(comparison, baseline).items()
@@ -37,7 +39,7 @@ def save_page(
         "subject": comparison.setup.env.strip("<>"),
         "units": units,
         "policies": sorted(comparison.policies, key=lambda name: name != baseline),
-        "columns": list(dict.fromkeys([*criterion.columns, *kpis])),
+        "columns": _telling_columns(comparison, units),
         # A plot of nothing but zeros would say no more than the table.
         "gaps": gaps if any(map(any, gaps.values())) else {},
         "change": _change,
@@ -50,6 +52,16 @@ def save_page(
         "notes": [f"{note}." for note in own_values["notes"]],
     }
     save_report(path, __package__, template, **values)
+
+
+def _telling_columns(results: PairedResults, units: Units) -> list[str]:
+    """The criterion's, and then each KPI that does not just repeat one before it."""
+    columns, values = results.criterion.columns, results.figures.values
+    kpis = [name for name in results.columns if name not in MEASURES]
+    for kpi in sorted(kpis, key=lambda name: not units.of(name)):
+        if not any(np.allclose(values(kpi), values(each), 1e-9, 0, True) for each in columns):
+            columns.append(kpi)
+    return columns
 
 
 def _differences(results: PairedResults, baseline: str) -> dict[str, Estimate]:
