@@ -30,6 +30,7 @@ BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```$", re.MU
 # The tutorial's budgets take minutes.
 SMALLER = {
     "--decisions 300000": "--decisions 3000",
+    "decisions=300_000": "decisions=10_000",
 }
 
 

@@ -10,10 +10,17 @@ from gymnasium.spaces import Box, Discrete, MultiBinary
 
 import sojourn
 from sojourn import SojournError, SojournWarning
+from sojourn.analysis.policies import actor_of
 from sojourn.core.objective import Objective
 from sojourn.learn.algorithms import contenders
 from sojourn.learn.learner import Problem
 from sojourn.learn.ppo import PPO
+from sojourn.scenarios.batches import Batch, BatchPlayer
+from sojourn.scenarios.criterion import Criterion
+from sojourn.scenarios.jobs import ScenarioJob
+from sojourn.scenarios.pool import ScenarioPool
+from sojourn.scenarios.racing import race
+from sojourn.sources.factory import EnvFactory
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql
 from tests.training.test_beating_a_rule import OPTIMUM, WORKSHOP_ID, events, optimal, stop_after
@@ -171,3 +178,21 @@ def test_for_a_kpi_those_that_improve_it_directly_take_part():
     run = sojourn.train(Aim, decisions=30_000, measure="max:height")
     assert list(run.reader.header().race.figures) == ["ppo", "search", "linear"]
     assert run.policy()([0.0])[0] > 0.9
+
+
+def test_a_race_that_its_limit_cuts_off_before_the_measure_comes_keeps_the_order():
+    def model(agents, seed):
+        return {"cost": sum(agents[0].ask({"x": 0}, among=[0, 1]) for _ in range(50))}
+
+    with ScenarioPool(EnvFactory(model)) as pool:
+        actor = actor_of("random", pool.local)
+        batches = BatchPlayer(
+            lambda jobs, watch: pool.play(jobs, watch=watch),
+            pool.local,
+            Criterion("cost", -1),
+            ScenarioJob(actor, []),
+            0,
+        )
+        batches.begin(10_000)
+        batches.pilot.decisions = 10  # as when the scenarios so far were calm
+        assert race(batches, {"a": actor, "b": actor}, Batch("", 30, 30)).ranking == ["a", "b"]

@@ -31,7 +31,8 @@ def sentence_on(results: PairedResults, a: str, b: str, units: Units) -> str:
         }[ours]
         return f"{opening}. In {units.label(column)} they stand at {means}."
     sentence = _on_the_measure(results, a, b, units)
-    if not (unsure := [name for name in (a, b) if results.status(name) != "kept"]):
+    unsure = [name for name in (a, b) if results.status(name) != "kept"]
+    if not unsure or results.is_ahead(a, b):
         return sentence
     who = f"{unsure[0]} keeps" if len(unsure) == 1 else "either keeps"
     return f"{sentence} But Sojourn cannot tell whether {who} the limits; more scenarios may."

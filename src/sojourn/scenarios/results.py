@@ -140,7 +140,8 @@ class PairedResults:
 
     def samples(self, policy: str, measure: str | None = None) -> Array:
         column = self.criterion.column if measure is None else measure
-        self.figures.refuse_unknown(column)
+        if column not in self.criterion.columns:  # which scenarios that were cut off may lack
+            self.figures.refuse_unknown(column)
         return np.asarray(self.figures.samples(column)[self._index(policy)])
 
     def gaps(self, a: str, b: str, measure: str | None = None) -> Array:

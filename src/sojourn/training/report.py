@@ -19,7 +19,7 @@ from sojourn.sources.variation import is_range
 from sojourn.training.session import Session
 
 _MOST_LEAVES = 6
-_MOST_SCENARIOS = 100, 200  # for each tree; and for each what-if
+_MOST_SCENARIOS = 50, 200  # for each tree; and for each what-if
 
 
 def write_report(
@@ -51,13 +51,12 @@ def _levels_in(ranges: Mapping[str, Any]) -> Iterator[dict[str, list[Any]]]:
 
 
 def _rule(session: Session, job: ScenarioJob) -> Explanation | None:
-    count = min(len(job.seeds), _MOST_SCENARIOS[0])
-    job = replace(job, seeds=scenario_seeds(session.config.seed, range(count), "choosing a tree"))
+    config, count = session.config, min(len(job.seeds), _MOST_SCENARIOS[0])
+    job = replace(job, seeds=scenario_seeds(config.seed, range(count), "choosing a tree"))
     if len(session.header.roles) > 1:
         return None
     with suppress(InputError):  # not every policy can be explained
-        found = explain_actor(
-            session.pool, job, session.criterion, session.config.seed, _MOST_LEAVES
-        )
+        arguments = session.pool, job, session.criterion, config.seed, _MOST_LEAVES
+        found = explain_actor(*arguments, progress=bool(config.options.get("progress")))
         return found if found.is_as_good else None
     return None
