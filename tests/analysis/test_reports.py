@@ -114,6 +114,7 @@ def test_a_managers_report_has_its_parts_and_their_words_stay_text(show, width):
         "hurry is ahead",
         "No policy keeps the limits",
     ]
+    assert "not shown to hold with demand = 2." in page.inner_text(".verdict")
     assert page.locator(".lines polyline").count() == 2
     assert "1" in page.inner_text("#rule .tree")
     assert page.evaluate("document.documentElement.scrollWidth") <= width

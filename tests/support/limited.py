@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from functools import cached_property, partial
 
 import gymnasium
@@ -101,7 +102,7 @@ class Chain:
 
 
 class ChainEnv(gymnasium.Env):
-    """The cost is its reward, and it reports the KPI once, at the end."""
+    """The cost is its reward, and it reports the KPI at the end, or else with each step."""
 
     def __init__(self, chain):
         self.chain, self.metadata = chain, {"objective": "average"}
@@ -119,13 +120,17 @@ class ChainEnv(gymnasium.Env):
         self.state, time = self.chain.next(self.state, action, self.rng)
         self.now, self.area = self.now + time, self.area + level * time
         is_over, info = self.now >= self.chain.length, {"duration": time}
-        if is_over:
+        if self.chain.reports_each_step:
+            info["kpis"] = {"limited": level}
+        elif is_over:
             info["kpis"] = {"limited": self.area / self.now}
         return np.float32(self.state), -cost * time, False, is_over, info
 
 
 class PaidChain(Chain):
     """Its cost is a reward, and it observes an array."""
+
+    reports_each_step = False
 
     @property
     def goals(self):
@@ -236,12 +241,35 @@ class Repairs(PaidChain):
         return -working + 0.5 * (mends > 0 and state[mends - 1] < 4) * 4, state.count(4)
 
 
+class Transmitter(PaidChain):
+    """Packets wait for a channel that is now poor and now good. It may send for 45% of the time.
+
+    Events come at a constant rate, so a mean over steps is one over time. Nothing was tuned on it.
+    """
+
+    states, actions, bound = list(itertools.product(range(13), (0, 1))), 2, 0.45
+    reports_each_step = True
+
+    def moves(self, state, sends):
+        (packets, is_good), moves = state, Counter()
+        success = (0.4, 1.2)[is_good] * sends * (packets > 0)
+        moves[min(packets + 1, 12), is_good] += 0.4
+        moves[packets, 1 - is_good] += 0.3
+        moves[max(packets - 1, 0), is_good] += success
+        moves[state] += 1.2 - success
+        return moves
+
+    def rates(self, state, sends):
+        return state[0], sends
+
+
 PROBLEMS = {
     "fast-server": FastServer(),
     "admission": Admission(),
     "two-queues": TwoQueues(),
     "make-to-stock": MakeToStock(),
     "repairs": Repairs(),
+    "transmitter": Transmitter(),
 }
 
 

@@ -38,10 +38,15 @@ def save_report(path: str | os.PathLike[str], package: str, template: str, **val
         lstrip_blocks=True,
     )
     environment.globals |= {"version": VERSION, "interval_plot": interval_plot}
-    environment.filters["count"] = "{:,}".format
+    environment.filters |= {"count": "{:,}".format, "opening": _opening}
     page = environment.get_template(template).render(values)
     with publish(path, overwrite=True) as draft:
         draft.write_text(page, "utf-8")
+
+
+def _opening(text: str) -> str:
+    """Of a sentence. A policy's own name stays as it was typed."""
+    return text[0].upper() + text[1:] if text.startswith(("the ", "today's ")) else text
 
 
 def _spelled_out(value: object) -> object:
