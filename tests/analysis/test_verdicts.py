@@ -64,7 +64,7 @@ def test_every_command_goes_by_the_discounted_return_where_a_gamma_is_stated():
 def test_a_run_lends_the_measure_that_it_was_trained_for():
     env = partial(OneChoice, lambda action, rng: (action, {"kpis": {"wait": action}}))
     run = sojourn.train(env, algo="search", measure="wait", decisions=600)
-    assert sojourn.compare(env, {"run": run} | BOTH).criterion == ("wait", -1)
+    assert sojourn.compare(env, {"run": run} | BOTH).criterion == ("wait", -1, ())
 
 
 def test_a_rate_is_total_reward_over_total_time():

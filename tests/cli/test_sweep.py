@@ -22,12 +22,12 @@ def test_a_file_for_each_run_a_table_a_plot_and_no_work_twice(cli):
     assert Path("s/curves.png").read_bytes().startswith(b"\x89PNG")
 
     Path("s", names[3]).unlink()
-    before, again = files(), cli(*SWEEP, *grid, "--json")
+    before, again = files(), cli(*SWEEP, *grid, "--json", "--scenarios", 20)
     assert "3 are finished already" in again.err
     assert before.items() < files().items()
     runs = [sojourn.open_run(f"s/{name}") for name in names[2:]]
     assert [(run.gamma, run.settings["hidden"]) for run in runs] == [(0.9, [8, 8])] * 2
-    same = sojourn.compare("CartPole-v1", dict(enumerate(runs)))
+    same = sojourn.compare("CartPole-v1", dict(enumerate(runs)), scenarios=20)
     scores = [same.mean(name, "score").mean for name in "01"]
     found = json.loads(again.out)["results"]["hidden=[8,8] gamma=0.9"]["score"]
     assert found["mean"] == pytest.approx(np.mean(scores))

@@ -41,7 +41,9 @@ def sweep(
     out: Annotated[
         Path | None, option("DIR", "Folder for the runs. Default: runs/sweep-ENV.")
     ] = None,
-    scenarios: Annotated[int, option("N", "Scenarios to judge each run on. Default: 100.")] = 100,
+    scenarios: Annotated[
+        int | None, option("N", "Scenarios to judge each run on. Default: 10 to 100.")
+    ] = None,
     x: Annotated[
         str | None, option("NAME", "Across the trade-off. Default: a limit's.", "--x")
     ] = None,
@@ -52,6 +54,7 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train over a grid of settings and seeds, and compare."""
+    from sojourn.analysis.subject import read_scenarios
     from sojourn.pictures import save_figure
     from sojourn.runs.curves import draw_groups
     from sojourn.runs.run import open_run
@@ -62,6 +65,7 @@ def sweep(
 
     tls, cluster = take_tls(options), options.pop("cluster", None)
     folder = out or Path("runs", f"sweep-{file_stem(env)}")
+    scenarios = scenarios if scenarios is None else read_scenarios(scenarios)
     axes = dict(map(_axis, grid or []))
     jobs = sweeps.make_jobs(env, folder, axes, seeds, merge_arguments(config, settings, options))
     remaining = [job for job in jobs if not job.is_finished()]
@@ -85,7 +89,7 @@ def sweep(
         job.label: [open_run(j.path).reader for j in jobs if j.label == job.label] for job in jobs
     }
     if not json:
-        _print_table(results, seeds, scenarios)
+        _print_table(results, seeds)
     save_figure(draw_groups(groups), pictures["plot"])
     across, up = default_axes(results) if results.criteria else (None, "score")
     if across := x or across:
@@ -102,7 +106,7 @@ def sweep(
         print(f"{label}: {printable(path)}")
 
 
-def _print_table(results: "SweepResults", seeds: int, scenarios: int) -> None:
+def _print_table(results: "SweepResults", seeds: int) -> None:
     from sojourn.scenarios.outcomes import MEASURES
 
     columns = list(dict.fromkeys(column for each in results.criteria for column in each.columns))
@@ -115,7 +119,11 @@ def _print_table(results: "SweepResults", seeds: int, scenarios: int) -> None:
         table.append(
             [label, *(str(row.figures.get(c, "-")) for c in columns), *[statuses] * has_limits]
         )
-    basis = f"on the same {scenarios:,} scenarios" if results.criteria else "at the end of training"
+    basis = (
+        f"on the same {results.scenarios:,} scenarios"
+        if results.criteria
+        else "at the end of training"
+    )
     over = f"Means over {seeds} seeds" if seeds > 1 else "Means"
     print(f"{format_table(table)}\n\n{over}, {basis}, with 95% intervals.")
 

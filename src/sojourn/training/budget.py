@@ -11,26 +11,16 @@ _GUESSED_DECISIONS = 1_000_000
 
 @dataclass(frozen=True)
 class BudgetShare:
-    """What one learner gets, and fits its schedules to: the shares from `start` to `end`.
-
-    `prospect` is the share that it may come to have in all, if this is but one of its turns.
-    """
+    """What one learner gets, and fits its schedules to: the shares from `start` to `end`."""
 
     training: Training
     start: float = 0.0
     end: float = 1.0
-    prospect: float = 0.0
 
     @property
     def progress(self) -> float:
         done, span = self.training.progress - self.start, self.end - self.start
         return max(done / span, 0.0) if done < span else 1.0
-
-    @property
-    def overall_progress(self) -> float:
-        """A learner that stopped exploring at the end of each turn would settle too soon."""
-        span = self.end - self.start
-        return self.progress * span / self.prospect if self.prospect > span else self.progress
 
     @property
     def is_over(self) -> bool:

@@ -56,7 +56,7 @@ def train_by_steps(session: Session, budget: BudgetShare) -> None:
                 batch, saved, count, first_batch = Transitions.concatenate(saved), [], 0, 0
                 learner.objective.observe(batch.duration)
                 batch = learner.objective.for_learner(session.pricing.priced(wild.tamed(batch)))
-                recorder.after_learning(learner.learn(batch, budget.overall_progress))
+                recorder.after_learning(learner.learn(batch, budget.progress))
                 with recorder.totals_only():  # the streams are those of the training's own copies
                     session.pricing.check_if_due(budget)
             evaluator.evaluate_if_due(has_learned=not saved)

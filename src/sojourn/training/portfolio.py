@@ -31,8 +31,6 @@ from sojourn.training.evaluator import Kept
 from sojourn.training.session import Session
 from sojourn.training.warm_start import WarmStart
 
-_WINNERS_SHARE = 0.45  # of the budget, about
-
 _Entries: TypeAlias = dict[str, tuple[type[Learner], Settings]]
 
 
@@ -121,8 +119,7 @@ class Portfolio:
         self._turn_to(name)
         training.record_event("contender", {"algo": name})
         try:
-            prospect = _WINNERS_SHARE * (len(self._standing) > 1)
-            train(BudgetShare(training, now - self._shares[name], min(now + share, 1), prospect))
+            train(BudgetShare(training, now - self._shares[name], min(now + share, 1)))
             self._shares[name] += training.progress - now
             last = self._saved_as(name)
             return self._session.pricing.most_promising() or last

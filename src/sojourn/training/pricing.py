@@ -25,13 +25,14 @@ _RECENT = 9  # checkpoints that go to the last race
 
 @dataclass
 class _Course:
-    """Of one learner. `safest` is its last checkpoint among those with the least shortfall."""
+    """Of one learner."""
 
     rewards: PricedRewards
     prices: Prices | None = None
     decisions: int = 0  # its own, up to its last check
     recent: deque[Kept] = field(default_factory=lambda: deque(maxlen=_RECENT))
-    safest: Kept | None = None
+    last_within: Kept | None = None  # the last that seemed to keep the limits
+    safest: Kept | None = None  # the last of those whose intervals were nearest to keeping them
     least_shortfall: float = math.inf
 
 
@@ -83,13 +84,15 @@ class Pricing:
         if figures is None:
             return
         course.recent.append(kept)
-        (shortfall,) = self._criterion.shortfalls(figures)
+        if not self._criterion.shortfalls(figures).any():
+            course.last_within = kept
+        (shortfall,) = self._criterion.shortfalls(figures, at_worst=True)
         if shortfall <= course.least_shortfall:
             course.safest, course.least_shortfall = kept, shortfall
 
     def most_promising(self) -> Kept | None:
         """Of the learner at work: its last checkpoint that seemed to keep the limits."""
-        return self._course.safest if self._course.least_shortfall == 0 else None
+        return self._course.last_within
 
     def by_promise(self, race: Race) -> list[str]:
         """For learners that go on, a miss is no more than its price: they have time to mend it."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from sojourn.analysis.compare import play_actors
 from sojourn.analysis.policies import actor_of
-from sojourn.analysis.subject import read_scenarios
 from sojourn.core.estimate import Estimate
+from sojourn.policy.policy import Policy
 from sojourn.runs.run import Run
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.intervals import estimate_mean
@@ -21,7 +21,7 @@ from sojourn.scenarios.results import PairedResults
 from sojourn.store.header import to_json
 from sojourn.training.sweep import SweepRun
 
-_RECENT_EPISODES = 100
+_RECENT_EPISODES, _SCENARIOS = 100, (10, 100)
 
 
 class Row(NamedTuple):
@@ -35,21 +35,19 @@ class Row(NamedTuple):
 class SweepResults(NamedTuple):
     rows: dict[str, Row]
     criteria: list[Criterion]  # none if the env cannot play scenarios
+    scenarios: int
 
 
-def judge(jobs: Sequence[SweepRun], scenarios: int, wanted: Sequence[str]) -> SweepResults:
+def judge(jobs: Sequence[SweepRun], asked: int | None, wanted: Sequence[str]) -> SweepResults:
     """`wanted` are more columns, beside the KPIs and those of the runs' criteria."""
-    if not jobs[0].config().factory.can_reopen:
-        return SweepResults(_by_training_episodes(jobs), [])
-    seeds = scenario_seeds(0, range(read_scenarios(scenarios)))  # as `compare` has them
+    if not (scenarios := asked or _affordable_scenarios(jobs[0])):
+        return SweepResults(_by_training_episodes(jobs), [], 0)
+    seeds = scenario_seeds(0, range(scenarios))  # as `compare` has them
     runs: dict[str, list[PairedResults]] = {job.label: [] for job in jobs}
     rules: dict[tuple[str, str], tuple[str, PairedResults]] = {}  # by name and env
     for job in jobs:
         config, header = job.config(), Run(job.path).reader.header()
-        config.factory.questions = []  # a rule answers the model's own
-        policy = Run(job.path).whole_policy(
-            header.chosen_checkpoint, config.encoder, config.learner_type
-        )
+        config.factory.questions, policy = [], _policy_of(job)  # a rule answers the model's own
         env = to_json([header.env_options, header.gamma, config.warmup])
         with ScenarioPool(config.factory, header.gamma) as pool:
             config.take_usual(pool.local.metadata)
@@ -69,7 +67,24 @@ def judge(jobs: Sequence[SweepRun], scenarios: int, wanted: Sequence[str]) -> Sw
     rows = {label: _row(own, columns, curves[label]) for label, own in runs.items()}
     for (name, _), (curve, results) in rules.items():
         rows[f"{name} at {curve}" if counts[name] > 1 else name] = _row([results], columns, None)
-    return SweepResults(rows, criteria)
+    return SweepResults(rows, criteria, scenarios)
+
+
+def _affordable_scenarios(job: SweepRun) -> int:
+    """About as many as make up a run's own decisions. None if one alone takes more."""
+    config, run = job.config(), Run(job.path)
+    if not config.factory.can_reopen:
+        return 0
+    decisions = run.reader.totals().decisions
+    with ScenarioPool(config.factory, run.gamma, copies=1) as pool:
+        actor = actor_of(_policy_of(job), pool.local)
+        ((first,),) = pool.play([ScenarioJob(actor, [0], most_decisions=decisions, is_final=False)])
+    return int(np.clip(decisions / max(first.decisions, 1), *_SCENARIOS)) * first.is_whole
+
+
+def _policy_of(job: SweepRun) -> Policy:
+    config, run = job.config(), Run(job.path)
+    return run.whole_policy(run.checkpoint, config.encoder, config.learner_type)
 
 
 def _row(runs: list[PairedResults], asked: list[str], curve: str | None) -> Row:
@@ -86,9 +101,11 @@ def _by_training_episodes(jobs: Sequence[SweepRun]) -> dict[str, Row]:
     import pandas as pd
 
     def figures(job: SweepRun) -> dict[str, float]:
-        episodes = Run(job.path).episodes().query("not interrupted").tail(_RECENT_EPISODES)
+        run = Run(job.path)
+        episodes = run.episodes().query("not interrupted").tail(_RECENT_EPISODES)
         means = episodes.rename(columns={"reward": "plain_return"}).mean(numeric_only=True)
-        means["reward_rate"] = means["plain_return"] / means["duration"]
+        rate = run.reader.recent_rate()
+        means["reward_rate"] = means["plain_return"] / means["duration"] if rate is None else rate
         return {name: means[name] for name in MEASURES}
 
     runs = pd.DataFrame(map(figures, jobs), index=[job.label for job in jobs], dtype=float)
