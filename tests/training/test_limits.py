@@ -88,6 +88,36 @@ def test_a_resumed_run_keeps_its_limits_and_another_limit_renews_its_verdict():
     assert "at most 0.9" in run.verdict
 
 
+def clinic(agents, seed, demand=1.0):
+    """Two roles: one sets the pace for each case, and one says whom to see."""
+    rng, now = random.Random(seed), 0.0
+    agents.clock = lambda: now
+    for _ in range(15):
+        kind = agents["door"].ask({"x": rng.random()}, among=["a", "b"], usual="a")
+        pace = agents["nurse"].ask({"is a": kind == "a"}, between=(1.0, 2.0), usual=1.0)
+        agents.set_level("effort", pace)
+        with agents.timer("stay", by={"kind": kind}):
+            now += demand * rng.expovariate(pace)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"algo": "ppo", "decisions": 6000, "workers": 2, "warmup": 1},
+        {"algo": "ppo", "decisions": 6000, "half_life": 5, "evaluate_every": 2000},
+        {"algo": "search", "seconds": 2},
+        {"algo": "auto", "decisions": 12_000, "report": "report.html", "units": {"stay": "h"}},
+    ],
+    ids=["workers", "discounted", "seconds", "report"],
+)
+def test_limits_go_with_roles_groups_and_the_other_options(options):
+    goals = {"measure": "p90:stay", "at_most": {"effort": 1.5, "stay[kind=a]": 2}}
+    run = sojourn.train(clinic, vary={"demand": (0.9, 1.1)}, **goals, **options)
+    assert "The limit of effort at most 1.5: kept by the learned policy" in run.verdict
+    if "report" in options:
+        assert "demand = 1.1" in Path("report.html").read_text()
+
+
 def two_phases(agents, seed):
     """Nothing tells them apart. The first is longer, and pays for the other answer."""
     for step in range(30):
