@@ -1,6 +1,6 @@
-"""What each heuristic of PPO and search is worth: the gaps to the optimum with it switched off.
+"""What each heuristic of a learner is worth: the gaps to the optimum with it switched off.
 
-python -m benchmarks.ablations ALGO [HEURISTIC ...] [--seeds 0 1]
+python -m benchmarks.ablations ALGO [HEURISTIC ...] [--seeds 0 1] [--decisions N] [--problems NAME ...]
 """
 
 import argparse
@@ -40,6 +40,8 @@ SWITCHES = {
         "loosening": search_defaults(loosens=False),
         "growing trials": search_defaults(trials=(1, 1.001)),
     },
+    "nac": {"repeats": replacing("policy.joint._REPEAT_CHANCE", 0)},
+    "linear": {"restarts": replacing("learn.linear._RESTARTS", 0)},
 }
 
 
@@ -68,12 +70,17 @@ if __name__ == "__main__":
     parser.add_argument("algo", choices=SWITCHES)
     parser.add_argument("heuristics", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--decisions", type=int, default=DECISIONS)
+    parser.add_argument("--problems", nargs="+", default=[], help="of the suite")
     given = parser.parse_args()
+    problems = {name: partial(gap_after_training, name) for name in given.problems} or PROBLEMS
     for name in given.heuristics or ["nothing", *SWITCHES[given.algo]]:
         with SWITCHES[given.algo].get(name, ExitStack)():
             gaps = {
-                problem: [gap(DECISIONS, algo=given.algo, seed=seed)[0] for seed in given.seeds]
-                for problem, gap in PROBLEMS.items()
+                problem: [
+                    gap(given.decisions, algo=given.algo, seed=seed)[0] for seed in given.seeds
+                ]
+                for problem, gap in problems.items()
             }
         logs = [math.log(max(gap, 0.001)) for own in gaps.values() for gap in own]
         each = (f"{k} {' '.join(f'{gap:.1%}' for gap in own)}" for k, own in gaps.items())
