@@ -1,6 +1,6 @@
 """What each heuristic of a learner is worth: the gaps to the optimum with it switched off.
 
-python -m benchmarks.ablations ALGO [HEURISTIC ...] [--seeds 0 1] [--decisions N] [--problems NAME ...]
+python -m benchmarks.ablations ALGO [HEURISTIC ...] [--seeds 0 1] [--decisions N] [--problems ...]
 """
 
 import argparse
