@@ -16,8 +16,8 @@ from sojourn.training.signals import run_until_signal
 if TYPE_CHECKING:
     import pandas as pd
 
-    from sojourn.logs.options import LogOptions
     from sojourn.oar.dates import TimeUnit
+    from sojourn.offline.logs.options import LogOptions
 
 
 @overload
@@ -94,8 +94,8 @@ def fit(
         progress: show progress on standard error. Default: only if that is a terminal.
         **options: for a flat table, any of `LogOptions`, such as `episode` and `action`.
     """
-    from sojourn.logs.fit import fit_source  # pandas, which training does without
-    from sojourn.logs.source import LogSource
+    from sojourn.offline.fit import fit_source  # pandas, which training does without
+    from sojourn.offline.logs.source import LogSource
 
     source, gamma = LogSource.of(log, time_unit, options).discounted(gamma, half_life)
     return Run(fit_source(source, gamma, seed, out, progress))

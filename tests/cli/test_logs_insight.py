@@ -5,7 +5,7 @@ import pytest
 
 import sojourn
 from sojourn.oar import enrich_rtg, plot_insight
-from tests.oar.frames import golf
+from tests.support.oar_frames import golf
 
 LOG = "who,hour,size,job,pay\na,0,big,cut,1\na,2,big,weld,8\nb,0,small,cut,5\nb,1,big,cut,0\n"
 OPTIONS = shlex.split("--episode who --date hour --action job --reward pay")
@@ -16,7 +16,7 @@ def drawn(monkeypatch):
     """The axes of each picture that the command draws."""
     axes = []
     monkeypatch.setattr(
-        "sojourn.logs.insight.plot_insight",
+        "sojourn.offline.insight.plot_insight",
         lambda frame, labels, _: axes.append(plot_insight(frame, labels).axes[0]),
     )
     return axes

@@ -15,10 +15,11 @@ import openpyxl
 import pandas as pd
 import pyarrow
 import pytest
+from openpyxl.chart import BarChart, Reference
 
 import sojourn
-from sojourn.logs.tables import files
-from tests.oar.frames import golf
+from sojourn.offline.tables import files
+from tests.support.oar_frames import golf
 
 CLEAN = """\
 machine,time,wear,job,profit,over
@@ -69,6 +70,7 @@ SAVED = {
     "yes and no": CLEAN.replace("true", "Yes").replace("false", ""),
     "excel's own csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "excel's unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16le"),
     "dollars": CLEAN.replace("1202.5", '"$1,202.50"').replace("-3.25", "($3.25)"),
     "euros": SEMICOLONS.replace("1202,5", "1.202,50 €")
     .replace("-3,25", "3,25- €")
@@ -96,7 +98,8 @@ def assert_read_right(result, job="job"):
         "wear": [0.5, 1.25, 0.5, 0.5, 2.5],
         job: ["café", "long job", "café", "None", "café"],
         "profit": [1202.5, -3.25, 2, 2.5, 12.75],
-        "duration": [3.5, 2.25, 2.25, 1, 2.25],
+        "duration": [3.5, 2.25, 1, 1, 0],
+        "still_open": [False, False, True, False, True],
         "terminated": [False, True, False, False, False],
     }
 
@@ -211,8 +214,19 @@ def test_a_workbook_with_a_title_and_several_sheets(cli):
         sheet.append(row)
         sheet.append([])
     book.save("log.xlsx")
-    assert "--sheet" in imported(cli, None, name="log.xlsx").error
-    assert_read_right(imported(cli, None, "--sheet", "Jobs", name="log.xlsx"))
+    assert "no rows" in imported(cli, None, "--sheet", "Sheet", name="log.xlsx").error
+    assert_read_right(imported(cli, None, name="log.xlsx"))
+
+
+@pytest.mark.parametrize("kind", ["create_chartsheet", "create_sheet"])
+def test_a_workbook_whose_first_sheet_is_a_chart(kind, cli):
+    book, chart = openpyxl.Workbook(), BarChart()
+    for row in [HEADER.split(","), *typed().to_numpy().tolist()]:
+        book.active.append(row)
+    chart.add_data(Reference(book.active, min_col=5, min_row=1, max_row=6))
+    getattr(book, kind)("Chart", 0).add_chart(chart)
+    book.save("log.xlsx")
+    assert_read_right(imported(cli, None, name="log.xlsx"))
 
 
 def test_an_error_in_a_workbook_is_named(cli):
@@ -235,7 +249,6 @@ def test_an_error_in_a_workbook_is_named(cli):
             ["--timezone", "Europe/Paris"],
         ),
         (dated("%H%M_%d%m%Y"), ["--date-format", "%H%M_%d%m%Y"]),
-        (CLEAN.encode("utf-16le"), ["--encoding", "utf-16le"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -307,7 +320,7 @@ def test_a_missing_file_and_missing_options(cli):
     assert "there is no file" in cli("import", "log.csv", "--out", "run.db").error
     Path("log.csv").write_text(CLEAN, "utf-8")
     error = cli("import", "log.csv", "--date", "time", "--out", "run.db").error
-    assert "--episode, --action, --reward. It has machine, time, wear" in error
+    assert "with --action, --reward. It has machine, time, wear" in error
 
 
 def test_validate_lists_every_problem_at_once(cli):

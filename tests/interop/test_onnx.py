@@ -20,8 +20,8 @@ from sojourn.policy.actor_critic import ActorCritic
 from sojourn.policy.policy import Policy
 from sojourn.spaces.names import Names
 from sojourn.spaces.structure import branches_of, parts_of
-from tests.oar.frames import oar
 from tests.support.networks import spec_of
+from tests.support.oar_frames import oar
 
 PATH = Path("policy.onnx")
 VECTOR = Box(1000, 1010, (3,))
@@ -130,11 +130,11 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(cli, algo):
 
 
 @pytest.mark.parametrize(
-    "name", ["1-ppo", "1-dqn", "logs/1-fit", "logs/1-fit-iql", "defaults/2-sac"]
+    "name", ["1-ppo", "1-dqn", "logs/1-fit", "logs/1-fit-iql", "logs/2-fit", "defaults/2-sac"]
 )
 def test_a_stored_run_suits_unity_and_acts_the_same(name):
     frozen = Path(__file__).parents[1] / f"store/formats/{name}.db"
-    policy = sojourn.open_run(shutil.copy(frozen, "run.db")).policy()
+    policy = sojourn.open_run(shutil.copy(frozen, "run.db")).policy("latest")
     export_onnx(policy, PATH)
     assert_suits_unity(PATH)
     session, obs = onnxruntime.InferenceSession(PATH), sample(policy.observation_space, 20)

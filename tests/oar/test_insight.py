@@ -5,7 +5,7 @@ import pytest
 
 from sojourn import SojournError
 from sojourn.oar import bin_with_quantiles, enrich_rtg, plot_insight
-from tests.oar.frames import golf, oar
+from tests.support.oar_frames import golf, oar
 
 POSITION, MOVE = ("obs0", "position"), ("act0", "move")
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sojourn import SojournError
 from sojourn.oar import discount_from_horizon, enrich_rtg
-from tests.oar.frames import golf, oar
+from tests.support.oar_frames import golf, oar
 
 
 def returns(frame, *arguments, **options):

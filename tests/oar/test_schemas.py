@@ -7,7 +7,7 @@ from pandera.typing import DataFrame
 
 import sojourn
 from sojourn.oar import SIGNALS, OARSchema, RTGSchema, enrich_rtg, schemas
-from tests.oar.frames import golf, oar
+from tests.support.oar_frames import golf, oar
 
 
 def small(dates=(1, 2, 1), rewards=(1.0, 2.0, 3.0), **others):

@@ -146,7 +146,10 @@ def test_frozen_runs_of_a_table_give_what_they_gave(command):
     if command == "fit":
         then = json.loads((FROZEN / "logs/1-fit.json").read_text())
         assert json.loads(json.dumps(run.report().to_data())) == then["report"]
-        assert run.recommend(pd.DataFrame(then["table"]))["job"].tolist() == then["recommended"]
+        assert (
+            run.recommend(pd.DataFrame(then["table"]), latest=True)["job"].tolist()
+            == then["recommended"]
+        )
         with pytest.warns(sojourn.SojournWarning, match="outside the log's range"):
             run.recommend(pd.DataFrame({"wear": [900], "model": ["old"]}))
 

@@ -13,6 +13,8 @@ from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 NORMAL = np.array([NormalDist().inv_cdf((i + 0.5) / 101) for i in range(101)])
 
@@ -27,6 +29,11 @@ class LoggedProblem:
     half_life: float
     most_decisions: int = 200  # after which the log cuts an episode short
     noise_columns: int = 0
+    time_cost: float = 0
+    export: float | None = None  # episodes begin evenly until this date, and none is seen beyond it
+    earlier: "LoggedProblem | None" = None  # how things were at first
+    change: tuple = (0.5, 0.5)  # the shares of the log's time between which that faded out
+    luck: Callable | None = None  # for (rng, action), an addition to the reward whose mean is 0
 
     @cached_property
     def grid(self):
@@ -47,56 +54,76 @@ class LoggedProblem:
         chance, reward, duration, after = np.array(results, float).transpose(1, 0, 2)
         return chance, reward, duration, after.astype(int)
 
+    def _discounted(self, actions):
+        """For an action in each state: the mean reward, and the discounted chances of the next."""
+        states = np.arange(count := len(self.grid))
+        chance, reward, duration, after = self._following(states, actions + 0 * states)
+        kept = 0.5 ** (duration / self.half_life)
+        reward = reward - self.time_cost * (1 - kept) * self.half_life / np.log(2)
+        where = (states + 0 * after).ravel(), after.ravel() % (count + 1)
+        moves = sparse.csr_array(((chance * kept).ravel(), where), (count, count + 1))
+        return (chance * reward).sum(axis=0), moves[:, :-1]
+
     def values(self, mixture):
         """Of a policy that is a list of (chance, action), each for all states."""
-        count = len(self.grid)
-        states, moves, pay = np.arange(count), np.zeros((count, count + 1)), np.zeros(count)
+        system, pay = sparse.eye_array(len(self.grid)), 0
         for share, action in mixture:
-            chance, reward, duration, after = self._following(states, action + 0 * states)
-            pay += share * (chance * reward).sum(axis=0)
-            np.add.at(moves, (states, after), share * chance * 0.5 ** (duration / self.half_life))
-        return np.linalg.solve(np.eye(count) - moves[:, :-1], pay)
+            reward, moves = self._discounted(action)
+            system, pay = system - moves * np.reshape(share, (-1, 1)), pay + share * reward
+        return np.atleast_1d(spsolve(system.tocsc(), pay))
 
     @cached_property
     def logged_value(self):
         return self.opening @ self.values(self.habit(*self.grid.T))
 
     @cached_property
-    def best_value(self):
-        states, values = np.arange(len(self.grid)), np.zeros(len(self.grid))
-        following = [self._following(states, action + 0 * states) for action in self.actions]
-        for _ in range(15):
-            ahead = np.append(values, 0)
-            worth = [
-                (p * (r + 0.5 ** (d / self.half_life) * ahead[s])).sum(0)
-                for p, r, d, s in following
-            ]
-            values = self.values([(1, self.actions[np.argmax(worth, axis=0)])])
-        return self.opening @ values
+    def usual_value(self):
+        """Of the log's commonest choice, or of its median amount."""
+        chances, actions = self._habit(np.arange(len(self.grid)))
+        if self.actions.dtype.kind == "f":
+            usual = np.quantile(actions, 0.5, axis=0, weights=chances, method="inverted_cdf")
+        else:
+            usual = np.argmax([(chances * (actions == a)).sum(axis=0) for a in self.actions], 0)
+        return self.opening @ self.values([(1, usual)])
 
-    def value_of(self, run):
-        """Exact, unless the policy looks at the noise, which is then drawn 50 times a state."""
-        draws, rng = 50 if self.noise_columns else 1, np.random.default_rng(0)
+    @cached_property
+    def best_actions(self):
+        values, options = np.zeros(len(self.grid)), list(map(self._discounted, self.actions))
+        for _ in range(15):
+            best = self.actions[np.argmax([pay + moves @ values for pay, moves in options], axis=0)]
+            values = self.values([(1, best)])
+        return best
+
+    @cached_property
+    def best_value(self):
+        return self.opening @ self.values([(1, self.best_actions)])
+
+    def logged_by_the_best(self, stray):
+        """`stray` turns the best action into a list of (chance, action)."""
+        best = self.best_actions.reshape([n + 1 for n in self.columns.values()])
+        return replace(self, habit=lambda *columns: stray(best[columns]))
+
+    def value_of(self, run, *, latest=False):
+        """Exact, unless the policy looks at the noise, which is then drawn 20 times a state."""
+        draws, rng = 20 if self.noise_columns else 1, np.random.default_rng(0)
         table = self._observations(np.tile(np.arange(len(self.grid)), draws), rng)
-        actions = run.recommend(table)["action"].to_numpy(float).reshape(draws, -1)
+        actions = run.recommend(table, latest=latest)["action"].to_numpy(float).reshape(draws, -1)
         actions = actions[:1] if (actions == actions[0]).all() else actions
         return self.opening @ self.values([(1 / len(actions), row) for row in actions])
 
     def log(self, episodes, seed):
-        """A flat table with the columns case, time, action, pay and ended, and the observations."""
-        rng, parts = np.random.default_rng(seed), []
-        case, time = np.arange(episodes), np.zeros(episodes)
+        """A flat table of the observations, and case, time, action, pay, took and ended."""
+        rng, parts, export = np.random.default_rng(seed), [], self.export or np.inf
+        case, time = np.arange(episodes), np.linspace(0, self.export or 0, episodes, endpoint=False)
         state = rng.choice(len(self.grid), episodes, p=self.opening)
         for _ in range(self.most_decisions):
-            habit = np.array(
-                [np.broadcast_arrays(*x, state)[:2] for x in self.habit(*self.grid[state].T)]
-            )
-            (action,) = _drawn(habit[:, 0], rng, habit[:, 1])
-            chance, *results = self._following(state, action)
-            pay, duration, after = _drawn(chance, rng, *results)
-            facts = {"case": case, "time": time, "action": action, "pay": pay, "ended": after < 0}
+            action, (pay, duration, after) = self._step(state, time / export, rng)
+            pay = pay + (self.luck(rng, action) if self.luck else 0)
+            is_seen = time + duration <= export
+            facts = {"case": case, "time": time, "action": action, "pay": pay}
+            facts |= {"ended": is_seen & (after < 0), "took": np.where(is_seen, duration, np.nan)}
             parts.append(self._observations(state, rng).assign(**facts))
-            case, time, state = (x[after >= 0] for x in (case, time + duration, after))
+            case, time, state = (x[is_seen & (after >= 0)] for x in (case, time + duration, after))
             if not len(case):
                 break
         return pd.concat(parts, ignore_index=True)
@@ -104,14 +131,30 @@ class LoggedProblem:
     def fit_options(self):
         observed = list(self._observations(np.zeros(1, int), np.random.default_rng(0)))
         roles = {"episode": "case", "date": "time", "action": "action", "reward": "pay"}
-        return roles | {"obs": observed, "terminated": "ended", "half_life": self.half_life}
+        roles |= {"obs": observed, "terminated": "ended", "duration": "took"}
+        return roles | {"half_life": self.half_life, "time_cost": self.time_cost or None}
+
+    def _habit(self, states):
+        options = [np.broadcast_arrays(*x, states)[:2] for x in self.habit(*self.grid[states].T)]
+        return np.array(options).transpose(1, 0, 2)
+
+    def _step(self, states, progress, rng):
+        def as_then(draw):
+            if self.earlier is None:
+                return draw(self)
+            is_early = progress < rng.uniform(*self.change, len(states))
+            return np.where(is_early, draw(self.earlier), draw(self))
+
+        (action,) = as_then(lambda problem: _drawn(rng, *problem._habit(states)))
+        pay, duration, after = as_then(lambda each: _drawn(rng, *each._following(states, action)))
+        return action, (pay, duration, after.astype(int))
 
     def _observations(self, states, rng):
         noise = {f"noise {i}": rng.normal(size=len(states)) for i in range(self.noise_columns)}
         return pd.DataFrame(self.grid[states], columns=list(self.columns)).assign(**noise)
 
 
-def _drawn(chances, rng, *arrays):
+def _drawn(rng, chances, *arrays):
     picks = (rng.random(chances.shape[1]) > chances.cumsum(axis=0)[:-1]).sum(axis=0)
     return [array[picks, np.arange(len(picks))] for array in arrays]
 
@@ -321,6 +364,112 @@ PRESS = LoggedProblem(
     noise_columns=2,
 )
 
+
+def _vendor_outcomes(size, action):
+    """In house takes 10 days. A vendor takes 2 or, one time in five, 200."""
+    return [(0.8, 0, pick(action, 10, 2), None), (0.2, 0, pick(action, 10, 200), None)]
+
+
+VENDOR = LoggedProblem(
+    {"size": 4},
+    np.arange(2),
+    _vendor_outcomes,
+    habit=lambda size: mostly(1 + 0 * size, 2, 0.8),
+    starts=lambda size: size >= 0,
+    half_life=700,
+    time_cost=1,
+    export=180,
+)
+
+
+def _layout(rise, share_new):
+    """A shop's old layout or its new one, which earns 3 less."""
+    return LoggedProblem(
+        {"size": 4},
+        np.arange(2),
+        lambda size, new: [(1, 20 + size + rise - 3 * new, 0, None)],
+        habit=lambda size: [(1 - share_new, 0), (share_new, 1)],
+        starts=lambda size: size >= 0,
+        half_life=100,
+        export=365,
+        luck=lambda rng, action: rng.normal(0, 5, len(action)),
+    )
+
+
+# Halfway, the rule moves to the new layout, and takings rise for other reasons.
+LAYOUT = replace(_layout(12, 0.9), earlier=_layout(0, 0.1))
+
+_STAGE_PAY = np.random.default_rng(0).uniform(0, 10, (12, 3))
+
+
+def _stages_outcomes(stage, action):
+    pay, is_last = _STAGE_PAY[stage, action.astype(int)], stage == 11
+    return [(is_last, pay, 1, None), (~is_last, pay, 1, [stage + 1])]
+
+
+# Neighbouring stages have unrelated rewards.
+STAGES = LoggedProblem(
+    {"stage": 11},
+    np.arange(3),
+    _stages_outcomes,
+    habit=None,
+    starts=lambda stage: stage == 0,
+    half_life=100,
+    luck=lambda rng, action: rng.normal(0, 5, len(action)),
+).logged_by_the_best(lambda best: mostly(best, 3, 0.05))
+
+# To fight a claim costs 12 on average, and mostly far less. To settle it costs 10.
+CLAIMS = LoggedProblem(
+    {"size": 9},
+    np.arange(2),
+    lambda size, fight: [(1, -10 - 2 * fight, 1, None)],
+    habit=lambda size: mostly(0 * size, 2, 0.5),
+    starts=lambda size: size >= 0,
+    half_life=100,
+    noise_columns=1,
+    luck=lambda rng, fight: 12 * fight * (1 - rng.lognormal(-2, 2, len(fight))),
+)
+
+
+def _offer_habit(*scores):
+    chance = 1 / (1 + np.exp(1 - 0.5 * (sum(scores) - 10)))
+    return [(1 - chance, 0), (chance, 1)]
+
+
+# Five columns each raise both the chance of an offer and the takings. The offer itself loses 1.
+OFFER = LoggedProblem(
+    dict.fromkeys("abcde", 4),
+    np.arange(2),
+    lambda *given: [(1, 3 * sum(given[:-1]) - given[-1], 1, None)],
+    habit=_offer_habit,
+    starts=lambda a, *_: a >= 0,
+    half_life=100,
+    luck=lambda rng, action: rng.normal(0, 3, len(action)),
+)
+
+
+def _engine_outcomes(wear, replaced):
+    cost, wear = 4394 * replaced + 2.6 * wear * (1 - replaced), wear * (1 - replaced)
+    return [(p, -cost, 1, [wear + step]) for step, p in enumerate([0.35, 0.6, 0.05])]
+
+
+def _engine_habit(wear):
+    chance = np.minimum(0.0006 * np.maximum(wear - 15, 0), 0.1)
+    return [(1 - chance, 0), (chance, 1)]
+
+
+# At any wear the commonest action is to keep the engine, and always to keep it is ruinous.
+ENGINES = LoggedProblem(
+    {"wear": 300},
+    np.arange(2),
+    _engine_outcomes,
+    habit=_engine_habit,
+    starts=lambda wear: wear == 0,
+    half_life=np.log(0.5) / np.log(0.9999),
+    most_decisions=120,
+)
+
+# `fit` was developed on these.
 PROBLEMS = {
     "debt": DEBT,
     "debt with gaps": DEBT_WITH_GAPS,
@@ -333,4 +482,10 @@ PROBLEMS = {
     "campaign": CAMPAIGN,
     "ward": WARD,
     "press": PRESS,
+    "vendor": VENDOR,
+    "layout": LAYOUT,
+    "stages": STAGES,
+    "claims": CLAIMS,
+    "offer": OFFER,
+    "open debts": replace(DEBT, export=365),
 }

@@ -32,7 +32,7 @@ def export(
     if role and to != "onnx":
         raise InputError("--role chooses a policy for onnx; recorded decisions are written whole")
     if to in ("parquet", "csv"):
-        from sojourn.logs.source import export_table
+        from sojourn.offline.logs.exports import export_table
 
         path = Path(out) if out else run.path.with_suffix(f".{to}")
         print(f"Wrote {export_table(run.reader, to, path):,} rows to {printable(path)}")
@@ -77,7 +77,7 @@ def import_(
     if not path.exists() and (options or path.suffix or not re.search(r"-v\d+$", source)):
         raise InputError(f"there is no file, folder or local Minari dataset called {source}")
     if path.is_file() and not is_database(path):
-        from sojourn.logs.source import import_log
+        from sojourn.offline.logs.source import import_log
 
         table, gamma = log_source(path, options).discounted(gamma, half_life)
         log = import_log(table, out, gamma)

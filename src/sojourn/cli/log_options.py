@@ -10,7 +10,7 @@ from sojourn.cli.options import option, with_flags
 from sojourn.core.errors import InputError
 
 if TYPE_CHECKING:
-    from sojourn.logs.source import LogSource
+    from sojourn.offline.logs.source import LogSource
 
 
 def _columns(help: str) -> Any:
@@ -26,7 +26,7 @@ def _switch(names: str, help: str) -> Any:
 
 
 _ROLES = {
-    "episode": _columns("Who or what a row is about; several columns may share the job."),
+    "episode": _columns("Who or what a row is about. Default: each row is on its own."),
     "date": _columns("When the decision was made: a date, a number, or DAY,TIME."),
     "action": _columns("What was done; repeatable."),
     "reward": _columns("What it earned; several are added up."),
@@ -37,9 +37,12 @@ _ROLES = {
     "end": _columns("Instead of a duration: when the action ended."),
     "amount": _columns("An action whose whole numbers are an amount; repeatable."),
     "category": _columns("An action or observation whose numbers are only names; repeatable."),
+    "ignore": _columns("Not known before deciding, and so no confounder; repeatable."),
 }
 _EVENTS = {
     "all_ended": _switch("--all-ended", "Every episode really ended with its last row."),
+    "exported": _text("DATE", "Until when open episodes went on. Default: the log's last date."),
+    "cut_short": _switch("--cut-short", "Open episodes were followed only up to their last rows."),
     "choices": Annotated[
         list[str] | None, option("A,B", "The events that are decisions. Default: all.")
     ],
@@ -53,7 +56,7 @@ _CLOCK = {
     "reward_timing": _text("WHEN", "Rewards come at an action's start (default), end, or spread."),
 }
 _READING = {
-    "sheet": _text("NAME", "The sheet of a workbook. Default: the first."),
+    "sheet": _text("NAME", "The sheet of a workbook. Default: the first that has the columns."),
     "encoding": _text("NAME", "The encoding of a CSV file. Default: UTF-8, UTF-16 or cp1252."),
     "separator": _text("CHAR", "The separator of a CSV file, if it is mistaken."),
     "decimal": _text("CHAR", "The decimal mark, . or , where the numbers leave it open."),
@@ -91,7 +94,7 @@ reads_log = with_flags(_ROLES | _EVENTS | _CLOCK | _READING | _DATES | _MORE_OBS
 
 
 def log_source(path: Path, options: dict[str, Any]) -> "LogSource":
-    from sojourn.logs.source import LogSource
+    from sojourn.offline.logs.source import LogSource
 
     options = dict(options)
     if (more := options.pop("more_obs", [])) and "obs" not in options:

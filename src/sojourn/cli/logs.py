@@ -15,36 +15,30 @@ from sojourn.cli.log_options import (
     reads_log,
     reads_table,
 )
-from sojourn.cli.options import EncoderName, Json, OwnLearner, Report, RunPath, Seed, option
+from sojourn.cli.options import EncoderName, Json, Latest, OwnLearner, Report, RunPath, Seed, option
 from sojourn.cli.output import list_columns, print_fields, print_json
 from sojourn.core.discount import describe_gamma
 from sojourn.core.errors import InputError, warn
 from sojourn.core.text import printable
 
 if TYPE_CHECKING:
-    from sojourn.logs.log import Log
+    from sojourn.offline.logs.log import Log
+    from sojourn.offline.logs.source import LogSource
 
 
 @reads_log
 def validate(log: LogPath, json: Json = False, **options: Any) -> None:
     """Check a log of past decisions, and list all its problems."""
     source = log_source(log, options)
-    found = source.check()
-    frame, problems = found.frame, found.problems
-    if not problems:
-        try:
-            read = source.log_of(found, None)
-        except InputError as error:
-            problems = [str(error)]
-        else:
-            for doubt in read.doubts_about_ends() if source.roles else []:
-                warn(doubt)
+    count, problems, read = _check(source)
+    for doubt in read.doubts_about_ends() if read and source.roles else []:
+        warn(doubt)
     if json:
-        print_json({"valid": not problems, "rows": len(frame), "problems": problems})
-    elif problems:
-        print(*map(printable, problems), sep="\n")
-    else:
+        print_json({"valid": not problems, "rows": count, "problems": problems})
+    elif read:
         print_fields({"log": f"{log} is valid"} | describe_log(read))
+    else:
+        print(*map(printable, problems), sep="\n")
     if problems:
         raise InputError(f"{log} is not a valid log")
 
@@ -67,7 +61,7 @@ def insight(
     **options: Any,
 ) -> None:
     """Draw the mean return-to-go of a log over two of its columns."""
-    from sojourn.logs.insight import draw_insight
+    from sojourn.offline.insight import draw_insight
 
     out = out or log.with_name(f"{log.stem}-insight.png")
     source, gamma = log_source(log, options).discounted(gamma, half_life)
@@ -87,7 +81,7 @@ def fit(
     **options: Any,
 ) -> None:
     """Learn a policy from a log, and estimate what it would gain."""
-    from sojourn.logs.fit import fit_source
+    from sojourn.offline.fit import fit_source
     from sojourn.reports.page import report_path
     from sojourn.runs.run import Run
 
@@ -116,21 +110,23 @@ def recommend(
     out: Annotated[
         Path | None, option("FILE", "A new .csv or .parquet file. Default: print CSV.")
     ] = None,
+    latest: Latest = False,
     encoder: EncoderName = None,
     algo: OwnLearner = None,
     **options: Any,
 ) -> None:
     """Add the recommended action to each row of a table, with its gain and its support."""
-    from sojourn.logs.recommend import recommend_for_file
-    from sojourn.logs.tables.reading import Reading
-    from sojourn.logs.tables.writing import for_terminal, refuse_to_write, write_table
+    from sojourn.offline.recommend import recommend_for_file
+    from sojourn.offline.tables.reading import Reading
+    from sojourn.offline.tables.writing import for_terminal, refuse_to_write, write_table
     from sojourn.runs.run import open_run
 
     if out:
         refuse_to_write(out)
     run = open_run(run_path)
-    policy = run.whole_policy("chosen", encoder, algo)
-    frame, separator, _ = recommend_for_file(run.reader.header(), policy, table, Reading(**options))
+    policy = run.whole_policy("latest" if latest else "chosen", encoder, algo)
+    advice = recommend_for_file(run.reader.header(), policy, table, Reading(**options), latest)
+    frame, separator = advice.frame, advice.separator
     if out:
         write_table(frame, out, separator)
         print(f"Wrote {len(frame):,} rows to {printable(out)}")
@@ -138,10 +134,24 @@ def recommend(
         sys.stdout.write(for_terminal(frame, separator))
 
 
+def _check(source: "LogSource") -> tuple[int, list[str], "Log | None"]:
+    """How many rows there are, their problems, and the log if there is none."""
+    if source.run():
+        log = source.log(None)
+        return len(log.rows), [], log
+    found = source.check()
+    try:
+        return found.rows, found.problems, None if found.problems else source.log_of(found, None)
+    except InputError as error:
+        return found.rows, [str(error)], None
+
+
 def describe_log(log: "Log") -> dict[str, object]:
     """How the log was understood, so that a misreading shows."""
     rows, unit = log.rows, log.origin.time_unit
-    ends = f"{rows.terminated.sum():,} terminated and {rows.truncated.sum():,} truncated"
+    ends = f"{rows.terminated.sum():,} terminated and {rows.truncated.sum():,} "
+    export = log.origin.exported
+    ends += "truncated" if export is None else f"still open at {log.name_of_date(export)}"
     return {
         "data": f"{len(rows):,} decisions in {rows.ended.sum():,} episodes, {ends}",
         "durations": f"{rows.duration.mean():.4g} on average"

@@ -41,7 +41,9 @@ Config = Annotated[
     Path | None, option("FILE.toml", "Options and settings; the command line overrides them.")
 ]
 Best = Annotated[bool, Option("--best", help="Use a run's best checkpoint, even if not chosen.")]
-Latest = Annotated[bool, Option("--latest", help="Use a run's last checkpoint, not the chosen.")]
+Latest = Annotated[
+    bool, Option("--latest", help="Use a run's last checkpoint, or fit's unproven policy.")
+]
 Warmup = Annotated[float, option("TIME", "Time at the start of a scenario that does not count.")]
 Measure = Annotated[
     str | None, option("NAME", "What to judge by: a measure, or a KPI as min:NAME or max:NAME.")

@@ -78,7 +78,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "recorded_decisions": totals.recorded_decisions,
         "bytes": run.path.stat().st_size,
         "checkpoints": run.reader.checkpoint_ages(),
-        "chosen": header.chosen_checkpoint,
+        "chosen": "usual" if header.fit and not header.fit.is_better else header.chosen_checkpoint,
         "closing_scenarios": closing and closing.scenarios,
         "settings": header.settings,
         "versions": header.versions,

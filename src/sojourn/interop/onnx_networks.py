@@ -10,13 +10,13 @@ from gymnasium import spaces
 from sojourn.core.jit import without_compiling
 from sojourn.core.nested import Nested, leaves, map_leaves
 from sojourn.interop.onnx_symbols import Symbol
-from sojourn.learn.offline.tree_policy import Tree, TreePolicy
 from sojourn.policy.joint import JointNetwork
 from sojourn.policy.network import PolicyNetwork
 from sojourn.policy.recurrent import UNITS, RecurrentActorCritic
 from sojourn.policy.scaling import OneHot, Standardize, standardized
 from sojourn.policy.scoring import ScoringNetwork
 from sojourn.policy.sets_of_rows import relative
+from sojourn.policy.tree import Labels, Tree, TreePolicy
 from sojourn.spaces.actions import ActionCodec, ranking
 from sojourn.spaces.structure import Space, choices_of, parts_of
 
@@ -30,7 +30,7 @@ def greedy_actions(
         scores = network.head(_features(network, _row_inputs(obs)))[:, -1]
         return [ranking(scores.reshape_like(mask), mask).argmax(axis=1)]
     if isinstance(network, TreePolicy):
-        outputs = _tree_outputs(network.tree, obs)
+        outputs = _tree_outputs(network.tree, network.labels, obs)
     elif isinstance(network, RecurrentActorCritic):
         last_duration = _scaled(network.duration_scaling, duration.reshape(-1, 1)) * memory[:, :1]
         inputs = _side_by_side([_features(network, obs), last_duration, memory[:, :-UNITS]])
@@ -90,7 +90,7 @@ def _row_inputs(obs: Nested) -> Any:
     return inputs.reshape(-1, inputs.shape[2])
 
 
-def _tree_outputs(tree: Tree, obs: Nested) -> Any:
+def _tree_outputs(tree: Tree, labels: Labels, obs: Nested) -> Any:
     """`Tree.outputs_for`, with as many steps for every row."""
     states = _side_by_side(map_leaves(lambda part: part.astype(np.float64), obs))
     centred = (states - tree.centre).astype(np.float32)
@@ -102,7 +102,8 @@ def _tree_outputs(tree: Tree, obs: Nested) -> Any:
     situation = node[:, 0].rows_of(tree.situation)
     is_within = ((centred >= tree.least) & (centred <= tree.most)).astype(np.float32)
     is_known = is_within.sum(axis=1, keepdims=True) >= len(tree.centre)
-    return np.where(is_known, *map(situation.rows_of, (tree.outputs, tree.usual_outputs)))
+    outputs, usual = map(situation.rows_of, (tree.outputs, tree.usual_outputs))
+    return labels.choose(states, outputs, usual, is_known)
 
 
 def _decoded(space: Space, codec: ActionCodec, choices: list[Any], controls: Any) -> list[Any]:

@@ -8,10 +8,10 @@ from sojourn.core.actor import Actor, Population
 from sojourn.core.errors import ContractError, InputError, unknown_name
 from sojourn.learn.auto import Auto
 from sojourn.learn.dqn import DQN
+from sojourn.learn.fitted import ConservativeQ, ImplicitQ, OfflineLearner, SafeImprovement
 from sojourn.learn.learner import Learner, Problem, problems_by_role
 from sojourn.learn.linear import Linear
 from sojourn.learn.nac import NaturalActorCritic
-from sojourn.learn.offline.learners import ConservativeQ, ImplicitQ, OfflineLearner, SafeImprovement
 from sojourn.learn.ppo import PPO
 from sojourn.learn.sac import SAC
 from sojourn.learn.search import Search

@@ -3,7 +3,7 @@
 import datetime
 import re
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,9 +24,9 @@ class EpisodeDates:
         last: true on each episode's last row.
     """
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        index: Any = frame.index
-        self._stated = columns_of(frame, DURATION[0]).get(DURATION[1])
+    def __init__(self, index: Any, durations: pd.Series | None = None) -> None:
+        """`index` is as an OAR frame's. `durations` are those that the log states, if any."""
+        self._stated = durations
         dates: Any = pd.Index(without_arrow(index.levels[index.names.index("date")].to_series()))
         if dates.dtype == object:  # Arrow's days
             dates = pd.to_datetime(dates)
@@ -38,7 +38,11 @@ class EpisodeDates:
         episode = _episode_numbers(index)
         self.order = _sorted_rows(episode, clock)
         self.last = np.diff(episode[self.order], append=-1) != 0
-        self._clock = clock[self.order]
+        self._clock, self._are_instants = clock[self.order], dates.dtype.kind == "M"
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        return cls(frame.index, columns_of(frame, DURATION[0]).get(DURATION[1]))
 
     @cached_property
     def first(self) -> Array:
@@ -61,6 +65,32 @@ class EpisodeDates:
         elapsed: Array = (self._clock - self._clock[start]) / self._ticks_in(time_unit)
         return elapsed
 
+    @property
+    def first_date(self) -> str | float:
+        """The earliest of all: an instant as text, or a number. A span of time counts as 0."""
+        if self._tick is None or not self._are_instants:
+            return float(self._clock.min()) * (self._tick is None)
+        return str(pd.Timestamp(self._clock.min(), unit=self._tick.unit))
+
+    def calendar(self, time_unit: TimeUnit) -> Array:
+        """The time from the earliest date of all to each row."""
+        calendar: Array = (self._clock - self._clock.min()) / self._ticks_in(time_unit)
+        return calendar
+
+    def place(self, moment: Any, time_unit: TimeUnit) -> float:
+        """Where an instant in UTC, or a number if the dates are numbers, lies on the `calendar`."""
+        if self._tick is not None:
+            moment = (moment.tz_localize(None) - pd.Timestamp(0)) / self._tick
+        return float((moment - self._clock.min()) / self._ticks_in(time_unit))
+
+    def stated(self, time_unit: TimeUnit) -> Array:
+        """The durations that the log states, and NaN for the others."""
+        if self._stated is None:
+            return np.full(len(self.order), np.nan)
+        unit = self._ticks_in(time_unit)
+        stated: Array = self._stated_ticks(self._stated, unit)[self.order] / unit
+        return stated
+
     def unit_if_unstated(self) -> TimeUnit:
         """`natural_unit`, unless there are durations that only the user can give a unit."""
         column = self._stated
@@ -77,16 +107,12 @@ class EpisodeDates:
             return 1
         return self._tick * round(self._typical_gap) if self._typical_gap else pd.Timedelta("1s")
 
-    def durations(self, time_unit: TimeUnit, column: pd.Series | None = None) -> Array:
-        """The time from each row to the next, and for a last row the stated or the typical one.
-
-        `column` states them instead of the frame.
-        """
+    def durations(self, time_unit: TimeUnit) -> Array:
+        """The time from each row to the next, and for a last row the stated or the typical one."""
         unit = self._ticks_in(time_unit)
         durations = np.where(self.last, self._typical_gap or unit, self.gaps)
-        column = self._stated if column is None else column
-        if column is not None:
-            stated = self._stated_ticks(column, unit)[self.order]
+        if self._stated is not None:
+            stated = self._stated_ticks(self._stated, unit)[self.order]
             usable = self.last & ~np.isnan(stated)
             if self._clock.dtype.kind == "f":  # a running sum has rounded the stated ones
                 usable |= abs(stated - durations) <= 4 * np.spacing(abs(self._clock) + durations)

@@ -48,7 +48,7 @@ def enrich_rtg(
             enriched["rtg0", f"cumulative {key}"] = np.zeros(0)
         return enriched
 
-    dates = EpisodeDates(df)
+    dates = EpisodeDates.of(df)
     terminated = terminations(df)[dates.order]
     truncated = dates.last & ~terminated
     durations = None if time_unit is None else dates.durations(time_unit)

@@ -13,6 +13,7 @@ from sojourn.oar.dates import EpisodeDates, episode_levels
 from sojourn.oar.signals import DURATION, LEVELS, REWARD_AT_END, SIGNALS, floats, terminations
 
 REQUIRED = ("act0", "rew1")
+ALREADY_ENDED = "the episode has already terminated"
 _SHOWN = 20  # rows named for each kind of problem
 
 
@@ -82,10 +83,9 @@ def row_problems(frame: pd.DataFrame, rows: Array | None = None) -> Iterator[str
 
     if (terminated := terminations(frame) & placed).any():
         late = np.zeros(len(frame), bool)
-        late[placed] = _after_termination(
-            frame if placed.all() else frame[placed], terminated[placed]
-        )
-        yield from listed(late, name, "the episode has already terminated")
+        dates = EpisodeDates(index if placed.all() else index[placed])
+        late[placed] = after_termination(dates, terminated[placed])
+        yield from listed(late, name, ALREADY_ENDED)
 
 
 def listed(
@@ -136,10 +136,9 @@ def _wrong_durations(column: pd.Series, dates: pd.Index) -> tuple[Array, str]:
     return wrong, f"{'a span' if is_span else 'a number'}, 0 or more"
 
 
-def _after_termination(frame: pd.DataFrame, terminated: Array) -> Array:
-    dates = EpisodeDates(frame)
+def after_termination(dates: EpisodeDates, terminated: Array) -> Array:
     ends = terminated[dates.order]
     if not (ends & ~dates.last).any():
-        return np.zeros(len(frame), bool)
+        return np.zeros(len(ends), bool)
     before = ends.cumsum() - ends
     return dates.unsorted(before > np.maximum.accumulate(np.where(dates.first, before, 0)))

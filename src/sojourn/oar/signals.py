@@ -15,6 +15,7 @@ LEVELS = ["signal", "key"]
 # Reserved columns, which are not observations.
 DURATION = ("obs1", "duration")
 REWARD_AT_END = ("obs1", "reward_at_end")  # the part of the reward that is paid as the action ends
+STILL_OPEN = ("obs1", "still_open")  # the action was still running when its duration was taken
 MASK_PREFIX = "action_mask["
 
 

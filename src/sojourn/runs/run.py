@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, Unpack, get_args
 
+from sojourn.core.actor import Actor
 from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.objective import Objective
 from sojourn.core.transitions import Transitions
@@ -25,9 +26,9 @@ if TYPE_CHECKING:
 
     from sojourn.learn.learner import Learner
     from sojourn.learn.runtime import UsersEncoder
-    from sojourn.logs.fit_report import FitReport
-    from sojourn.logs.options import LogOptions
     from sojourn.oar.dates import TimeUnit
+    from sojourn.offline.logs.options import LogOptions
+    from sojourn.offline.report import FitReport
 
 
 CheckpointName: TypeAlias = Literal["chosen", "latest", "best"]
@@ -99,6 +100,8 @@ class Run:
             checkpoint: "chosen" is the one that the verdict is about: the best in the evaluations
                 of `against` or `evaluate_every`, and the last if there were none. "latest" is
                 always the last. "best" goes by the training episodes if there were no evaluations.
+                After `fit`, only "latest" gives a policy that was not shown to be better. The
+                others then give the log's usual action.
             encoder: as for `train`.
             algo: as for `train`.
             role: whose policy, in a run of several roles.
@@ -139,7 +142,19 @@ class Run:
             *header.spaces, Objective(header.gamma), encoder=built, memory=header.memory
         )
         actor = actor_with(actor_weights(arrays), kind, problem, kind.Settings().changed(settings))
+        if header.fit and not header.fit.is_better and checkpoint != "latest":
+            actor = self._usual(actor)
         return Policy(actor, *header.spaces, header.names)
+
+    def _usual(self, fitted: Actor) -> Actor:
+        from sojourn.policy.tree import TreePolicy
+
+        if isinstance(fitted, TreePolicy):
+            fitted.keep_to_the_usual()
+            return fitted
+        from sojourn.offline.usual import usual_actor
+
+        return usual_actor(self.reader)
 
     def choosing(self, checkpoint: CheckpointName, encoder: str | None, algo: str | None) -> Self:
         """For commands, whose flags hold for several runs: each takes only the code it needs."""
@@ -195,9 +210,10 @@ class Run:
 
     def to_oar(self) -> pd.DataFrame:
         """The recorded decisions as an OAR frame, which `from_oar` and `fit` take back."""
-        from sojourn.logs.log import Log
+        from sojourn.offline.logs.frames import frame_of_log
+        from sojourn.offline.logs.log import Log
 
-        return Log.of_run(self.reader.header(), self.transitions()).to_frame()
+        return frame_of_log(Log.of_run(self.reader.header(), self.transitions()))
 
     @staticmethod
     def from_oar(
@@ -208,7 +224,7 @@ class Run:
         time_unit: TimeUnit | None = None,
     ) -> Run:
         """A new run at `out` that holds the frame's decisions. See `fit` for the arguments."""
-        from sojourn.logs.source import LogSource, import_log
+        from sojourn.offline.logs.source import LogSource, import_log
 
         gamma = None if gamma is None else fraction("gamma", gamma)
         import_log(LogSource(frame, time_unit=time_unit), Path(out).expanduser(), gamma)
@@ -225,7 +241,7 @@ class Run:
         **options: Unpack[LogOptions],
     ) -> Run:
         """A new run at `out` that holds a flat table's decisions. See `fit` for the arguments."""
-        from sojourn.logs.source import LogSource, import_log
+        from sojourn.offline.logs.source import LogSource, import_log
 
         source, gamma = LogSource.of(table, time_unit, options).discounted(gamma, half_life)
         import_log(source, Path(out).expanduser(), gamma)
@@ -233,21 +249,23 @@ class Run:
 
     def report(self) -> FitReport:
         """What `fit` expects of this run's policy, beside what the logged one earned."""
-        from sojourn.logs.fit_report import FitReport
+        from sojourn.offline.report import FitReport
 
         if (header := self.reader.header()).fit is None:
             raise InputError(f"{self.path} has no report: it was not made by fit")
         return FitReport.of(header)
 
-    def recommend(self, table: pd.DataFrame) -> pd.DataFrame:
+    def recommend(self, table: pd.DataFrame, *, latest: bool = False) -> pd.DataFrame:
         """The policy's action for each row of a flat table or an OAR frame, with its labels.
 
         A fitted run adds the columns "expected gain" and "log support". A row that cannot be read
-        gets no action, and "advice note" says why.
+        gets no action, and "advice note" says why. Unless its verdict was "better", it advises the
+        log's usual action; `latest` asks for the unproven policy instead.
         """
-        from sojourn.logs.recommend import recommend_for_frame
+        from sojourn.offline.recommend import recommend_for_frame
 
-        return recommend_for_frame(self.reader.header(), self.whole_policy("chosen"), table)
+        policy = self.whole_policy("latest" if latest else "chosen")
+        return recommend_for_frame(self.reader.header(), policy, table, latest)
 
     def __fspath__(self) -> str:
         return str(self.reader.path)

@@ -73,11 +73,19 @@ class Origin(msgspec.Struct, kw_only=True):
     time_unit: str | None = None  # if the dates were times
     open_ends: bool = False  # truncated episodes lack their final observation
     derivation: Derivation | None = None
+    first_date: str | float | None = None  # from which the next two count, in units of time
+    starts: list[float] = []  # of the episodes
+    exported: float | None = None  # if truncated episodes were still open then
+    confounders: list[str] = []  # columns that were left out, and predict action and outcome
 
 
 class FitRecord(msgspec.Struct):
     report: dict[str, Any]
     ranges: list[tuple[float, float]]  # of each observed column in the log
+
+    @property
+    def is_better(self) -> bool:
+        return bool(self.report.get("verdict") == "better")
 
 
 class Header(msgspec.Struct, kw_only=True, dict=True):

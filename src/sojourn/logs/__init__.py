@@ -1,1 +1,0 @@
-"""From a log of past decisions to a run, a policy and its recommendations."""

@@ -1,0 +1,1 @@
+"""Learning from a log of past decisions: reading it, `fit`, and `recommend`."""

@@ -1,0 +1,1 @@
+"""The statistics of `fit`, on plain arrays."""

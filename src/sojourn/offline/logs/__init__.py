@@ -1,0 +1,1 @@
+"""From a table or an OAR frame to decisions, and back."""
