@@ -109,6 +109,12 @@ def test_a_csv_file_reads_like_the_clean_one(form, cli):
     assert_read_right(imported(cli, SAVED[form]))
 
 
+def test_a_last_row_of_totals_is_left_out_by_name(cli):
+    result = imported(cli, CLEAN + "Total,,,,1216.5,\n")
+    assert result.err == "warning: row 7 is taken for a total, and left out\n"
+    assert_read_right(result._replace(err=""))
+
+
 def test_an_accent_far_down_a_file_in_cp1252(cli):
     rows = (f"{n // 2},2025-01-0{1 + n % 2},1,x,1,{n % 2}\n" for n in range(60_000))
     late = f"{HEADER}\n{''.join(rows)}late,2025-01-01,1,café,1,1\n"
@@ -301,7 +307,7 @@ def test_a_number_that_reads_two_ways(mark, total, cli):
         (CLEAN.replace("1.25", "1\N{ARABIC-INDIC DIGIT TWO}"), "row 3: 'wear' must be a number"),
         (CLEAN.replace("2025-04-03 09:00:00", "now"), "row 6: 'time' must be a date"),
         (with_dates("13/01/2025", "01/13/2025", *["14/01/2025"] * 3), "row 3.*its day first"),
-        (CLEAN + "Total,,,,1216.5,\n", "episode 'Total', row 7"),
+        (CLEAN + "Spare,,,,1216.5,\n", "episode 'Spare', row 7"),
         (with_dates(*"12345"), "time unit is 1h, but the dates are numbers"),
     ],
     ids=lambda value: value[:25],

@@ -86,7 +86,7 @@ def test_a_column_that_was_left_out_is_named_and_stops_the_claim(spell):
 def test_harmless_columns_are_not():
     log = debts(coin()).assign(keen=coin())
     log = log.assign(code=3 * log.visit, copy=np.where(log.keen, "yes", "no"), noise=coin()[::-1])
-    log["paid"] += 3 * log["size"]
+    log["paid"] = log["paid again"] = log["paid"] + 3 * log["size"]
     assert sojourn.fit(log, obs="keen", **ROLES).report().verdict == "better"
 
 

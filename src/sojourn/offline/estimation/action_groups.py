@@ -8,6 +8,7 @@ from sojourn.core.nested import Array
 from sojourn.offline.estimation.rows import distinct
 
 MAX_GROUPS = 64
+_ROWS_FOR_A_GROUP = 400  # on average, so that its held-out half can carry a claim
 _CLUSTERED_ROWS = 10_000
 
 
@@ -29,7 +30,8 @@ class ActionGroups:
         centres = []
         for kind in commonest:
             # The usual rate at which a kernel narrows, for a smooth function of the controls.
-            most = min(round(sizes[kind] ** (width / (width + 3))), MAX_GROUPS // len(commonest))
+            rate = round(sizes[kind] ** (width / (width + 3)))
+            most = min(rate, max(sizes[kind] // _ROWS_FOR_A_GROUP, 4), MAX_GROUPS // len(commonest))
             centres.append(_centres(controls[kinds == kind] / self.spread, most) * self.spread)
         self.choices = choices[examples[commonest]].repeat(list(map(len, centres)), axis=0)
         self.centres = np.concatenate(centres)

@@ -21,6 +21,7 @@ from sojourn.offline.estimation.selection import heeded_features
 from sojourn.policy.state_features import Features, Metric
 
 _NEIGHBOURS = 2 * MIN_SUPPORT
+_DIMENSIONS = 3
 _FEWEST_NEARBY = 3  # decisions that took an action in a cell, and that lie beyond a state
 
 
@@ -40,7 +41,7 @@ class Behaviour:
         self.cell = self.partition(rows.inputs)
         self._rows = rows
         heeded = features.only(heeded_features(self.partition, rows))
-        self._points = Metric.of(heeded, rows.state)(rows.state)
+        self._points = _in_few_dimensions(Metric.of(heeded, rows.state)(rows.state), rows.actions())
 
         counts, offered = np.zeros((2, self.partition.count, groups.count + 1))
         np.add.at(counts, (self.cell, rows.group), 1)
@@ -105,6 +106,18 @@ def median(controls: Array) -> Array:
     """Of each column, and always a value that was logged."""
     middle: Array = np.quantile(controls, 0.5, axis=0, method="nearest")
     return middle
+
+
+def _in_few_dimensions(points: Array, actions: Array) -> Array:
+    """In many, no point is surrounded, so amounts give way to scores that predict the action."""
+    is_amount = np.array([len(np.unique(column)) > 2 for column in points.T])
+    if is_amount.sum() <= _DIMENSIONS:
+        return points
+    amounts = standardized(points[:, is_amount])
+    predicted = amounts @ np.linalg.lstsq(amounts, standardized(actions))[0]
+    axes = np.linalg.svd(predicted.T @ predicted)[0]
+    kept = np.clip(actions.shape[1] - 1, 1, _DIMENSIONS)  # the flags of a choice add up to 1
+    return np.column_stack([points[:, ~is_amount], standardized(predicted @ axes[:, :kept])])
 
 
 def _surrounded(points: Array, others: Array) -> Array:

@@ -46,7 +46,7 @@ def confounders(rows: Rows, columns: Mapping[str, Array], *, at_once: bool = Fal
     Floats are numbers, with NaN for a gap. Integers from 0 name labels. With `at_once`, the outcome
     is only what follows before the next decision.
     """
-    alpha, seen = FALSE_ALARMS / len(columns), (rows.weight > 0) & ~rows.is_open
+    alpha, seen = FALSE_ALARMS / max(len(columns), 1), (rows.weight > 0) & ~rows.is_open
     actions = _action_residuals(rows)
     levels = {name: _levels(column) for name, column in columns.items()}
     suspects = [name for name in levels if _explains(levels[name], rows.inputs, *actions, alpha)]

@@ -31,6 +31,7 @@ _HEAD_ROWS, _HEAD_CHARACTERS = 50, 1_000_000  # the header must be within these
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ONE_COLUMN = ","  # what to write between its only column and those that `recommend` adds
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _ERROR_CELL = b' t="e"'  # calamine gives no sign of one
 # What Excel saves. In a table's few words, others look too much like the last.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
@@ -211,6 +212,10 @@ def _under_header(cells: pd.DataFrame, top: int) -> pd.DataFrame:
     cells = cells.set_axis(pd.RangeIndex(top + 1, top + 1 + len(cells))).apply(tidy)
     filled = cells != ""
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
+    last = cells.iloc[-1]
+    if len(cells) > 2 and (last == "").any() and _TOTAL.fullmatch(last[last != ""].iloc[0]):
+        warn(f"row {cells.index[-1]} is taken for a total, and left out")
+        cells = cells.iloc[:-1]
     return cells.iloc[1:].set_axis(cells.iloc[0].to_list(), axis=1)
 
 
