@@ -95,6 +95,17 @@ def test_where_only_costs_are_paid_no_figure_is_above_0(episodes):
         assert report.gain.high <= -report.logged.low
 
 
+def test_a_label_that_the_log_has_not_had_lately_has_no_support():
+    rng, day = np.random.default_rng(0), np.arange(2000)
+    log = pd.DataFrame({"day": day, "kind": np.where(day < 50, "weld", "cut")})
+    log["worker"] = rng.choice(["ann", "bo"], 2000, p=[0.7, 0.3])
+    log["pay"] = (log.worker == "bo") + 5 * (day > 500) + rng.normal(size=2000) / 4
+    run = sojourn.fit(log, date="day", obs="kind", action="worker", reward="pay")
+    advice = run.recommend(pd.DataFrame({"kind": ["weld", "cut"]}))
+    assert advice["worker"].to_list() == ["ann", "bo"]
+    assert advice["log support"][0] == 0
+
+
 @pytest.mark.parametrize("welder", ["ann", "bo", "cy"])
 @pytest.mark.parametrize("as_flag", [False, True])
 def test_a_rare_kind_of_job_borrows_no_support(welder, as_flag, cli):

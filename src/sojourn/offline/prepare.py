@@ -66,7 +66,9 @@ def _sample(log: Log, rng: np.random.Generator, most: int) -> tuple[Rows, Design
         weight=1.0 * (is_open | ~is_unfinished),
         position=position,
     )
-    return rows, Design(is_label, features, groups)
+    values = enumerate(map(np.unique, states.T))
+    labels = {column: each for column, each in values if is_label[column] or len(each) == 2}
+    return rows, Design(labels, features, groups)
 
 
 def _piece_ends(ended: Array, most_rows: int) -> Array:

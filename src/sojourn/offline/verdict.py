@@ -11,6 +11,7 @@ from sojourn.core.estimate import Estimate
 from sojourn.core.nested import take
 from sojourn.offline.estimation.action_groups import MAX_GROUPS
 from sojourn.offline.estimation.confounding import FALSE_ALARMS, varies_by_period
+from sojourn.offline.estimation.evaluation import MOST_UNSEEN
 from sojourn.offline.estimation.fitting import Findings
 from sojourn.offline.estimation.rows import Rows
 from sojourn.offline.logs.log import Log
@@ -19,7 +20,6 @@ from sojourn.offline.report import Checks, Departure, FitReport
 
 FEW_ROWS = 100  # so few decisions can miss a loss that comes once in a hundred
 _FEW_TRIES = 20
-_MOST_UNSEEN = 0.05
 _ENDLESS = 1e8  # decisions in an episode
 
 
@@ -32,14 +32,11 @@ def report_on(
         new, gain = found.logged, Estimate(0.0, min(gain.low, 0), max(gain.high, 0))
     elif reason := next(_objections(log, rows, found), ""):
         # A gain that fails a check may as well be a loss.
-        least, most = rows.value_bounds()
-        new = _including(
-            new, *np.clip(found.logged.mean + np.array([-1, 1]) * gain.mean, least, most)
-        )
-        gain = _including(gain, -gain.mean)
+        mirrored = np.clip(found.logged.mean - gain.mean, *rows.value_bounds())
+        new, gain = _including(new, mirrored), _including(gain, mirrored - found.logged.mean)
     elif gain.low <= 0 <= gain.high:
         reason = "the log is too thin to say that the new policy is better than the logged one"
-        if rows.weight @ rows.is_open > _MOST_UNSEEN * rows.is_start.sum():
+        if rows.weight @ rows.is_open > MOST_UNSEEN * rows.is_start.sum():
             reason = _beyond_the_export(log, rows)
     elif gain.low > 0 and found.departs and found.gain_over_usual.low <= 0:
         reason = "the log is too thin to say that the new policy beats the log's usual action"
@@ -67,7 +64,7 @@ def _objections(log: Log, rows: Rows, found: Findings) -> Iterator[str]:
         )
     if found.decisions > _ENDLESS:
         yield "the new policy may go round for ever with no discount, so its value is unbounded"
-    if found.unseen > _MOST_UNSEEN:
+    if found.unseen > MOST_UNSEEN:
         yield _beyond_the_export(log, rows)
     if (action := _last_before_silence(log, rows)) is not None:
         yield (
@@ -101,11 +98,12 @@ def _beyond_the_export(log: Log, rows: Rows) -> str:
 def _last_before_silence(log: Log, rows: Rows) -> str | None:
     """In a log that was taken as cut short, an action after which it falls silent too often."""
     is_last = (rows.weight == 0) & ~rows.is_open
-    if log.rows.terminated.any() or not is_last.any() or not np.ptp(np.bincount(rows.episode)):
+    lengths = np.diff(np.flatnonzero(log.rows.ended), prepend=-1)
+    if log.rows.terminated.any() or not is_last.any() or not np.ptp(lengths):
         return None
     taken, last = np.bincount(rows.group), np.bincount(rows.group, is_last)
     others = (last.sum() - last) / np.maximum(rows.size - taken, 1)
-    is_odd = (last > taken * (others + _MOST_UNSEEN)) & (taken < rows.size)
+    is_odd = (last > taken * (others + MOST_UNSEEN)) & (taken < rows.size)
     is_odd &= binom.sf(last - 1, taken, is_last.mean()) < FALSE_ALARMS / len(taken)
     return _action_name(log, rows, int(is_odd.argmax())) if is_odd.any() else None
 
@@ -116,9 +114,8 @@ def _action_name(log: Log, rows: Rows, group: int) -> str:
 
 
 def _doubts(log: Log, rows: Rows, found: Findings) -> Iterator[str]:
-    yield from filter(
-        None, [look_ahead_warning(log.gamma, log.rows.duration[~log.rows.terminated])]
-    )
+    if advice := look_ahead_warning(log.gamma, log.rows.duration[~log.rows.ended]):
+        yield advice
     yield from log.doubts_about_ends()
     if (episodes := int(log.rows.ended.sum())) < FEW_EPISODES:
         yield (
@@ -148,7 +145,6 @@ def _doubts(log: Log, rows: Rows, found: Findings) -> Iterator[str]:
             yield f"the log is too thin to judge {key!r} = {named}: under {_FEW_TRIES} rows each"
 
 
-def _including(estimate: Estimate, *values: float) -> Estimate:
-    return Estimate(
-        estimate.mean, float(min(estimate.low, *values)), float(max(estimate.high, *values))
-    )
+def _including(estimate: Estimate, value: float) -> Estimate:
+    mean, low, high = estimate
+    return Estimate(mean, float(min(low, value)), float(max(high, value)))

@@ -41,6 +41,7 @@ class Basis(NamedTuple):
         steps = []
         for leaf in (partition(inputs[examples]) for partition in partitions):
             steps.append(leaf[:, None] == np.argsort(-np.bincount(leaf[state]))[:_LANDMARKS])
+        # A priori, trends and steps are smaller than the shapes.
         functions = np.column_stack([shapes, trends / 2, *(each / 5 for each in steps)])
         return cls(functions, AtStates(*np.split(state, 2)))
 
@@ -49,11 +50,11 @@ class Ridge:
     """Bayesian ridge regression of some rows, with a free level and the likeliest penalty."""
 
     def __init__(self, functions: Array, state: Array, weight: Array) -> None:
-        self._states, self._place = np.unique(state, return_inverse=True)
+        states, self._place = np.unique(state, return_inverse=True)
         self._weight, counts = weight, np.bincount(self._place, weight)
         self._total = counts.sum()
-        self._centre = counts @ functions[self._states] / self._total
-        centred = functions[self._states] - self._centre
+        self._centre = counts @ functions[states] / self._total
+        centred = functions[states] - self._centre
         spectrum, self._axes = np.linalg.eigh(centred.T * counts @ centred)
         self._spectrum, self._design = spectrum.clip(0), centred @ self._axes
         self._penalty, self._noise = 1.0, 0.0
@@ -66,17 +67,15 @@ class Ridge:
             ridged = self._spectrum + _PENALTIES[:, None]
             rest = self._weight @ (target - level) ** 2 - (sums**2 / ridged).sum(axis=1)
             freedom, rest = max(len(target) - 1, 1), rest.clip(1e-300)
-            best = np.argmin(
-                freedom * np.log(rest) + np.log(ridged / _PENALTIES[:, None]).sum(axis=1)
-            )
+            complexity = np.log(ridged / _PENALTIES[:, None]).sum(axis=1)
+            best = np.argmin(freedom * np.log(rest) + complexity)
             self._penalty, self._noise = _PENALTIES[best], rest[best] / max(self._total - 1, 1)
         slopes = self._axes @ (sums / (self._spectrum + self._penalty))
         return np.append(slopes, level - self._centre @ slopes)
 
     def standard_errors(self, functions: Array) -> Array:
-        leverage = np.square((functions - self._centre) @ self._axes) @ (
-            1 / (self._spectrum + self._penalty)
-        )
+        along_axes = (functions - self._centre) @ self._axes
+        leverage = np.square(along_axes) @ (1 / (self._spectrum + self._penalty))
         errors: Array = np.sqrt(self._noise * (leverage + 1 / self._total))
         return errors
 
@@ -114,6 +113,7 @@ def iterate_values(
     kinds = np.flatnonzero(options.any(axis=0))
     barred = np.where(options[:, kinds], 0, -np.inf)
     horizon = 1 / max(1 - np.average(onward, weights=weight), 1e-9)
+    # Without a discount, a loop would let the values grow for ever.
     bounds = np.clip(rows.value_bounds(), *np.array([-50, 50]) * horizon * abs(reward).max())
     values, doubts = np.zeros(len(functions)), np.zeros(barred.shape)
     coefficients = np.zeros((functions.shape[1] + 1, len(kinds)))
@@ -126,9 +126,8 @@ def iterate_values(
             coefficients[:, column] = ridge.fit(rest[members], retune=retune)
             if retune and caution and kinds[column]:
                 asked = options[:, kinds[column]]
-                doubts[asked, column] = (
-                    caution * ridge.standard_errors(functions[asked]) + 1e-6 * abs(target).max()
-                )
+                rounding = 1e-6 * abs(target).max()  # so that a tie goes to the usual action
+                doubts[asked, column] = caution * ridge.standard_errors(functions[asked]) + rounding
         table = common[:, None] + predict(functions, coefficients) - doubts + barred
         change = table.max(axis=1) - values
         # The level of all values would settle only at the rate of the discount.

@@ -51,8 +51,9 @@ class Behaviour:
         self.propensity /= np.maximum(self.propensity.sum(axis=1, keepdims=True), 1e-300)
 
         same_choices = (groups.choices[:, None] == groups.choices).all(axis=2)
-        commonest = (self.rates[:, :-1] @ same_choices).argmax(axis=1)[self.cell]
-        commonest = _or_by_a_score(rows, same_choices.argmax(axis=1), commonest)
+        first_alike = same_choices.argmax(axis=1)  # stands for all groups with those choices
+        commonest = first_alike[(self.rates[:, :-1] @ same_choices).argmax(axis=1)][self.cell]
+        commonest = _or_by_a_score(rows, first_alike, commonest)
         self.usual_controls = _median_controls(rows, groups, commonest)
         self.usual = self.if_allowed(groups(groups.choices[commonest], self.usual_controls))
 

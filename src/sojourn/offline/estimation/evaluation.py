@@ -19,6 +19,8 @@ from sojourn.offline.estimation.models import MIN_SUPPORT, standardized, strata
 from sojourn.offline.estimation.rows import Rows
 from sojourn.offline.estimation.values import AtStates, Chain, td_errors
 
+MOST_UNSEEN = 0.05  # the chance of going beyond the log, up to which it is taken to be like the log
+_FAR_BEYOND = 10  # times its extreme returns, where the chance is greater
 _DRAWS = 2000
 _MOST_CLUSTERS = 2000  # more episodes than this are resampled in groups
 
@@ -110,7 +112,8 @@ class Bootstrap:
         sides = np.array([np.maximum(value.weights, 0), np.minimum(value.weights, 0)])
         typical = np.square(sides).sum(axis=1) / (sides.sum(axis=1) + 1e-300)
         extreme = np.outer(typical, self._errors)
-        unseen = np.outer(value.unseen, self._returns)
+        reach = _FAR_BEYOND if abs(value.unseen).sum() > MOST_UNSEEN else 1
+        unseen = np.outer(value.unseen, reach * self._returns)
         low = np.quantile(chance + self._draws[:, 0] * extreme.min(), 0.025) + unseen.min(1).sum()
         high = np.quantile(chance + self._draws[:, 0] * extreme.max(), 0.975) + unseen.max(1).sum()
         return Estimate(

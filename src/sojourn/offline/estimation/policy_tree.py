@@ -88,22 +88,24 @@ def grow_tree(
 
 
 def label_counts(
-    rows: Rows, is_label: Array, behaviour: Behaviour, groups: ActionGroups, branches: Array
+    rows: Rows,
+    labels: dict[int, Array],
+    behaviour: Behaviour,
+    groups: ActionGroups,
+    branches: Array,
 ) -> Labels:
-    """A column of two values counts as labels too."""
     width, offsets = branches.sum() + rows.controls.shape[1], branches.cumsum() - branches
     keys, tried, barred = [], [], []
-    for column, values in enumerate(rows.state.T):
-        if not is_label[column] and not np.isin(values, [values.min(), values.max()]).all():
-            continue
-        for members in (levels := members_of(values)) if np.ptp(values) else []:
+    for column, levels in labels.items():
+        for level in levels:
+            members = np.flatnonzero(rows.state[:, column] == level)
             counts = np.bincount((rows.choices[members] + offsets).ravel(), minlength=width)
             counts[branches.sum() :] = len(members)
             was_tried = (counts[groups.choices + offsets] > 0).all(axis=1)
             chances = behaviour.propensity[members] @ np.append(was_tried, True)
             # Fewer than one of the column's labels would keep to so few actions by chance.
             is_avoided = np.prod(chances) * len(levels) < 1
-            keys.append((column, values[members[0]]))
+            keys.append((column, level))
             tried.append(counts)
             barred.append(5.0 * is_avoided * (counts == 0))  # more than any score
     column_of, level_of = np.array(keys).reshape(-1, 2).T
