@@ -26,7 +26,7 @@ ABLATIONS = {
     "surrounding": ("estimation.behaviour._surrounded", lambda *_: True),
     "caution": ("estimation.improvement.CAUTION", 0),
     "overrun": ("estimation.improvement.OVERRUN", 1e12),
-    "scores": ("estimation.behaviour._or_by_a_score", lambda *given: given[-1]),
+    "guesses": ("estimation.behaviour._commonest", lambda *given: given[-1]),
     "selection": (
         "estimation.fitting.relevant_features",
         lambda rows: np.arange(rows.inputs.shape[1]),

@@ -1,4 +1,4 @@
-"""Logged problems that were written before `fit` was tuned, and had no part in tuning it."""
+"""Logged problems that had no part in tuning `fit`."""
 
 from dataclasses import replace
 
@@ -80,22 +80,40 @@ CREEP = replace(_renewals(35, 0, 0.7), earlier=_renewals(15, 0, 0.1), change=(0.
 # Calls used to work.
 REVERSAL = replace(_renewals(25, 0, 0.3), earlier=_renewals(25, 0.25, 0.3), change=(0.7, 0.7))
 
-_TARIFFS = np.random.default_rng(7).normal(0, 4, (60, 3))
+_SHIFTS = np.random.default_rng(11).normal(0, 3, (24, 5, 4))
 
 
-def _tariff_outcomes(zone, action):
-    pay = 20 + _TARIFFS[zone, action.astype(int)]
-    return [(0.4, pay, 1, None), *((0.2, pay, 1, [(zone + step) % 60]) for step in (7, 23, 41))]
+def _shift_outcomes(hour, line, crew):
+    pay = 15 + _SHIFTS[hour, line, crew.astype(int)]
+    return [(0.25, pay, 1, None), (0.75, pay, 1, [(hour + 5) % 24, line])]
 
 
-TARIFF = LoggedProblem(
-    {"zone": 59},
-    np.arange(3),
-    _tariff_outcomes,
-    habit=lambda zone: mostly(zone // 20, 3, 0.45),
-    starts=lambda zone: zone >= 0,
+SHIFTS = LoggedProblem(
+    {"hour": 23, "line": 4},
+    np.arange(4),
+    _shift_outcomes,
+    habit=lambda hour, line: mostly(hour // 6, 4, 0.5),
+    starts=lambda hour, line: hour >= 0,
     half_life=30,
     noise_columns=1,
+    luck=lambda rng, action: rng.normal(0, 3, len(action)),
+)
+
+
+def _batch_outcomes(size, split):
+    """To split a batch pays, but not if that leaves an odd tray of 7."""
+    pay = 10 + size / 10 + split * np.where(size % 7 < 3, 3, -4)
+    return [(0.5, pay, 1, None), *((0.25, pay, 1, [(size + step) % 41]) for step in (3, 17))]
+
+
+BATCHES = LoggedProblem(
+    {"size": 40},
+    np.arange(2),
+    _batch_outcomes,
+    habit=None,
+    starts=lambda size: size >= 0,
+    half_life=30,
+    noise_columns=2,
     luck=lambda rng, action: rng.normal(0, 4, len(action)),
 )
 
@@ -155,8 +173,8 @@ SET_ASIDE = {
     "tickets": TICKETS,
     "creep": CREEP,
     "reversal": REVERSAL,
-    "tariff": TARIFF,
-    "best tariff": TARIFF.logged_by_the_best(lambda best: mostly(best, 3, 0.3)),
+    "shifts": SHIFTS,
+    "best batches": BATCHES.logged_by_the_best(lambda best: mostly(best, 2, 0.2)),
     "cover": COVER,
     "best admission": ADMISSION.logged_by_the_best(lambda best: mostly(best, 2, 0.1)),
     "best oven": OVEN.logged_by_the_best(lambda best: around(best, 8, 100, 260)),

@@ -469,6 +469,26 @@ ENGINES = LoggedProblem(
     most_decisions=120,
 )
 
+_TARIFFS = np.random.default_rng(7).normal(0, 4, (60, 3))
+
+
+def _tariff_outcomes(zone, action):
+    pay = 20 + _TARIFFS[zone, action.astype(int)]
+    return [(0.4, pay, 1, None), *((0.2, pay, 1, [(zone + step) % 60]) for step in (7, 23, 41))]
+
+
+TARIFF = LoggedProblem(
+    {"zone": 59},
+    np.arange(3),
+    _tariff_outcomes,
+    habit=lambda zone: mostly(zone // 20, 3, 0.45),
+    starts=lambda zone: zone >= 0,
+    half_life=30,
+    noise_columns=1,
+    luck=lambda rng, action: rng.normal(0, 4, len(action)),
+)
+
+
 # `fit` was developed on these.
 PROBLEMS = {
     "debt": DEBT,
@@ -485,6 +505,8 @@ PROBLEMS = {
     "vendor": VENDOR,
     "layout": LAYOUT,
     "stages": STAGES,
+    "tariff": TARIFF,
+    "best tariff": TARIFF.logged_by_the_best(lambda best: mostly(best, 3, 0.3)),
     "claims": CLAIMS,
     "offer": OFFER,
     "open debts": replace(DEBT, export=365),

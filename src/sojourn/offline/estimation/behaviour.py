@@ -53,7 +53,7 @@ class Behaviour:
         same_choices = (groups.choices[:, None] == groups.choices).all(axis=2)
         first_alike = same_choices.argmax(axis=1)  # stands for all groups with those choices
         commonest = first_alike[(self.rates[:, :-1] @ same_choices).argmax(axis=1)][self.cell]
-        commonest = _or_by_a_score(rows, first_alike, commonest)
+        commonest = _commonest(rows, np.append(first_alike, -1)[rows.group], commonest)
         self.usual_controls = _median_controls(rows, groups, commonest)
         self.usual = self.if_allowed(groups(groups.choices[commonest], self.usual_controls))
 
@@ -80,15 +80,27 @@ class Behaviour:
         return supported
 
 
-def _or_by_a_score(rows: Rows, first_alike: Array, by_tree: Array) -> Array:
-    """A rule that adds up its columns takes a tree many steps, and a logistic regression none."""
-    taken = np.append(first_alike, -1)[rows.group]
-    if not np.ptp(by_tree):
+def _commonest(rows: Rows, taken: Array, by_tree: Array) -> Array:
+    """Whichever guess at what was `taken` is right most often: a tree's, a score's or a table's.
+
+    A rule that adds up its columns takes a tree many steps, and so does one that jumps from each
+    value to the next. `taken` is -1 where that is too rare to guess.
+    """
+    known, own = taken >= 0, np.arange(rows.size)
+    if not np.ptp(taken[known]):
         return by_tree
-    inputs, known = standardized(rows.inputs), taken >= 0
+    inputs = standardized(rows.inputs)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        by_score: Array = LogisticRegression().fit(inputs[known], taken[known]).predict(inputs)
-    return by_score if np.sum(by_score == taken) > np.sum(by_tree == taken) else by_tree
+        by_score = LogisticRegression().fit(inputs[known], taken[known]).predict(inputs)
+    best: Array = max(by_tree, by_score, key=lambda guess: np.sum(guess == taken))
+
+    state, votes = distinct(rows.inputs)[1], np.zeros((rows.size, taken.max() + 1))
+    np.add.at(votes, (state[known], taken[known]), 1)
+    votes = votes[state]
+    votes[own, best] += 1.5  # so that one stray decision does not overrule it
+    by_table: Array = votes.argmax(axis=1)
+    votes[own[known], taken[known]] -= 1  # a table is judged by the other rows of each state
+    return by_table if np.sum(votes.argmax(axis=1) == taken) > np.sum(best == taken) else best
 
 
 def _median_controls(rows: Rows, groups: ActionGroups, commonest: Array) -> Array:

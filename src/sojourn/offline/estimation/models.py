@@ -65,7 +65,7 @@ def strata(inputs: Array, scores: Array, **limits: float) -> Partition:
     return Partition(tree.fit(inputs, scores))
 
 
-def regression_tree(inputs: Array, targets: Array) -> Partition:
+def regression_tree(inputs: Array, targets: Array, alpha: float = ALPHA) -> Partition:
     """Cells between which the mean of some target differs by more than chance."""
     step = len(inputs) // _MAX_ROWS + 1
     inputs, targets = inputs[::step], standardized(targets[::step].reshape(-1, targets[0].size))
@@ -79,7 +79,7 @@ def regression_tree(inputs: Array, targets: Array) -> Partition:
     # The larger of two variances keeps one rare event, or the lack of one, from seeming certain.
     noise = sum(np.maximum(variance[side], variance) / count[side] for side in (left, right))
     squared_t = ((mean[left] - mean[right]) ** 2 / (noise + 1e-12)).max(axis=1)
-    return Partition(tree, squared_t - chi2.isf(ALPHA / (inputs.size * mean.shape[1]), 1))
+    return Partition(tree, squared_t - chi2.isf(alpha / (inputs.size * mean.shape[1]), 1))
 
 
 def classification_tree(inputs: Array, classes: Array) -> Partition:
