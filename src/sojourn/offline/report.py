@@ -87,7 +87,7 @@ class FitReport:
         if not (self.checks and self.checks.robustness):
             return caveat
         share = f"{self.checks.robustness:.{1 if self.checks.robustness < 0.1 else 0}%}"
-        return f"{caveat}; to undo the gain, one would have to explain {share} of the noise in each"
+        return f"{caveat}; to undo the gain, it would have to explain {share} of the noise in each"
 
     def fields(self) -> dict[str, str]:
         checks, because = self.checks, f"cannot tell: {self.reason}"

@@ -59,8 +59,8 @@ def _objections(log: Log, rows: Rows, found: Findings) -> Iterator[str]:
     """Reasons not to trust the estimate, even where its interval shows a gain."""
     if names := log.origin.confounders:
         yield (
-            f"{', '.join(map(repr, names))} predicts both the action and the outcome, and is not "
-            "observed; if it is known before deciding, add it to --obs, and else to --ignore"
+            f"{', and likewise '.join(map(repr, names))} predicts both the action and the outcome; "
+            "if it is known before deciding, add it to --obs, and else to --ignore"
         )
     if found.decisions > _ENDLESS:
         yield "the new policy may go round for ever with no discount, so its value is unbounded"
