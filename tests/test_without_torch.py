@@ -65,13 +65,14 @@ acted = 0
 for path in Path({str(FROZEN)!r}).rglob("*.db"):
     run = sojourn.open_run(shutil.copy(path, f"{{path.stem}}.db"))
     for role in (run.roles or [None]) if run.algo else []:
-        policy = run.policy(role=role)
+        is_network_of_fit = run.algo in ("iql", "conservative-q")  # whose usual action is refitted
+        policy = run.policy("latest" if is_network_of_fit else "chosen", role=role)
         policy.observation_space.seed(0)
         for sample in (False, True):
             action, _ = policy.step(policy.observation_space.sample(), sample=sample)
             assert action in policy.action_space
         acted += 1
-assert acted == 14, acted
+assert acted == 15, acted
 assert not {{"numba", "pandas", "scipy", "sklearn", "matplotlib"}} & set(sys.modules)
 """)
 

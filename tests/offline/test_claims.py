@@ -97,6 +97,26 @@ def test_a_policy_that_repeats_the_log_gains_nothing(amount):
     assert "does just what it did" in report.reason
 
 
+def test_no_gain_is_claimed_for_a_policy_that_never_ends_without_a_discount():
+    stops = np.random.default_rng(0).random(3000) < 0.4
+    log = oar(stops.cumsum() - stops, range(3000), 1 - stops, act0_stop=stops, term1_end=stops)
+    report = sojourn.fit(log, gamma=1).report()
+    assert "for ever" in report.reason
+    assert report.gain.low <= 0
+
+
+def test_a_gain_over_the_log_is_no_claim_unless_the_departures_beat_the_usual_action():
+    """Any policy gains by leaving out the blunders. The two sound jobs are worth the same."""
+    rng = np.random.default_rng(0)
+    job = rng.choice(3, 4000, p=[0.5, 0.3, 0.2])
+    pay = rng.normal(size=4000) - 5 * (job == 2)
+    log = oar(range(4000), [0] * 4000, pay, act0_job=job, term1_end=True)
+    runs = [sojourn.fit(log, seed=seed) for seed in range(12)]
+    assert all(run.report().gain.low > 0 for run in runs)
+    assert {run.recommend(pd.DataFrame(index=[0]))["job"].item() for run in runs} == {0}
+    assert any("beats the log's usual action" in run.report().reason for run in runs)
+
+
 @pytest.mark.slow
 def test_intervals_cover_the_truth_and_no_claim_is_false():
     hits = []

@@ -9,6 +9,7 @@ from sojourn.core.nested import Array, leaves
 from sojourn.offline.estimation.action_groups import ActionGroups
 from sojourn.offline.estimation.censoring import with_censoring_weights
 from sojourn.offline.estimation.confounding import since_last_change
+from sojourn.offline.estimation.evaluation import MOST_UNSEEN
 from sojourn.offline.estimation.fitting import Design
 from sojourn.offline.estimation.rows import Rows
 from sojourn.offline.logs.log import Log, start_times
@@ -45,7 +46,10 @@ def _sample(log: Log, rng: np.random.Generator, most: int) -> tuple[Rows, Design
     if part.mask is not None:
         allowed[:, :-1] = groups.allowed(part.mask, codec.branches)
     is_unfinished = part.truncated & log.origin.open_ends
-    is_open = is_unfinished & (export is not None)
+    follow_up = (dates.max() if export is None else export) - dates
+    is_open = is_unfinished & (
+        export is not None or _runs_to_its_end(follow_up, part.duration, is_unfinished)
+    )
     rows = Rows(
         state=states,
         inputs=features(states),
@@ -56,12 +60,12 @@ def _sample(log: Log, rng: np.random.Generator, most: int) -> tuple[Rows, Design
         allowed=allowed,
         mask=part.mask,
         reward=part.discounted_reward,
-        duration=part.duration,
+        duration=np.where(is_open, follow_up, part.duration) if export is None else part.duration,
         factor=discounts(log.gamma, part.duration) * ~part.terminated,
         episode=piece[position],
         is_start=np.roll(ends, 1)[position],
         date=dates,
-        follow_up=(math.inf if export is None else export) - dates,
+        follow_up=follow_up,
         is_open=is_open,
         weight=1.0 * (is_open | ~is_unfinished),
         position=position,
@@ -69,6 +73,17 @@ def _sample(log: Log, rng: np.random.Generator, most: int) -> tuple[Rows, Design
     values = enumerate(map(np.unique, states.T))
     labels = {column: each for column, each in values if is_label[column] or len(each) == 2}
     return rows, Design(labels, features, groups)
+
+
+def _runs_to_its_end(follow_up: Array, duration: Array, is_unfinished: Array) -> bool:
+    """Whether episodes that seem cut short were all followed until the log's last date.
+
+    Then next to none has been silent for longer than some decision took.
+    """
+    silences = follow_up[is_unfinished]
+    if not silences.any() or is_unfinished.all():
+        return False
+    return bool(np.mean(silences > duration[~is_unfinished].max()) <= MOST_UNSEEN)
 
 
 def _piece_ends(ended: Array, most_rows: int) -> Array:

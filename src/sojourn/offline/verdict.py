@@ -13,12 +13,12 @@ from sojourn.offline.estimation.action_groups import MAX_GROUPS
 from sojourn.offline.estimation.confounding import FALSE_ALARMS, varies_by_period
 from sojourn.offline.estimation.evaluation import MOST_UNSEEN
 from sojourn.offline.estimation.fitting import Findings
+from sojourn.offline.estimation.models import FEW_ROWS
 from sojourn.offline.estimation.rows import Rows
 from sojourn.offline.logs.log import Log
 from sojourn.offline.prepare import FEW_EPISODES
 from sojourn.offline.report import Checks, Departure, FitReport
 
-FEW_ROWS = 100  # so few decisions can miss a loss that comes once in a hundred
 _FEW_TRIES = 20
 _ENDLESS = 1e8  # decisions in an episode
 

@@ -72,7 +72,7 @@ def _change_in(rows: Rows, dates: Array) -> float | None:
 
     # Late decisions show only their quick outcomes, so all are held to the same limit of time.
     seen = (rows.weight > 0) & ~rows.is_open
-    if rows.is_open.any() and seen.any():
+    if seen.any() and not seen.all():
         limit = np.quantile(rows.duration[seen], 0.9)
         seen &= (rows.duration <= limit) & (rows.follow_up >= limit)
     for part, residuals_of in [(rows, _action_residuals), (rows.take(seen), _outcome_residuals)]:

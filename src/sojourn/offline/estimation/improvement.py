@@ -1,8 +1,8 @@
 """A policy that departs from the usual action only where the log's counts allow.
 
-As in safe policy improvement (Laroche et al., 2019), a departure needs support in the log. It also
-needs a state that the policy does not visit far more often than the log did, or it could not be
-judged.
+As in safe policy improvement (Laroche et al., 2019), a departure needs support in the log. Where
+that is thin, the policy must not visit the state far more often than the log did, or it could not
+be judged.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from sojourn.core.nested import Array
 from sojourn.offline.estimation.action_values import Basis, iterate_values
 from sojourn.offline.estimation.behaviour import Behaviour
 from sojourn.offline.estimation.evaluation import agreement, cells_for
-from sojourn.offline.estimation.models import MIN_SUPPORT
+from sojourn.offline.estimation.models import FEW_ROWS, MIN_SUPPORT
 from sojourn.offline.estimation.rows import Rows
 from sojourn.offline.estimation.values import AtStates, Chain
 
@@ -38,7 +38,8 @@ def improve(rows: Rows, weight: Array, basis: Basis, behaviour: Behaviour, usual
         agrees = agreement(rows, behaviour, policy) * (weight > 0)
         cells = cells_for(rows, agrees, values)
         old, new = (Chain(cells, w, rows.onward).visits(rows.is_start) for w in (weight, agrees))
-        is_overrun = (new > OVERRUN * old)[cells.now] & (policy != usual)
+        is_thin = np.bincount(cells.now, agrees > 0, len(new)) < FEW_ROWS
+        is_overrun = (is_thin & (new > OVERRUN * old))[cells.now] & (policy != usual)
         if not is_overrun.any():
             break
         options[state[is_overrun], 1:] = False

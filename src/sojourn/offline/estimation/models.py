@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sojourn.core.nested import Array
 
 MIN_SUPPORT = 8  # logged decisions, below which no mean is relied on
+FEW_ROWS = 100  # so few decisions can miss a loss that comes once in a hundred
 MAX_LEAVES = 256
 ALPHA = 0.05
 _MAX_ROWS = 20_000  # on which a regression is fitted
