@@ -15,10 +15,11 @@ import openpyxl
 import pandas as pd
 import pyarrow
 import pytest
+from openpyxl.chart import BarChart, Reference
 
 import sojourn
-from sojourn.logs.tables import files
-from tests.oar.frames import golf
+from sojourn.offline.tables import files
+from tests.support.oar_frames import golf
 
 CLEAN = """\
 machine,time,wear,job,profit,over
@@ -69,6 +70,7 @@ SAVED = {
     "yes and no": CLEAN.replace("true", "Yes").replace("false", ""),
     "excel's own csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "excel's unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16le"),
     "dollars": CLEAN.replace("1202.5", '"$1,202.50"').replace("-3.25", "($3.25)"),
     "euros": SEMICOLONS.replace("1202,5", "1.202,50 €")
     .replace("-3,25", "3,25- €")
@@ -96,7 +98,8 @@ def assert_read_right(result, job="job"):
         "wear": [0.5, 1.25, 0.5, 0.5, 2.5],
         job: ["café", "long job", "café", "None", "café"],
         "profit": [1202.5, -3.25, 2, 2.5, 12.75],
-        "duration": [3.5, 2.25, 2.25, 1, 2.25],
+        "duration": [3.5, 2.25, 1, 1, 0],
+        "still_open": [False, False, True, False, True],
         "terminated": [False, True, False, False, False],
     }
 
@@ -104,6 +107,12 @@ def assert_read_right(result, job="job"):
 @pytest.mark.parametrize("form", SAVED)
 def test_a_csv_file_reads_like_the_clean_one(form, cli):
     assert_read_right(imported(cli, SAVED[form]))
+
+
+def test_a_last_row_of_totals_is_left_out_by_name(cli):
+    result = imported(cli, CLEAN + "Total,,,,1216.5,\n")
+    assert result.err == "warning: row 7 is taken for a total, and left out\n"
+    assert_read_right(result._replace(err=""))
 
 
 def test_an_accent_far_down_a_file_in_cp1252(cli):
@@ -211,8 +220,19 @@ def test_a_workbook_with_a_title_and_several_sheets(cli):
         sheet.append(row)
         sheet.append([])
     book.save("log.xlsx")
-    assert "--sheet" in imported(cli, None, name="log.xlsx").error
-    assert_read_right(imported(cli, None, "--sheet", "Jobs", name="log.xlsx"))
+    assert "no rows" in imported(cli, None, "--sheet", "Sheet", name="log.xlsx").error
+    assert_read_right(imported(cli, None, name="log.xlsx"))
+
+
+@pytest.mark.parametrize("kind", ["create_chartsheet", "create_sheet"])
+def test_a_workbook_whose_first_sheet_is_a_chart(kind, cli):
+    book, chart = openpyxl.Workbook(), BarChart()
+    for row in [HEADER.split(","), *typed().to_numpy().tolist()]:
+        book.active.append(row)
+    chart.add_data(Reference(book.active, min_col=5, min_row=1, max_row=6))
+    getattr(book, kind)("Chart", 0).add_chart(chart)
+    book.save("log.xlsx")
+    assert_read_right(imported(cli, None, name="log.xlsx"))
 
 
 def test_an_error_in_a_workbook_is_named(cli):
@@ -235,7 +255,6 @@ def test_an_error_in_a_workbook_is_named(cli):
             ["--timezone", "Europe/Paris"],
         ),
         (dated("%H%M_%d%m%Y"), ["--date-format", "%H%M_%d%m%Y"]),
-        (CLEAN.encode("utf-16le"), ["--encoding", "utf-16le"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -288,7 +307,7 @@ def test_a_number_that_reads_two_ways(mark, total, cli):
         (CLEAN.replace("1.25", "1\N{ARABIC-INDIC DIGIT TWO}"), "row 3: 'wear' must be a number"),
         (CLEAN.replace("2025-04-03 09:00:00", "now"), "row 6: 'time' must be a date"),
         (with_dates("13/01/2025", "01/13/2025", *["14/01/2025"] * 3), "row 3.*its day first"),
-        (CLEAN + "Total,,,,1216.5,\n", "episode 'Total', row 7"),
+        (CLEAN + "Spare,,,,1216.5,\n", "episode 'Spare', row 7"),
         (with_dates(*"12345"), "time unit is 1h, but the dates are numbers"),
     ],
     ids=lambda value: value[:25],
@@ -307,7 +326,7 @@ def test_a_missing_file_and_missing_options(cli):
     assert "there is no file" in cli("import", "log.csv", "--out", "run.db").error
     Path("log.csv").write_text(CLEAN, "utf-8")
     error = cli("import", "log.csv", "--date", "time", "--out", "run.db").error
-    assert "--episode, --action, --reward. It has machine, time, wear" in error
+    assert "with --action, --reward. It has machine, time, wear" in error
 
 
 def test_validate_lists_every_problem_at_once(cli):
