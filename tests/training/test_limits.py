@@ -54,6 +54,24 @@ def test_other_kinds_of_limit_are_priced_too(goals, share):
     assert sojourn.compare(run, {"it": run}, scenarios=500).status("it") != "broken"
 
 
+def offers_in_sum(agents, seed):
+    rng, effort = random.Random(seed), 0
+    for _ in range(100):
+        takes = agents["owner"].ask({"worth": (worth := rng.random())}, among=[0, 1])
+        agents.reward(worth * takes)
+        effort += takes
+    return {"effort": effort / 100}
+
+
+def test_a_figure_that_comes_only_at_the_end_is_shared_out_among_the_decisions():
+    goals = {"at_most": {"effort": 0.3}, "against": False}
+    assert (
+        0.25
+        < share_taken(sojourn.train(offers_in_sum, algo="ppo", decisions=80_000, **goals))
+        <= 0.3
+    )
+
+
 def test_a_limit_that_does_not_bind_costs_nothing():
     run = sojourn.train(
         offers, algo="ppo", decisions=40_000, measure="max:gain", at_most={"missed": 0.4}

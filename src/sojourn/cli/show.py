@@ -59,6 +59,8 @@ def summarise(run: "Run") -> dict[str, Any]:
         "roles": header.roles,
         "objective": header.objective,
         "gamma": header.gamma,
+        **header.options.goals,
+        "prices": run.prices,
         "init": header.init,
         "race": msgspec.to_builtins(header.race),
         "verdict": header.verdict,
@@ -113,6 +115,11 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
         fields["trained"] = f"{algo}, {amount} in {format_runtime(facts['seconds'])}"
     else:
         fields["data"] = amount
+    fields["limits"] = ", ".join(
+        f"{name} {kind.replace('_', ' ')} {bound:g}"
+        for kind in ("at_most", "at_least")
+        for name, bound in (facts[kind] or {}).items()
+    )
     fields |= {"began as": facts["init"], "race": facts["race"] and _race(facts["race"])}
     if count := facts["closing_scenarios"]:
         label, figure = ("score", facts["recent_score"])

@@ -81,7 +81,7 @@ class _Descent:
 class Linear(Learner):
     """An amount that always exceeds what there is to send is a plateau, which no descent leaves.
 
-    So where the budget allows, each part of the action in turn starts again from a low constant.
+    So where the budget allows, each of several parts in turn starts again from a low constant.
     After a short descent, that version plays against the policy, and the better one goes on.
     """
 
@@ -95,7 +95,7 @@ class Linear(Learner):
         super().__init__(problem, settings, rng)
         self._descent: _Descent | None = None
         self._restart_began: float | None = None  # the progress at which the one under way did
-        self._restarts, self._can_afford_restarts, self._is_duel = 0, False, False
+        self._restarts, self._may_restart, self._is_duel = 0, False, False
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: LinearSettings) -> LinearNetwork:
@@ -118,7 +118,8 @@ class Linear(Learner):
 
     def trial_decisions(self, budget: float, members: int, progress: float) -> float:
         generations = _GENERATIONS[0] + _GENERATIONS[1] * len(self.actor.vector)
-        self._can_afford_restarts = _SHORT * budget >= generations * _MEMBERS * _LEAST_TRIAL
+        is_affordable = _SHORT * budget >= generations * _MEMBERS * _LEAST_TRIAL
+        self._may_restart = is_affordable and self.actor.head.sizes[-1] > 1
         if self._is_duel:
             return _DUEL * budget
         if self._restart_began is not None:
@@ -132,7 +133,7 @@ class Linear(Learner):
         if self._descent and self._is_duel:
             return Population([self.actor, self._descent.network])
         is_due = self._restarts < _RESTARTS and _RESTARTING[0] <= progress < _RESTARTING[1]
-        if began is None and is_due and self._can_afford_restarts and not is_warm:
+        if began is None and is_due and self._may_restart and not is_warm:
             self._descent = _Descent(self._with_a_part_reset(), noise, is_warm, self.rng)
             self._restart_began, self._restarts = progress, self._restarts + 1
         self._descent = self._descent or _Descent(self.actor, noise, is_warm, self.rng)

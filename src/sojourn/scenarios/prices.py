@@ -11,9 +11,9 @@ _GAIN, _MOST_STEP = 8, 0.4  # in the logarithm of a price, for a whole miss and 
 _HEAD_START = 50_000  # decisions, that the first steps count as having come before
 _RECENT, _LATE = 0.05, 0.15  # of the decisions so far: for the miss, and for the reported price
 _MOST_MISS = 0.5
-_AIM = 0.05  # inside a limit, so that a test can tell that it is kept
+_AIM, _CAUTIOUS_AIM = 0.03, 0.3  # inside a limit, so that a test can tell that it is kept
 _CURVATURE = 2
-_OFFSET_STEP = 0.25
+_OFFSET_STEP = 0.3
 _RANGE = np.log([1e-3, 1e4])  # of an elasticity
 _SLACK = 0.15  # with this much room left for long, a limit costs nothing
 
@@ -27,6 +27,7 @@ class Prices:
 
     Attributes:
         figures: those of the last check.
+        caution: from 0 to 1, how far inside the limits to aim. It has no part in their `worth`.
     """
 
     def __init__(self, criterion: Criterion, first: Figures, budget: float) -> None:
@@ -39,7 +40,7 @@ class Prices:
         self._logs, self._misses, self._offsets = np.zeros((3, len(self._scales)))
         self._late = np.zeros((2, len(self._scales)))  # the means of the logs and the misses
         self._decisions = min(_HEAD_START, budget / 2)
-        self.figures = first
+        self.figures, self.caution = first, 0.0
         self._note_size(first)
 
     @property
@@ -58,8 +59,10 @@ class Prices:
         self._misses += np.minimum(weights * share / _RECENT, 1) * news
         steps = np.clip(_GAIN * share * self._aimed_misses, -_MOST_STEP, _MOST_STEP)
         self._logs = np.clip(self._logs + steps, *_RANGE)
-        self._late += min(share / _LATE, 1) * (
-            np.array([self._logs, self._aimed_misses]) - self._late
+        self._late += (
+            min(share / _LATE, 1)
+            * (not self.caution)
+            * (np.array([self._logs, self._aimed_misses]) - self._late)
         )
 
     def calibrate(self, greedy: Figures) -> None:
@@ -72,7 +75,7 @@ class Prices:
     def fitness(self, figures: Figures, decisions: float) -> Array:
         """For a generation, which they then follow: the augmented Lagrangian of each member."""
         margins = np.ma.masked_invalid(self._criterion.margins(figures))
-        misses = -margins / self._scales + self._offsets + _AIM
+        misses = -margins / self._scales + self._offsets + self._aim
         misses = misses.filled(misses.max(axis=0).filled(0) + 1)
         charges = np.maximum(1 + _CURVATURE * misses, 0) ** 2 / (2 * _CURVATURE)
         fitness = self._criterion.fitness(figures) - charges @ (
@@ -91,8 +94,14 @@ class Prices:
         return {limit.column: price for price, limit in pairs}  # of two bounds, the dearer
 
     @property
+    def _aim(self) -> float:
+        return _AIM + self.caution * (_CAUTIOUS_AIM - _AIM)
+
+    @property
     def _aimed_misses(self) -> Array:
-        return np.asarray(np.clip(self._misses + self._offsets + _AIM, -_MOST_MISS, _MOST_MISS))
+        return np.asarray(
+            np.clip(self._misses + self._offsets + self._aim, -_MOST_MISS, _MOST_MISS)
+        )
 
     @property
     def _units(self) -> Array:

@@ -1,6 +1,6 @@
 """Races that choose the run's policy, as part of its budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -33,10 +33,12 @@ def shares_of(session: Session) -> Shares:
     return Shares(0.18, 0.06, 0.45) if session.criterion.limits else Shares(0.24, 0.1, 0.14)
 
 
-def race_for_the_run(session: Session, entrants: dict[str, Kept], share: float) -> Race:
+def race_for_the_run(
+    session: Session, entrants: dict[str, Kept], share: float, needed: Collection[str] = (EARLIER,)
+) -> Race:
     """The winner becomes the run's policy; but a start stays so until it is surely beaten.
 
-    It takes this `share` of what is left of the budget.
+    It takes this `share` of what is left of the budget. `needed` are as for `race`.
     """
     training, evaluator = session.training, session.evaluator
     holder = next((name for name, kept in entrants.items() if kept is evaluator.best), _BEST)
@@ -45,7 +47,7 @@ def race_for_the_run(session: Session, entrants: dict[str, Kept], share: float) 
     left = budget.decisions * (1 - training.progress)
     batch = Batch(f"race {training.decisions}", share * left, budget.decisions_left)
     actors = {name: kept.actor for name, kept in entrants.items()}
-    result = race(session.batches, actors, batch, needed=[EARLIER])
+    result = race(session.batches, actors, batch, needed=needed)
     leader = result.ranking[0]
     is_held = evaluator.holds_a_start and not result.is_surely_better(leader, holder)
     if not is_held and entrants[leader] is not evaluator.best:
@@ -108,6 +110,7 @@ def train_alone(session: Session, train: Train, start: float) -> None:
     if not session.criterion.limits or training.progress >= 1:
         return train(BudgetShare(training, start))
     session.evaluator.leave_choosing()
+    session.pricing.is_last_turn = True
     train(BudgetShare(training, start, 1 - _ALONE_TO_CHOOSE * (1 - training.progress)))
     if not training.stopping:
         last_race(session, {"the last checkpoint": session.evaluator.snapshot()})

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from sojourn.learn.algorithms import contenders
 from sojourn.learn.checkpoint import Diverged, load_learner
 from sojourn.learn.learner import Learner
+from sojourn.learn.replay_learner import ReplayLearner
 from sojourn.learn.settings import Settings
 from sojourn.policy.checkpoint import algo_in, read_checkpoint
 from sojourn.scenarios.outcomes import MEASURES
@@ -45,6 +46,12 @@ class Portfolio:
         )
         if session.criterion.column not in MEASURES and not is_paid_for_it:
             self._entries = _for_a_kpi(self._entries)
+        if session.criterion.limits:  # a replay holds rewards at prices that no longer apply
+            self._entries = {
+                name: each
+                for name, each in self._entries.items()
+                if not issubclass(each[0], ReplayLearner)
+            }
         if "algo" not in session.config.given and not session.can_play:
             self._entries = dict(islice(self._entries.items(), 1))
         self._warm = _to_start_warm(self._entries) if session.header.init else []
@@ -88,12 +95,15 @@ class Portfolio:
     def _halve(self, train: Train, earlier: Kept | None) -> Race | None:
         """Spend the budget. Returns the last race, or None if training is stopped before it."""
         session, training, shares = self._session, self._training, shares_of(self._session)
+        session.pricing.is_last_turn = False
         while len(self._standing) > 1:
             share = shares.to_train * (1 - training.progress) / len(self._standing)
             kept = {name: self._take_turn(name, share, train) for name in list(self._standing)}
             if training.stopping:
                 return None
-            result = race_for_the_run(session, {n: k for n, k in kept.items() if k}, shares.to_race)
+            entrants = {name: each for name, each in kept.items() if each}
+            needed = entrants if session.criterion.limits else ()  # one that breaks them may mend
+            result = race_for_the_run(session, entrants, shares.to_race, needed)
             ranking = [
                 name for name in session.pricing.by_promise(result) if name in self._standing
             ]
@@ -104,7 +114,7 @@ class Portfolio:
             training.writer.update_header(standing=self._standing)
             if len(self._standing) == 1:
                 self._record_winner(result)
-        (winner,) = self._standing
+        (winner,), session.pricing.is_last_turn = self._standing, True
         final = self._take_turn(winner, (1 - shares.to_choose) * (1 - training.progress), train)
         if training.stopping:
             return None

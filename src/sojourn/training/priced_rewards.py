@@ -10,11 +10,13 @@ from sojourn.core.objective import RecentRate
 from sojourn.core.statistics import Statistic
 from sojourn.core.tallies import Tally, tallies_in
 from sojourn.core.transitions import Transitions
+from sojourn.learn.learner import Problem
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.limits import Limit
 from sojourn.scenarios.outcomes import MEASURES
 from sojourn.scenarios.prices import Prices
+from sojourn.training.redistribution import Redistribution
 
 _MEMORY = 20_000  # decisions, of the measure's recent mean
 
@@ -35,14 +37,24 @@ class PricedRewards:
     env's reward, and its cases count from their recent mean (Dinkelbach, 1967).
     """
 
-    def __init__(self, criterion: Criterion, gamma: float) -> None:
+    def __init__(self, criterion: Criterion, gamma: float, problem: Problem | None) -> None:
         self._criterion, self._tallies, self._gamma = criterion, tallies_for(criterion), gamma
         self._recent = RecentRate()
+        self.redistribution = None
+        if problem and criterion.limits and Redistribution.suits(problem):
+            self.redistribution = Redistribution(problem, len(self._tallies))
 
     def priced(self, batch: Transitions, prices: Prices | None) -> Transitions:
         """The prices then follow how these decisions keep the limits."""
         criterion, tallies = self._criterion, tallies_in(batch, self._tallies)
-        charges = self._charges(batch, tallies[:, 1:], prices) if prices else 0
+        charges: Array | float = 0
+        if prices:
+            self._let_follow(prices, batch, tallies)
+            if self.redistribution:
+                length = prices.figures.durations.mean()
+                tallies = self.redistribution.shared_out(batch, tallies, length)
+            weight = self._weight_of(criterion.column, prices.figures)
+            charges = weight * prices.values @ self._rooms(batch, tallies, prices.figures)
         batch = batch[:]
         if criterion.column not in MEASURES:
             totals, weights = tallies[:, 0].T
@@ -54,23 +66,29 @@ class PricedRewards:
         batch.discounted_reward = batch.discounted_reward + charges
         return batch
 
-    def _charges(self, batch: Transitions, tallies: Array, prices: Prices) -> Array:
-        figures, rooms, margins, shares = prices.figures, [], [], []
+    def _rooms(self, batch: Transitions, tallies: Array, figures: Figures) -> Array:
+        """By limit and decision, what that adds to the room that its scenario leaves."""
+        return np.array(
+            [
+                limit.sign
+                * _excess_over(limit, batch, *tallies[:, index].T)
+                / self._weight_of(limit.column, figures)
+                for index, limit in enumerate(self._criterion.limits, 1)
+            ]
+        )
+
+    def _let_follow(self, prices: Prices, batch: Transitions, tallies: Array) -> None:
+        figures, margins, shares = prices.figures, [], []
         played = batch.duration.sum() / (figures.durations.mean() or math.inf)  # in scenarios
-        for limit, (totals, weights) in zip(
-            self._criterion.limits, tallies.transpose(1, 2, 0), strict=True
-        ):
-            weight, is_total = self._weight_of(limit.column, figures), _is_a_total(limit.column)
-            rooms.append(limit.sign * _excess_over(limit, batch, totals, weights) / weight)
+        rooms = self._rooms(batch, tallies, figures).sum(axis=1)
+        for index, (limit, room) in enumerate(zip(self._criterion.limits, rooms, strict=True), 1):
             # A KPI that comes with the last step tells of a whole scenario at once.
-            seen = played if is_total or limit.column in MEASURES else weights.sum() / weight
-            allowance = limit.sign * limit.bound * is_total
-            margins.append(rooms[-1].sum() / seen - allowance if seen else math.nan)
+            seen = tallies[:, index, 1].sum() / self._weight_of(limit.column, figures)
+            is_total = _is_a_total(limit.column)
+            seen = played if is_total or limit.column in MEASURES else seen
+            margins.append(room / seen - limit.sign * limit.bound * is_total if seen else math.nan)
             shares.append(seen / (played or math.inf))
-        weight = self._weight_of(self._criterion.column, figures)
-        charges: Array = weight * prices.values @ np.array(rooms)
         prices.follow(np.array(margins), len(batch), np.array(shares))
-        return charges
 
     def _weight_of(self, column: str, figures: Figures) -> float:
         """What a scenario's sum over decisions is divided by, to give this figure."""

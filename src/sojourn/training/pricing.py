@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import Learner
+from sojourn.learn.learner import Learner, Problem
 from sojourn.scenarios.batches import Batch, BatchPlayer
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.prices import Prices
@@ -20,6 +20,7 @@ from sojourn.training.priced_rewards import PricedRewards
 _INTERVAL = 0.08, 4000  # between two checks: a share of the learner's decisions, and the least
 _FEWEST_CHECKS = 25
 _CHECK = 0.2  # of that interval
+_GROWING_CAUTION = 0.55, 1  # of the last turn, so that some checkpoints are well within the limits
 _RECENT = 9  # checkpoints that go to the last race
 
 
@@ -41,6 +42,9 @@ class Pricing:
 
     At the right prices that policy is now on one side of a limit and now on the other. So the
     checkpoints that were checked are kept, for a race on fresh scenarios to choose among.
+
+    Attributes:
+        is_last_turn: whether that race comes after the turn that is under way.
     """
 
     def __init__(
@@ -55,12 +59,15 @@ class Pricing:
         self._criterion, self._gamma, self._replaces_rewards = criterion, gamma, replaces_rewards
         self._evaluator, self._batches = evaluator, batches
         self._courses: dict[Learner, _Course] = {}
-        self._course = self._new_course()
+        self._course, self.is_last_turn = self._new_course(None), False
         self._checked_at = 0
 
     def begin_turn(self, learner: Learner, budget: BudgetShare) -> None:
-        self._course = self._courses.setdefault(learner, self._new_course())
-        self._checked_at = budget.training.decisions
+        if learner not in self._courses:
+            self._courses[learner] = self._new_course(learner.problem)
+        self._course, self._checked_at = self._courses[learner], budget.training.decisions
+        if redistribution := self._course.rewards.redistribution:
+            redistribution.start_again()
         if self._criterion.limits and not (self._course.prices or budget.is_over):
             self._course.prices = self._batches().first_prices(self._batch(budget).decisions)
 
@@ -75,6 +82,9 @@ class Pricing:
         course, since = self._course, budget.training.decisions - self._checked_at
         if course.prices is None:
             return
+        course.prices.caution = self.is_last_turn * np.interp(
+            budget.progress, _GROWING_CAUTION, (0, 1)
+        )
         cost = self._batches().cost_of(batch := self._batch(budget))
         if since < max(batch.decisions, cost) / _CHECK or budget.decisions_left < 2 * cost:
             return
@@ -100,7 +110,9 @@ class Pricing:
         if not (prices and (results := race.results)):
             return race.ranking
         misses = np.nan_to_num(self._criterion.margins(results.figures)).clip(max=0)
-        fitness = self._criterion.fitness(results.figures) + misses @ np.median(prices, axis=0)
+        fitness = self._criterion.fitness(results.figures) + misses @ np.quantile(
+            prices, 0.25, axis=0
+        )
         hopeful = [results.policies[index] for index in np.argsort(-fitness, kind="stable")]
         return list(dict.fromkeys(hopeful + race.ranking))
 
@@ -113,8 +125,8 @@ class Pricing:
         """By the learner that was last at work."""
         return self.prices.worth() if self.prices else {}
 
-    def _new_course(self) -> _Course:
-        return _Course(PricedRewards(self._criterion, self._gamma))
+    def _new_course(self, problem: Problem | None) -> _Course:
+        return _Course(PricedRewards(self._criterion, self._gamma, problem))
 
     def _batch(self, budget: BudgetShare) -> Batch:
         least = min(_INTERVAL[1], BudgetShare(budget.training).decisions / _FEWEST_CHECKS)
