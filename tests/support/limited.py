@@ -244,7 +244,7 @@ class Repairs(PaidChain):
 class Transmitter(PaidChain):
     """Packets wait for a channel that is now poor and now good. It may send for 45% of the time.
 
-    Events come at a constant rate, so a mean over steps is one over time. Nothing was tuned on it.
+    Events come at a constant rate, so a mean over steps is one over time.
     """
 
     states, actions, bound = list(itertools.product(range(13), (0, 1))), 2, 0.45

@@ -12,12 +12,9 @@ from typing import Any, cast
 import msgspec
 
 from sojourn.analysis.policies import as_playable, name_of_policy, read_baselines
-from sojourn.analysis.subject import read_warmup, refuse_unmeasured
-from sojourn.analysis.units import read_units
 from sojourn.core.discount import choose_gamma, given_gamma, log_of
 from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.objective import choose_objective
-from sojourn.core.statistics import Statistic
 from sojourn.learn.algorithms import (
     ALGORITHMS,
     algorithm_with,
@@ -33,8 +30,6 @@ from sojourn.learn.settings import Settings
 from sojourn.policy.policy import Policy
 from sojourn.runs.run import with_fixed_policies
 from sojourn.scenarios.criterion import Criterion
-from sojourn.scenarios.limits import read_limits
-from sojourn.scenarios.outcomes import MEASURES
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.model.source import SURVEY_KEY
@@ -47,8 +42,8 @@ from sojourn.store.reader import RunReader
 from sojourn.store.retention import DEFAULT_KEEP, parse_keep
 from sojourn.store.wal import warn_of_network_folder
 from sojourn.store.writer import RunWriter
+from sojourn.training.goals import Goals
 from sojourn.training.options import DEFAULTS, OPTIONS, TrainingOptions, settings_among
-from sojourn.training.priced_rewards import tallies_for
 
 DEFAULT_DECISIONS = 100_000
 OPEN_SECONDS = 300
@@ -93,13 +88,8 @@ class TrainingConfig:
         for_env = {name: given[name] for name in given.keys() & EnvOptions.__annotations__}
         stored = self.resumed.env_options if self.resumed else None
         self.factory = EnvFactory(env, **env_options(with_fixed_policies(for_env), stored))
-        self.measure = options.get("measure")
-        self.limits = read_limits(options.get("at_most"), options.get("at_least"))
-        self.warmup = read_warmup(options.get("warmup", 0))
-        if (named := Criterion.choose(self.measure, "", False, self.limits)).column not in MEASURES:
-            self.factory.measure = named.column, named.sign
-        if self.limits or self.factory.measure:
-            self.factory.tallies = tallies_for(named)
+        self.goals = Goals(options)
+        self.goals.tell(self.factory)
         self.factory.questions = self.resumed.names.questions if self.resumed else []
         self.learner_type = self._learner_type(arguments.keys() - set(OPTIONS))
         self.is_portfolio = self.learner_type.is_portfolio
@@ -139,11 +129,11 @@ class TrainingConfig:
         for option, value in {
             "init": self.init,
             "against": self.against,
-            "a limit": self.limits,
+            "a limit": self.goals.limits,
         }.items():
             if value:
                 self._need_own_copies(option, "leave it out")
-        if self.limits and self.budget == Budget(None, None):
+        if self.goals.limits and self.budget == Budget(None, None):
             raise InputError("limits are tested at the end of a budget: give decisions or seconds")
 
     def envs_for(self, kind: type[Learner]) -> int:
@@ -161,20 +151,7 @@ class TrainingConfig:
 
     def criterion_for(self, header: Header, metadata: Mapping[str, Any]) -> Criterion:
         """What policies are judged by, wherever this training compares them."""
-        is_stated = self._gamma is not None or metadata.get("gamma") is not None
-        criterion = Criterion.choose(self.measure, header.objective, is_stated, self.limits)
-        refuse_unmeasured(metadata, self.measure, criterion)
-        return criterion
-
-    def is_priced(self, metadata: Mapping[str, Any]) -> bool:
-        """Whether learners get `PricedRewards`: for limits, or a KPI that a Model records."""
-        is_unpaid = (survey := metadata.get(SURVEY_KEY)) and not survey.is_paid
-        return bool(self.limits or (is_unpaid and not self.is_only_returned(metadata)))
-
-    def is_only_returned(self, metadata: Mapping[str, Any]) -> bool:
-        """Whether the measure is a KPI that a Model tells only at its end."""
-        survey, measure = metadata.get(SURVEY_KEY), self.factory.measure
-        return bool(survey and measure and Statistic.of(measure[0]).kpi in survey.only_returned)
+        return self.goals.criterion(header.objective, self._gamma is not None, metadata)
 
     def take_usual(self, metadata: Mapping[str, Any]) -> None:
         """A Model's usual answers are the baseline, and a baseline is the start, unless told."""
@@ -221,7 +198,7 @@ class TrainingConfig:
         theirs = header.env, header.algo, stored, header.options.envs
         then = header.options
         aims = (
-            (self._gamma, self._objective, StoredOptions(**self._goals).goals),
+            (self._gamma, self._objective, self.goals.stored),
             (then.gamma, then.objective, then.goals),
         )
         is_alike = to_json((ours, self.memory)) == to_json((theirs, header.memory))
@@ -259,7 +236,7 @@ class TrainingConfig:
                 is_open=self.budget.is_open,
                 envs=self._stored_envs,
                 objective=self._objective,
-                **self._goals,
+                **self.goals.stored,
                 keep=str(self.keep),
                 evaluate_every=self.evaluate_every,
                 stop_at=self.stop_at,
@@ -275,14 +252,6 @@ class TrainingConfig:
                 if getattr(header, name) != getattr(before, name):
                     self._refuse_change(name, before.spaces[i], header.spaces[i])
         return header
-
-    @property
-    def _goals(self) -> dict[str, Any]:
-        bounds = {
-            name: {each.column: each.bound for each in self.limits if each.sign == sign} or None
-            for name, sign in [("at_most", -1), ("at_least", 1)]
-        }
-        return {"measure": self.measure, "warmup": self.warmup or None, **bounds}
 
     @property
     def _is_budget_given(self) -> bool:
@@ -339,7 +308,7 @@ class TrainingConfig:
         given, budget = self.given, self._budget(is_portfolio=True)
         needs_ppo = given.get("memory") or given.get("device", "cpu") != "cpu"
         needs_ppo = needs_ppo or "encoder" in given or "envs" in given
-        is_enough = (budget.decisions or math.inf) >= FEWEST_TO_RACE[bool(self.factory.measure)]
+        is_enough = (budget.decisions or math.inf) >= FEWEST_TO_RACE[self.goals.is_for_a_kpi]
         is_limited = bool(budget.decisions or budget.seconds)
         return is_enough and is_limited and not needs_ppo and self.factory.can_reopen
 
@@ -364,7 +333,6 @@ class TrainingConfig:
         return init if not before or before.awaiting_init else None
 
     def _report(self) -> Path | None:
-        read_units(self.given.get("units"))
         if (report := self.given.get("report")) is None:
             if "title" in self.given:
                 raise InputError("a title is for a report: give report too")

@@ -39,7 +39,7 @@ def diagnose(session: Session, outcomes: Sequence[Outcome]) -> None:
     elif isinstance(team := training.learner, Team):
         _warn_of_idle_roles(team)
     elif config.factory.can_reopen and not (
-        config.plays_scenarios or config.against or config.limits
+        config.plays_scenarios or config.against or config.goals.limits
     ):
         _warn_if_greedy_falls_short(session)
 
@@ -47,7 +47,7 @@ def diagnose(session: Session, outcomes: Sequence[Outcome]) -> None:
 def _summarise_on_whole_scenarios(session: Session, outcomes: Sequence[Outcome]) -> None:
     """The scores of training are then those of other policies, and may be cut short."""
     training = session.training
-    if not (session.config.plays_scenarios or session.config.limits):
+    if not (session.config.plays_scenarios or session.config.goals.limits):
         return
     has_played = training.learner.has_population() or session.evaluator.best
     length = session.batches.pilot.decisions if has_played and not outcomes else math.inf
@@ -74,7 +74,7 @@ def _play(session: Session, numbers: range, most_decisions: float) -> list[Outco
     job = ScenarioJob(
         session.evaluator.chosen.actor,
         seeds,
-        warmup=session.config.warmup,
+        warmup=session.config.goals.warmup,
         most_decisions=most_decisions,
         is_final=False,
     )

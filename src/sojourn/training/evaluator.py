@@ -63,7 +63,7 @@ class Evaluator:
         self.chooses = bool(
             config.against
             or config.evaluate_every
-            or config.limits
+            or config.goals.limits
             or (was_chosen and config.factory.can_reopen)
         )
         self.follows_training, self._best_score = True, -math.inf
@@ -155,7 +155,7 @@ class Evaluator:
             {None: self.best.actor} if self.best else {}
         )
         missing = {name: each for name, each in others.items() if name not in self._outcomes}
-        job = ScenarioJob(kept.actor, self._seeds, warmup=self._config.warmup)
+        job = ScenarioJob(kept.actor, self._seeds, warmup=self._config.goals.warmup)
         jobs = [replace(job, actor=each, name=name or job.name) for name, each in missing.items()]
         with training.off_the_clock():
             *played, outcomes = self._pool().play([*jobs, job])

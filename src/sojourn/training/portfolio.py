@@ -14,7 +14,6 @@ from sojourn.learn.learner import Learner
 from sojourn.learn.replay_learner import ReplayLearner
 from sojourn.learn.settings import Settings
 from sojourn.policy.checkpoint import algo_in, read_checkpoint
-from sojourn.scenarios.outcomes import MEASURES
 from sojourn.scenarios.racing import Race
 from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
@@ -41,10 +40,9 @@ class Portfolio:
     def __init__(self, session: Session) -> None:
         self._session, self._training = session, session.training
         self._entries = contenders(session.problem, BudgetShare(self._training).decisions)
-        is_paid_for_it = session.criterion.limits and not session.config.is_only_returned(
-            session.source.metadata
-        )
-        if session.criterion.column not in MEASURES and not is_paid_for_it:
+        goals = session.config.goals
+        is_paid_for_it = goals.limits and not goals.is_only_returned(session.source.metadata)
+        if goals.is_for_a_kpi and not is_paid_for_it:
             self._entries = _for_a_kpi(self._entries)
         if session.criterion.limits:  # a replay holds rewards at prices that no longer apply
             self._entries = {

@@ -1,6 +1,5 @@
 """One sitting of a training: all that stays open while its learners take their turns."""
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -10,21 +9,17 @@ from typing import Any
 import numpy as np
 
 from sojourn.analysis.policies import actor_for
-from sojourn.analysis.units import Units, read_units
-from sojourn.core.errors import InputError, SojournError
+from sojourn.core.errors import SojournError
 from sojourn.core.objective import objective_for
-from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.learn.algorithms import checked_actor, name_of
 from sojourn.learn.learner import Learner, Problem
 from sojourn.learn.settings import Settings
 from sojourn.learn.team import kind_of, learner_for
 from sojourn.scenarios.batches import BatchPlayer
-from sojourn.scenarios.figures import Figures
 from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
-from sojourn.scenarios.outcomes import MEASURES, Outcome
+from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.base import Source
-from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.training.budget import BudgetShare
 from sojourn.training.callbacks import Callback
 from sojourn.training.evaluator import Evaluator
@@ -33,7 +28,7 @@ from sojourn.training.recorder import TrainingRecorder
 from sojourn.training.training import Training
 
 _FEW_COPIES, _USUAL_MEMBERS = 3, 24
-_SCENARIOS_TO_LOOK_AT = 8
+_LONGEST_LOOK = 50_000  # decisions
 
 
 class Session:
@@ -60,7 +55,7 @@ class Session:
             header.gamma,
             self.evaluator,
             lambda: self.batches,
-            replaces_rewards=self.config.is_priced(source.metadata),
+            replaces_rewards=self.config.goals.are_priced(source.metadata),
         )
 
     @cached_property
@@ -74,7 +69,7 @@ class Session:
             or config.against
             or config.evaluate_every
             or config.init
-            or config.limits
+            or config.goals.limits
         ):
             spread["copies"] = _USUAL_MEMBERS
         return self._stack.enter_context(ScenarioPool(config.factory, self.header.gamma, **spread))
@@ -91,7 +86,7 @@ class Session:
         """On `pool`. Its decisions are counted and recorded."""
         name, policy = self.config.init or ("the policy", "random")
         probe = ScenarioJob(
-            actor_for(policy, self.source), [], name=name, warmup=self.config.warmup
+            actor_for(policy, self.source), [], name=name, warmup=self.config.goals.warmup
         )
         play = partial(self.recorder.play, self.pool)
         batches = BatchPlayer(play, self.pool.local, self.criterion, probe, self.config.seed)
@@ -99,23 +94,18 @@ class Session:
         return batches
 
     def refuse_unknown_goals(self) -> None:
-        """Before any training. A Model has been surveyed; other envs play a few scenarios."""
-        config, criterion, seen = self.config, self.criterion, list[Outcome]()
-        if config.warmup >= self.source.metadata.get(HORIZON_KEY, math.inf):
-            raise InputError(f"the warm-up of {config.warmup:g} leaves nothing of any scenario")
-        names = [*criterion.columns, *read_units(config.options.get("units"))]
-        if survey := self.source.metadata.get(SURVEY_KEY):
-            seen += map(Outcome.of, survey.totals)
-        elif {*names} <= MEASURES.keys() or not (criterion.limits or config.options.get("units")):
-            return
-        actors = [*self.evaluator.baselines.values(), actor_for("random", self.source)]
-        for seed in scenario_seeds(config.seed, range(_SCENARIOS_TO_LOOK_AT), "goals"):
-            if seen and all(map(Figures([seen]).has, names)):
-                return
-            jobs = [ScenarioJob(actor, [seed], is_final=False) for actor in actors]
-            seen += (outcome for (outcome,) in self.pool.play(jobs))
-        criterion.refuse_unknown(figures := Figures([seen]))
-        Units(figures, config.options.get("units"))
+        def play(number: int) -> list[Outcome]:
+            if not (self.config.factory.can_reopen and self.can_play):
+                return []
+            seeds = scenario_seeds(self.config.seed, range(number, number + 1), "goals")
+            actors = [*self.evaluator.baselines.values(), actor_for("random", self.source)]
+            most = min(BudgetShare(self.training).decisions, _LONGEST_LOOK)
+            jobs = [
+                ScenarioJob(each, seeds, most_decisions=most, is_final=False) for each in actors
+            ]
+            return [outcome for (outcome,) in self.pool.play(jobs)]
+
+        self.config.goals.refuse_unknown(self.source.metadata, play)
 
     @property
     def problem(self) -> Problem:
@@ -148,7 +138,7 @@ class Session:
     def turn_to(self, learner: Learner) -> None:
         """Make it the one that collects, is saved and is watched."""
         self.training.actor = checked_actor(kind_of(learner), learner.actor, learner.problem)
-        self.training.learner, learner.objective.warmup = learner, self.config.warmup
+        self.training.learner, learner.objective.warmup = learner, self.config.goals.warmup
 
     def seed_for(self, purpose: str | int) -> int:
         return derived_seed(self.config.seed, purpose)

@@ -48,13 +48,15 @@ def judge(jobs: Sequence[SweepRun], asked: int | None, wanted: Sequence[str]) ->
     for job in jobs:
         config, header = job.config(), Run(job.path).reader.header()
         config.factory.questions, policy = [], _policy_of(job)  # a rule answers the model's own
-        env = to_json([header.env_options, header.gamma, config.warmup])
+        env = to_json([header.env_options, header.gamma, config.goals.warmup])
         with ScenarioPool(config.factory, header.gamma) as pool:
             config.take_usual(pool.local.metadata)
             criterion = config.criterion_for(header, pool.local.metadata)
             policies = {n: rule for n, rule in config.against.items() if (n, env) not in rules}
             actors = {n: actor_of(p, pool.local) for n, p in (policies | {"": policy}).items()}
-            played = play_actors(pool, actors, ScenarioJob(actors[""], seeds, warmup=config.warmup))
+            played = play_actors(
+                pool, actors, ScenarioJob(actors[""], seeds, warmup=config.goals.warmup)
+            )
         runs[job.label].append(PairedResults({"": played.pop("")}, criterion))
         for name, outcomes in played.items():
             rules[name, env] = (

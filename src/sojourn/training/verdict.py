@@ -36,7 +36,7 @@ def give_verdict(session: Session) -> Sequence[Outcome]:
     training, evaluator, config = session.training, session.evaluator, session.config
     chosen, baselines = evaluator.chosen, evaluator.baselines
     ours = next(name for name in ("the learned policy", "the new policy") if name not in baselines)
-    job = ScenarioJob(chosen.actor, [], name=ours, warmup=config.warmup)
+    job = ScenarioJob(chosen.actor, [], name=ours, warmup=config.goals.warmup)
     if baselines:
         job = replace(job, seeds=_seeds(session, "verdict", evaluator.count(*_AGAINST_A_RULE)))
         actors = {ours: chosen.actor} | baselines
@@ -55,7 +55,7 @@ def give_verdict(session: Session) -> Sequence[Outcome]:
     result = Comparison(outcomes, session.criterion, Setup.of(session.pool, job, config.seed))
     session.criterion.refuse_unknown(result.figures)
     result.baseline = next(name for name in result.ranking if name != ours)
-    result.units = Units(result.figures, config.options.get("units"))
+    result.units = Units(result.figures, config.goals.units)
     if result.status(ours) != "broken":
         result.prices = session.pricing.worth()
     _record(session, result, ours, chosen.decisions)
