@@ -243,7 +243,7 @@ class Team(dict[Hashable, A], Generic[A]):
 
         One that is still running at the end counts with its time so far. `by` is as for `record`.
         """
-        return Timer(name, by, self._run.kpis, self._clock)
+        return Timer(name, self._run.kpis, self._clock, by)
 
     def set_level(self, name: str, value: float) -> None:
         """Set a KPI that is averaged over time, such as a queue's length. It is 0 until then."""
@@ -273,7 +273,7 @@ class Timer:
 
     __slots__ = ("_account", "_clock", "_elapsed", "_groups", "_name", "_started")
 
-    def __init__(self, name: str, by: Any, account: KpiAccount, clock: Clock) -> None:
+    def __init__(self, name: str, account: KpiAccount, clock: Clock, by: Any = None) -> None:
         self._name, self._account, self._clock, self._started = name, account, clock, clock._now
         self._elapsed: float | None = None
         self._groups = account.start_timer(name, self._started, by)

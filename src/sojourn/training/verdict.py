@@ -21,7 +21,6 @@ from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.constants import constant_actors
 from sojourn.spaces.roles import RoleSpaces
 from sojourn.training.budget import BudgetShare
-from sojourn.training.report import write_report
 from sojourn.training.session import Session
 
 _AGAINST_A_RULE = 0.2, 20, 6  # as for `Evaluator.count`
@@ -60,6 +59,8 @@ def give_verdict(session: Session) -> Sequence[Outcome]:
         result.prices = session.pricing.worth()
     _record(session, result, ours, chosen.decisions)
     if config.report:
+        from sojourn.training.report import write_report  # scikit-learn, for the short rule
+
         write_report(session, result, {name: actors[name] for name in outcomes}, job)
     return outcomes[ours]
 
