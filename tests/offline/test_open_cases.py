@@ -113,7 +113,7 @@ def test_the_date_of_the_export_on_a_calendar(cli):
     CASES.assign(when=FIRST_DAY + pd.to_timedelta(CASES.when, "D")).to_csv("log.csv", index=False)
     command = "validate log.csv --episode who --date when --action what --terminated what=close"
     command += " --time-cost 1 --time-unit 1D"
-    assert "2 still open at 2025-01-10" in cli(*command.split()).out
+    assert "2 still open at 2025-01-10" in " ".join(cli(*command.split()).out.split())
     assert "-34 in all" in cli(*command.split(), "--exported", "21 Jan 2025").out
     assert "before the log's last" in cli(*command.split(), "--exported", "2025-01-03").error
     assert "must be a date" in cli(*command.split(), "--exported", "soon").error

@@ -80,12 +80,15 @@ class Criterion(NamedTuple):
         return np.array([[estimate_mean(own).mean for own in each] for each in by_limit]).T
 
     def shortfalls(self, figures: Figures, *, at_worst: bool = False) -> Array:
-        """How far each policy is from keeping the limits, by its means or by their intervals."""
+        """How far each policy is from keeping the limits, by its means or by their intervals.
+
+        Misses are squared, so that giving up one limit wholly is not the nearest way to keep two.
+        """
         total = np.zeros(len(figures.durations))
         for limit in self.limits:
             margins = [estimate_mean(own) for own in limit.margins(figures)]
             room = np.array([np.fmin(m.mean, m.low) if at_worst else m.mean for m in margins])
-            total += np.where(np.isnan(room), math.inf, -room.clip(max=0)) / limit.scale
+            total += np.where(np.isnan(room), math.inf, room.clip(max=0) / limit.scale) ** 2
         return total
 
     def order(self, figures: Figures) -> list[int]:
