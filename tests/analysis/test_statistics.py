@@ -11,6 +11,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError
+from sojourn.scenarios.results import PairedResults
 from tests.support.envs import Scripted
 
 
@@ -62,8 +63,10 @@ def test_the_90th_percentile_of_an_mm1_wait_is_theorys():
 
 @pytest.mark.slow
 def test_the_interval_of_a_percentile_covers_95_times_in_100():
-    play = partial(sojourn.compare, mm1, {"usual": "usual"}, scenarios=30, measure="p90:wait")
-    found = [play(seed=seed, env_args={"customers": 1000}).mean("usual") for seed in range(400)]
+    options = {"scenarios": 300 * 30, "measure": "p90:wait", "env_args": {"customers": 1000}}
+    every = sojourn.compare(mm1, {"usual": "usual"}, **options)
+    studies = (every.outcomes["usual"][start : start + 30] for start in range(0, 300 * 30, 30))
+    found = [PairedResults({"": each}, every.criterion).mean("") for each in studies]
     covered = np.mean([each.low <= P90 <= each.high for each in found])
     print(f"covered: {covered:.1%}")
     assert 0.92 <= covered <= 0.98
