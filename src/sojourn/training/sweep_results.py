@@ -19,6 +19,7 @@ from sojourn.scenarios.outcomes import MEASURES
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.scenarios.results import PairedResults
 from sojourn.store.header import to_json
+from sojourn.training.config import TrainingConfig
 from sojourn.training.sweep import SweepRun
 
 _RECENT_EPISODES, _SCENARIOS = 100, (10, 100)
@@ -46,8 +47,9 @@ def judge(jobs: Sequence[SweepRun], asked: int | None, wanted: Sequence[str]) ->
     runs: dict[str, list[PairedResults]] = {job.label: [] for job in jobs}
     rules: dict[tuple[str, str], tuple[str, PairedResults]] = {}  # by name and env
     for job in jobs:
-        config, header = job.config(), Run(job.path).reader.header()
-        config.factory.questions, policy = [], _policy_of(job)  # a rule answers the model's own
+        config, run = job.config(), Run(job.path)
+        header, policy = run.reader.header(), _policy_of(run, config)
+        config.factory.questions = []  # a rule answers the model's own
         env = to_json([header.env_options, header.gamma, config.goals.warmup])
         with ScenarioPool(config.factory, header.gamma) as pool:
             config.take_usual(pool.local.metadata)
@@ -73,19 +75,18 @@ def judge(jobs: Sequence[SweepRun], asked: int | None, wanted: Sequence[str]) ->
 
 
 def _affordable_scenarios(job: SweepRun) -> int:
-    """About as many as make up a run's own decisions. None if one alone takes more."""
+    """About as many as make up a run's own decisions. 0 if one alone takes more."""
     config, run = job.config(), Run(job.path)
     if not config.factory.can_reopen:
         return 0
     decisions = run.reader.totals().decisions
     with ScenarioPool(config.factory, run.gamma, copies=1) as pool:
-        actor = actor_of(_policy_of(job), pool.local)
+        actor = actor_of(_policy_of(run, config), pool.local)
         ((first,),) = pool.play([ScenarioJob(actor, [0], most_decisions=decisions, is_final=False)])
     return int(np.clip(decisions / max(first.decisions, 1), *_SCENARIOS)) * first.is_whole
 
 
-def _policy_of(job: SweepRun) -> Policy:
-    config, run = job.config(), Run(job.path)
+def _policy_of(run: Run, config: TrainingConfig) -> Policy:
     return run.whole_policy(run.checkpoint, config.encoder, config.learner_type)
 
 
