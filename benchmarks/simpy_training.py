@@ -1,73 +1,98 @@
-"""What training adds to the cost of a cheap SimPy model, and what workers take off again.
+"""What training and comparing add to the cost of cheap SimPy models, in one process.
 
-The model is the criss-cross network. Settings are the defaults, and decisions are recorded. The
-bare model is that of `simpy_rate`: its agent answers itself, and nothing is checked or learned.
+Settings are the defaults. The bare criss-cross is that of `simpy_rate`: its agent answers itself,
+and nothing is checked or learned. The plain queue serves the shortest job, by SimPy's priorities.
 """
 
+import random
 import statistics
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import simpy
+
 import sojourn
-from benchmarks.simpy_rate import run_bare
+from benchmarks.models import one_server
+from benchmarks.simpy_rate import BareAgent, run_bare
 from benchmarks.timing import cpu_seconds
 from examples.criss_cross import criss_cross
 
-DECISIONS, ROUNDS = 1_000_000, 3
+DECISIONS, ROUNDS, JOBS = 1_000_000, 3, 2000
 
 
-def train(decisions=DECISIONS, **options):
-    """Returns the run's own time, which leaves out the start of its workers."""
-    with tempfile.TemporaryDirectory() as folder:
-        run = sojourn.train(
-            criss_cross, decisions=decisions, against=False, out=Path(folder, "run.db"), **options
-        )
-        return run.metrics()["seconds"].max()
-
-
-def gain_of_two_processes():
-    """What this machine gives just now, to processes that never wait for each other."""
-    with ProcessPoolExecutor(2) as pool:
-        one, two = (wall_seconds(pool.map, bare, [50_000] * count) for count in (1, 2))
-    return 2 * one / two
+def train(env=criss_cross, decisions=DECISIONS, **options):
+    options = {"decisions": decisions, "against": False, "workers": 0} | options
+    return sojourn.train(env, out=Path(tempfile.mkdtemp(dir=FOLDER.name), "run.db"), **options)
 
 
 def bare(decisions=DECISIONS):
+    """Returns how many decisions it has made, as the other jobs do."""
     run_bare(criss_cross(), decisions)
+    return BareAgent.decisions
 
 
-def wall_seconds(spread, *arguments):
-    start = time.perf_counter()
-    list(spread(*arguments))
-    return time.perf_counter() - start
+def training(algo):
+    return train(algo=algo).reader.totals().decisions
 
 
-def microseconds_a_decision(turns):
-    return [1e6 * statistics.median(seconds) / DECISIONS for seconds in zip(*turns, strict=True)]
+def comparing(policies):
+    result = sojourn.compare(criss_cross, policies, scenarios=50, workers=0)
+    return sum(each.decisions for own in result.outcomes.values() for each in own)
 
 
-def against_the_bare_model(algos=("ppo", "search")):
-    for algo in algos:
-        train(20_000, algo=algo)  # imports and compiling are timed apart
-    jobs = [bare, *(partial(train, algo=algo) for algo in algos)]
-    alone, *costs = microseconds_a_decision([list(map(cpu_seconds, jobs)) for _ in range(ROUNDS)])
-    for algo, cost in zip(algos, costs, strict=True):
-        print(f"{algo}: {cost:.3g} us a decision, {cost / alone:.2f}x the bare model's {alone:.3g}")
+def plain_queue(replications=50, load=0.8):
+    """`one_server`, with none of Sojourn. Returns its number of jobs."""
+
+    def job(env, server, waits, work, noise):
+        arrived = env.now
+        with server.request(priority=work) as turn:
+            yield turn
+            waits.append(env.now - arrived)
+            yield env.timeout(work)
+
+    def arrivals(env, rng):
+        server, waits = simpy.PriorityResource(env), []
+        for _ in range(JOBS):
+            yield env.timeout(rng.expovariate(load))
+            env.process(job(env, server, waits, rng.expovariate(1), rng.random()))
+
+    for seed in range(replications):
+        env = simpy.Environment()
+        env.process(arrivals(env, random.Random(seed)))
+        env.run()
+    return replications * JOBS
 
 
-def with_two_workers():
-    turns, gains = [], []
-    for _ in range(ROUNDS):
-        turns.append([train(workers=count) for count in (1, 2)])
-        gains += [gain_of_two_processes() for _ in range(3)]
-    one, two = microseconds_a_decision(turns)
-    print(f"ppo with two workers: {two:.3g} us of wall time, {one / two:.2f}x the rate of one")
-    print(f"  two processes of the bare model: {statistics.median(gains):.2f}x the rate of one")
+def searching_the_queue(decisions=300_000):
+    options = {"algo": "search", "measure": "wait", "init": False, "env_args": {"jobs": JOBS}}
+    episodes = train(one_server, decisions, **options).episodes()
+    return (
+        JOBS * (~episodes["interrupted"]).sum()
+        if "interrupted" in episodes
+        else JOBS * len(episodes)
+    )
 
+
+def cost_of(job):
+    counts = []
+    return cpu_seconds(lambda: counts.append(job())) / counts[0]
+
+
+def against(unit, jobs):
+    """The first of `jobs` is the yardstick."""
+    turns = [list(map(cost_of, jobs.values())) for _ in range(ROUNDS)]
+    (yardstick, *names), (least, *costs) = jobs, map(statistics.median, zip(*turns, strict=True))
+    for name, cost in zip(names, costs, strict=True):
+        figures = f"{1e6 * cost:.3g} us a {unit}, {cost / least:.2f}x"
+        print(f"{name}: {figures} the {1e6 * least:.3g} of {yardstick}", flush=True)
+
+
+FOLDER = tempfile.TemporaryDirectory()
 
 if __name__ == "__main__":
-    against_the_bare_model()
-    with_two_workers()
+    stored = {algo: train(decisions=100_000, algo=algo) for algo in ("search", "ppo")}
+    jobs = {algo: partial(training, algo) for algo in stored}
+    against("decision", {"the bare model": bare, **jobs, "compare": partial(comparing, stored)})
+    searching_the_queue(40_000)  # imports and compiling are timed apart
+    against("job", {"PriorityResource": plain_queue, "search at a resource": searching_the_queue})

@@ -42,7 +42,7 @@ def test_a_search_learns_it_with_the_same_result_over_workers():
 @pytest.mark.filterwarnings("ignore:Training lost")
 @pytest.mark.parametrize("algo", [slow("ppo"), slow("dqn"), "search"])
 def test_init_imitates_a_rule(algo):
-    run = sojourn.train(MASKED, algo=algo, init=nearest, against=nearest, decisions=12_000)
+    run = sojourn.train(MASKED, algo=algo, init=nearest, against=nearest, decisions=24_000)
     assert share_right(run.policy("best")) > 0.85
 
 
@@ -52,7 +52,9 @@ def test_a_run_resumes_and_the_commands_read_it(algo, cli):
     run = sojourn.train(MASKED, out="run.db", resume=True, decisions=3000)
     before, after = (each.actor.weights() for each in (first, run.policy()))
     assert any((before[name] != after[name]).any() for name in before)
-    assert len(run.transitions()) >= (2800 if algo in ("search", "auto") else 3000)
+    plays_scenarios = algo in ("search", "auto")  # whose single decisions are only sampled
+    assert run.reader.totals().decisions >= (2800 if plays_scenarios else 3000)
+    assert len(run.transitions()) >= (500 if plays_scenarios else 3000)
     assert "Candidates(2, context=1)" in cli("show", "run.db").out
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sojourn.core.errors import ContractError
 from sojourn.core.nested import Leaf
 from sojourn.spaces.masks import mask_reader
-from sojourn.spaces.packed import mask_column, obs_column
+from sojourn.spaces.packed import _PackedMasks, _PackedObs
 from sojourn.spaces.values import read_obs
 
 entries = st.one_of(
@@ -37,7 +37,7 @@ def outcome(read, value):
 )
 def test_observations(row, kind, dtype):
     leaf = Leaf(np.dtype(dtype), (2,))
-    column = obs_column(leaf)
+    column = _PackedObs(leaf)
     short = outcome(lambda obs: column.stack([column.read(obs)])[0], kind(row))
     assert short == outcome(lambda obs: read_obs(leaf, obs), kind(row))
 
@@ -46,19 +46,19 @@ def test_observations(row, kind, dtype):
 @given(rows, st.sampled_from([Discrete(2), Discrete(3), MultiDiscrete([1, 2])]))
 def test_masks(row, space):
     reader = mask_reader(space)
-    column = mask_column(reader)
+    column = _PackedMasks(reader)
     short = outcome(lambda mask: column.stack([column.read(mask)])[0], row)
     assert short == outcome(reader.read, row)
 
 
 def test_an_array_is_copied_in_the_order_of_its_rows():
-    column, obs = obs_column(Leaf(np.dtype("f4"), (2, 3))), np.arange(6, dtype="f4").reshape(3, 2).T
+    column, obs = _PackedObs(Leaf(np.dtype("f4"), (2, 3))), np.arange(6, dtype="f4").reshape(3, 2).T
     taken = column.read(obs)
     obs[:] = 0
     assert column.stack([taken]).tolist() == [[[0, 2, 4], [1, 3, 5]]]
 
 
 def test_a_row_without_a_mask_allows_everything():
-    column = mask_column(mask_reader(Discrete(2)))
+    column = _PackedMasks(mask_reader(Discrete(2)))
     assert column.stack([None, column.read([0, 1])]).tolist() == [[True, True], [False, True]]
     assert column.stack([None, None]) is None

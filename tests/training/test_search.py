@@ -53,13 +53,19 @@ def test_a_misspelt_measure_is_named():
 
 
 def test_every_decision_is_counted_and_recorded_within_the_budget():
-    run = sojourn.train(**QUEUE, decisions=20_000)
+    run = sojourn.train(**QUEUE, decisions=20_000, keep="all")
     recorded, episodes = run.transitions(), run.episodes()
     assert 19_000 < len(recorded) == episodes["decisions"].sum() < 20_000 + 24
     assert recorded.mask[np.arange(len(recorded)), recorded.action].all()
     assert (episodes["interrupted"] == (episodes["duration"] < 2000)).all()
     with warnings.catch_warnings(action="error"):  # whole episodes score less than cut ones
         sojourn.evaluate(run, episodes=3, baseline=False)
+
+
+def test_by_default_every_decision_is_counted_and_only_a_sample_recorded():
+    run = sojourn.train(**QUEUE, decisions=20_000)
+    assert 19_000 < run.episodes()["decisions"].sum() < 20_000 + 24
+    assert 500 <= len(run.transitions()) < 2000
 
 
 def test_a_seed_repeats_its_search_and_a_resumed_one_goes_on():
@@ -85,7 +91,7 @@ def test_a_stop_within_a_generation_saves_the_run():
 @pytest.mark.parametrize("where", [{"workers": 2}, {"cluster": "local:1"}], ids=str)
 def test_other_processes_send_back_only_totals(where):
     options = {"algo": "search", "decisions": 3000, "trial": 10, "measure": "height"}
-    here, there = sojourn.train(Aim, **options), sojourn.train(Aim, **options, **where)
+    here, there = sojourn.train(Aim, **options, keep="all"), sojourn.train(Aim, **options, **where)
     assert weights(there) == weights(here)
     assert there.episodes()["decisions"].sum() == here.episodes()["decisions"].sum()
     assert there.episodes()["height"].count() > 250

@@ -44,7 +44,7 @@ def compare(
     seat: Any = None,
     gamma: float | None = None,
     half_life: float | None = None,
-    workers: int = 0,
+    workers: int | None = None,
     cluster: Any = None,
     progress: bool | None = None,
     **options: Unpack[EnvOptions],
@@ -70,7 +70,8 @@ def compare(
         seat: the one agent that they play instead.
         gamma: for the discounted return. Default: a run's, else the env's, else 0.99.
         half_life: instead of gamma, the time after which a reward counts half.
-        workers: play in this many subprocesses. The results are the same.
+        workers: play in this many subprocesses, or 0 for none. Default: long work spreads over the
+            machine's cores. The results are the same.
         cluster: or on a Dask cluster: an address, "local:N" or a `Client`.
         progress: show a bar on standard error. Default: only if that is a terminal.
         **options: the options of `train` that say how to build the env, such as `horizon`. Here

@@ -220,7 +220,7 @@ def _play_scenarios(
         )
         try:
             return pool.local.gamma, pool.play(
-                [ScenarioJob(a, seeds, sample=sample) for a in actors]
+                [ScenarioJob(a, seeds, sample=sample, by_episodes=True) for a in actors]
             )
         except RuleError as error:
             if not isinstance(own := error.__cause__, Exception):

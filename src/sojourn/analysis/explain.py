@@ -73,7 +73,7 @@ def explain(
     seat: Any = None,
     gamma: float | None = None,
     half_life: float | None = None,
-    workers: int = 0,
+    workers: int | None = None,
     cluster: Any = None,
     progress: bool | None = None,
     **options: Unpack[EnvOptions],
@@ -99,7 +99,7 @@ def explain(
         seat: as for `compare`.
         gamma: as for `compare`.
         half_life: as for `compare`.
-        workers: judge trees in this many subprocesses. The results are the same.
+        workers: as for `compare`.
         cluster: or on a Dask cluster.
         progress: show a bar on standard error. Default: only if that is a terminal.
         **options: the options of `train` that say how to build the env, such as `horizon`.

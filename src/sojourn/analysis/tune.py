@@ -75,7 +75,7 @@ def tune(
     objective: str | None = None,
     gamma: float | None = None,
     half_life: float | None = None,
-    workers: int = 0,
+    workers: int | None = None,
     cluster: Any = None,
     progress: bool | None = None,
     **options: Unpack[EnvOptions],
@@ -100,7 +100,7 @@ def tune(
         objective: as for `train`.
         gamma: as for `train`.
         half_life: as for `train`.
-        workers: play in this many subprocesses.
+        workers: as for `compare`.
         cluster: or on a Dask cluster: an address, "local:N" or a `Client`.
         progress: show a bar on standard error. Default: only if that is a terminal.
         **options: the options of `train` that say how to build the env, such as `horizon`.
@@ -116,6 +116,7 @@ def tune(
         criterion = subject.criterion(pool.local.metadata, measure, limits, objective)
         refuse_unmeasured(pool.local.metadata, measure, criterion)
         search = _ParameterSearch(pool, parameters, criterion, budget, seed, warmup)
+        pool.decisions_to_come = lambda: budget - search.spent
         with progress_bar(progress) as show:
             best = search.best(show)
         versions = {"untuned": parameters.untuned, "tuned": best}

@@ -104,7 +104,7 @@ TRAINING_FLAGS = {
     "stop_at": _flag(float, "SCORE", "Stop once the score reaches this."),
     "seed": _flag(int, "N", "Random seed. Default: 0."),
     "envs": _flag(int, "N", "Copies of the env to step together."),
-    "workers": _flag(int, "N", "Step the copies in N subprocesses."),
+    "workers": _flag(int, "N", "Use N subprocesses. Default: the spare cores, if they pay."),
     "cluster": _flag(str, "ADDRESS", "A Dask scheduler, or local:N for N workers here."),
     "device": _flag(str, "NAME", "cpu (the default) or cuda."),
     "out": _flag(Path, "RUN", "The run file. Default: a new one in runs/."),

@@ -38,13 +38,14 @@ TYPES = {
 }
 
 
-def kernel(function: Any) -> Any:
+def kernel(function: Any, allocates: bool = True) -> Any:
     # numba names its cache after this. By itself it notices changes only in the kernel's own file.
     function.__qualname__ = f"{function.__name__}_{fingerprint(function, _OWN_SOURCE)}"
+    options = _OPTIONS | {"nogil": True, "_nrt": allocates}
     try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+        return numba.njit(**options)(function)
 
 
 def helper(function: Any) -> Any:

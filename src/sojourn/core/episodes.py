@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from sojourn.core.discount import log_of
-from sojourn.core.jit import kernel
+from sojourn.core.jit import lean_kernel
 from sojourn.core.kpis import KpiMeans, Kpis
 from sojourn.core.nested import Array, grown
 from sojourn.core.transitions import Transitions, count_streams
@@ -93,7 +93,7 @@ class EpisodeKpis:
         return self._running.pop(stream, KpiMeans()).means()
 
 
-@kernel
+@lean_kernel
 def _accumulate(
     running: Array,
     finished: Array,

@@ -12,6 +12,7 @@ import numpy as np
 F = TypeVar("F", bound=Callable[..., Any])
 
 _may_compile = ContextVar("may_compile", default=True)
+may_compile = _may_compile.get
 
 
 class Deferred:
@@ -43,6 +44,11 @@ class Deferred:
 def kernel(function: F) -> F:
     """Compile `function` on first use, and keep the result on disk where a folder allows it."""
     return cast(F, Deferred("kernel", function))
+
+
+def lean_kernel(function: F) -> F:
+    """One that makes no array. With no references to count, it compiles and is called faster."""
+    return cast(F, Deferred("kernel", function, False))
 
 
 def helper(function: F) -> F:

@@ -52,6 +52,7 @@ class Compiled(Backpropagation):
     def __init__(
         self, network: Network, heads: Sequence[Parameters], max_norm: float, epsilon: float = 1e-5
     ) -> None:
+        self._arguments = network, heads, max_norm, epsilon
         parts = [part for part in network.parts().values() if isinstance(part, Parameters)]
         ends, own_gradient = np.cumsum([len(part.vector) for part in parts]), {}
         self._weights, self.gradient = np.zeros((2, ends[-1]), np.float32)
@@ -66,6 +67,10 @@ class Compiled(Backpropagation):
             else _Constants(head, own_gradient[head])
             for head in heads
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a view views nothing, so the weights are moved together again."""
+        return type(self), self._arguments, {"optimizer": self.optimizer}
 
     def inputs(self, obs: Nested) -> Nested:
         return self._network.features(obs)

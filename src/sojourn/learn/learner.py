@@ -36,6 +36,7 @@ class Problem:
         encoder: the user's own encoder, or None.
         memory: whether the policy is to remember its episode so far.
         seed: for drawing an actor's first weights.
+        workers: how many scenarios a cluster can play at once.
     """
 
     observation_space: Space
@@ -46,6 +47,7 @@ class Problem:
     encoder: Any = None
     memory: bool = False
     seed: int = 0
+    workers: int = 1
 
     @property
     def plain_features(self) -> float:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sojourn.core.intrinsics import LANES, load, multiply_add, repeated, total
-from sojourn.core.jit import kernel
+from sojourn.core.jit import lean_kernel
 from sojourn.core.nested import Array
 from sojourn.policy.arrays import Stored
 
@@ -30,7 +30,7 @@ class Adam(Stored):
         _step(self._max_norm, size, epsilon, weights, gradient, self._momentum, self._square)
 
 
-@kernel
+@lean_kernel
 def _step(
     max_norm: float,
     size: float,

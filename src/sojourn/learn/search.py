@@ -83,7 +83,8 @@ class Search(Learner):
     def __init__(self, problem: Problem, settings: SearchSettings, rng: np.random.Generator):
         super().__init__(problem, settings, rng)
         self._defaults = _defaults_for(problem)
-        self.pairs = settings.pairs or self._defaults.pairs
+        full_waves = math.ceil(2 * self._defaults.pairs / problem.workers) * problem.workers
+        self.pairs = settings.pairs or full_waves // 2  # so that no worker of a cluster stands idle
         self._are_amounts = np.zeros(len(self.actor.codec.branches), bool)
 
     @classmethod

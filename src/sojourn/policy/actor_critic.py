@@ -4,17 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from sojourn.core.jit import kernel, may_compile
 from sojourn.core.nested import Array, Nested
 from sojourn.core.transitions import Transitions
 from sojourn.policy import distribution
+from sojourn.policy.distribution import sample_kernel
 from sojourn.policy.mlp import Parameters
+from sojourn.policy.mlp_kernels import forward
 from sojourn.policy.network import NetworkSpec, PolicyNetwork
+from sojourn.policy.scaling import standardize_kernel
 from sojourn.policy.scoring import ScoringNetwork
 from sojourn.policy.value_scale import ValueScale
+from sojourn.spaces.actions import ALL_ALLOWED, scale_kernel
 
 
 class ActorCritic(PolicyNetwork):
-    head_name = "actor"
+    head_name, head_gives_outputs = "actor", True
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__(spec)
@@ -44,8 +49,18 @@ class ActorCritic(PolicyNetwork):
     ) -> tuple[Nested, Array]:
         """The memo holds the log-probability, then the controls as they were before clipping."""
         codec, log_std = self.codec, self.log_std.vector
-        choices, memo = distribution.sample(self.outputs(obs), log_std, mask, codec, rng)
-        return codec.decode(choices, memo[:, 1:]), memo
+        if self.has_memory or not (self._has_plain_inputs and may_compile()):
+            choices, memo = distribution.sample(self.outputs(obs), log_std, mask, codec, rng)
+            return codec.decode(choices, memo[:, 1:]), memo
+        scaling, head = self.scaling.nested, self.head
+        choices, memo, controls = _explore(
+            np.ascontiguousarray(obs, np.float32), scaling.mean, scaling.gain, scaling.tail,
+            head.vector, head.sizes, head.scratch,
+            log_std, ALL_ALLOWED if mask is None else mask, codec.branches, codec.is_free,
+            *distribution.draws_for(len(obs), codec, rng),
+            codec.centre, codec.radius, codec.low, codec.high,
+        )  # fmt: skip
+        return codec.assemble(choices, controls), memo
 
     def probabilities(self, obs: Nested, mask: Array | None) -> Array:
         branches = self.codec.branches
@@ -63,3 +78,17 @@ class ScoringActorCritic(ScoringNetwork, ActorCritic):
 
     def values(self, obs: Nested, mask: Array | None = None) -> Array:
         return self.value_scale.values(self.run_on_sets(self.critic, obs).means()[:, 0])
+
+
+@kernel
+def _explore(
+    obs: Array, mean: Array, gain: Array, tail: Array,
+    weights: Array, sizes: Array, units: Array,
+    log_std: Array, mask: Array, branches: Array, is_free: Array, draws: Array, noise: Array,
+    centre: Array, radius: Array, low: Array, high: Array,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """The four kernels of a step in one call. With few envs, the calls cost more than the work."""
+    features = standardize_kernel(obs, mean, gain, tail)
+    outputs = forward(weights, sizes[:0], sizes, features, units, len(sizes[:0]))
+    choices, memo = sample_kernel(outputs, log_std, mask, branches, is_free, draws, noise)
+    return choices, memo, scale_kernel(memo[:, 1:], centre, radius, low, high)

@@ -19,14 +19,22 @@ def sample(
     outputs: Array, log_std: Array, mask: Array | None, codec: ActionCodec, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """For each row its choices; and its log-probability, followed by its controls."""
-    rows, branches, mask = len(outputs), codec.branches, ALL_ALLOWED if mask is None else mask
-    draws = rng.random((rows, len(branches))) if len(branches) else _NO_DRAWS
-    noise = rng.standard_normal((rows, len(log_std))) if len(log_std) else _NO_DRAWS
-    return _sample(outputs, log_std, mask, branches, codec.is_free, draws, noise)
+    draws = draws_for(len(outputs), codec, rng)
+    mask = ALL_ALLOWED if mask is None else mask
+    return _sample(outputs, log_std, mask, codec.branches, codec.is_free, *draws)
+
+
+def draws_for(rows: int, codec: ActionCodec, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Uniform ones for the choices, and normal ones for the controls."""
+    choices, controls = len(codec.branches), codec.controls
+    return (
+        rng.random((rows, choices)) if choices else _NO_DRAWS,
+        rng.standard_normal((rows, controls)) if controls else _NO_DRAWS,
+    )
 
 
 @kernel
-def _sample_kernel(
+def sample_kernel(
     outputs: Array,
     log_std: Array,
     mask: Array,
@@ -57,7 +65,7 @@ def _sample_kernel(
     return choices, drawn
 
 
-@compiled_as(_sample_kernel)
+@compiled_as(sample_kernel)
 def _sample(
     outputs: Array,
     log_std: Array,

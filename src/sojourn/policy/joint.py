@@ -22,6 +22,8 @@ class JointNetwork(PolicyNetwork):
         value_weights: for the units, and then a constant.
     """
 
+    head_gives_outputs = True
+
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__(spec)
         branches = self.codec.branches

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -48,7 +49,6 @@ class MLP(Parameters):
             )
         super().__init__(np.zeros(count + sum(sizes[1:]), np.float32))
         self.sizes = np.array(sizes, np.int64)
-        self._lay_out()
         *hidden, (last_weight, _) = self.layers
         for weight, bias in hidden:
             # With no bias, an input of zeros, which is any constant one once scaled, would leave
@@ -56,13 +56,28 @@ class MLP(Parameters):
             weight[:], bias[:] = math.sqrt(2) * _orthogonal(weight.shape, rng), 0.05
         last_weight[:] = last_gain * _orthogonal(last_weight.shape, rng)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._lay_out()  # a copy of a view views nothing
+    def __getstate__(self) -> dict[str, Any]:
+        return {"vector": self.vector, "sizes": self.sizes}  # a copy of a view views nothing
 
-    def move_to(self, vector: Array) -> None:
-        super().move_to(vector)
-        self._lay_out()
+    def with_vector(self, vector: Array) -> "MLP":
+        """One of the same sizes, for use in turn with this one."""
+        other = MLP.__new__(MLP)
+        other.vector, other.sizes, other.scratch = vector, self.sizes, self.scratch
+        return other
+
+    @property
+    def layers(self) -> list[tuple[Array, Array]]:
+        """Each a weight and a bias, within `vector`."""
+        layers, start, vector = [], 0, self.vector
+        for before, after in pairwise(self.sizes.tolist()):
+            weight = vector[start : (start := start + before * after)].reshape(after, before)
+            layers.append((weight, vector[start : (start := start + after)]))
+        return layers
+
+    @cached_property
+    def scratch(self) -> Array:
+        """Room for the units of one block of rows."""
+        return aligned_zeros(mlp_kernels.block_size(self.sizes), np.float32)
 
     def parts(self) -> dict[str, Array]:
         return {
@@ -73,7 +88,7 @@ class MLP(Parameters):
 
     def _compiled(self, inputs: Array) -> Array:
         starts = mlp_kernels.SAME_NETWORK
-        return mlp_kernels.forward(self.vector, starts, self.sizes, inputs, self._scratch, 0)
+        return mlp_kernels.forward(self.vector, starts, self.sizes, inputs, self.scratch, 0)
 
     @compiled_as(_compiled)
     def __call__(self, inputs: Any) -> Any:
@@ -91,21 +106,13 @@ class MLP(Parameters):
     def with_vectors(self, vectors: Array, members: Array, inputs: Array) -> Array:
         """With other weights: those in the row of `vectors` that `members` names for each input."""
         starts = members * vectors.shape[1]
-        return mlp_kernels.forward(vectors.ravel(), starts, self.sizes, inputs, self._scratch, 0)
+        return mlp_kernels.forward(vectors.ravel(), starts, self.sizes, inputs, self.scratch, 0)
 
     def absorb(self, stretch: Array, shift: Array) -> None:
         """From now on give for inputs x what it has given for `stretch * x + shift`."""
         weight, bias = self.layers[0]
         bias += weight @ shift
         weight *= stretch
-
-    def _lay_out(self) -> None:
-        self.layers: list[tuple[Array, Array]] = []  # each a weight and a bias, within `vector`
-        rest = self.vector
-        for before, after in pairwise(self.sizes.tolist()):
-            weight, bias, rest = np.split(rest, [before * after, (before + 1) * after])
-            self.layers.append((weight.reshape(after, before), bias))
-        self._scratch = aligned_zeros(mlp_kernels.block_size(self.sizes), np.float32)
 
 
 def _orthogonal(shape: tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -19,7 +19,7 @@ from sojourn.core.intrinsics import (
     total,
     where_positive,
 )
-from sojourn.core.jit import helper, kernel
+from sojourn.core.jit import helper, kernel, lean_kernel
 from sojourn.core.nested import Array
 
 SAME_NETWORK = np.zeros(0, np.int64)  # as `starts`
@@ -53,19 +53,24 @@ def forward(
             while count < most and starts[first + count] == start:
                 count += 1
         _into_lanes(units, at, inputs, first, count)
-        source = at
-        for layer in range(len(sizes) - 1):
-            before, after = sizes[layer], sizes[layer + 1]
-            target, bias = source + before * LANES, start + before * after
-            matrix, gate = (start, before, 1), _BY_ITSELF if layer < len(sizes) - 2 else _NOT
-            _multiply(units, target, after, source, before, weights, matrix, bias, gate, units)
-            source, start = target, bias + after
-        _from_lanes(outputs, first, count, units, source)
+        _from_lanes(outputs, first, count, units, through_layers(weights, start, sizes, units, at))
         first, at = first + count, at + stride
     return outputs
 
 
-@kernel
+@helper
+def through_layers(weights: Array, start: int, sizes: Array, units: Array, source: int) -> int:
+    """Take the block at `source` through the network at `start`. Returns where its outputs are."""
+    for layer in range(len(sizes) - 1):
+        before, after = sizes[layer], sizes[layer + 1]
+        target, bias = source + before * LANES, start + before * after
+        matrix, gate = (start, before, 1), _BY_ITSELF if layer < len(sizes) - 2 else _NOT
+        _multiply(units, target, after, source, before, weights, matrix, bias, gate, units)
+        source, start = target, bias + after
+    return source
+
+
+@lean_kernel
 def backward(
     weights: Array,
     sizes: Array,

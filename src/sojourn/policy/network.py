@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
 from sojourn.core.actor import Actor, Requests
 from sojourn.core.nested import Array, Nested
 from sojourn.policy.arrays import Stored
 from sojourn.policy.mlp import MLP
 from sojourn.policy.scaling import ObservationScaling
+from sojourn.policy.single_choice import single_choice, single_controls
 from sojourn.spaces.actions import ActionCodec
+from sojourn.spaces.packed import Columns
+from sojourn.spaces.singly import RowAnswer, in_batches_of_one, remembered
 from sojourn.spaces.structure import Space
 
 
@@ -52,6 +56,9 @@ class Network(Stored):
         self.scaling = ObservationScaling(spec.observation_space)
         self.encoder = spec.build_encoder(self.scaling) if spec.build_encoder else None
         self.feature_count = (self.encoder or self.scaling).width
+        seen = spec.observation_space
+        is_row = isinstance(seen, Box) and len(seen.shape) == 1 and seen.dtype == np.float32
+        self._has_plain_inputs = is_row and not self.encoder
 
     def parts(self) -> dict[str, Any]:
         """Their order is that of a stored optimiser's moments."""
@@ -70,6 +77,7 @@ class PolicyNetwork(Network, Actor):
 
     head: MLP
     head_name = "head"  # in a checkpoint
+    head_gives_outputs = False  # whether its `outputs` are simply those of the head
 
     def parts(self) -> dict[str, Any]:
         return super().parts() | {self.head_name: self.head}
@@ -110,6 +118,17 @@ class PolicyNetwork(Network, Actor):
     def greedy(self, obs: Nested, mask: Array | None) -> Nested:
         """The best allowed action for each of a batch of observations."""
         return self.codec.best_actions(self.outputs(obs), mask)
+
+    def singly(self, columns: Columns, member: int) -> RowAnswer | None:
+        if self.encoder or self.has_memory:
+            return None
+        scaling, space = self.scaling.nested, self.action_space
+        if self.head_gives_outputs and self._has_plain_inputs:
+            if isinstance(space, Discrete) and not space.start:
+                return remembered(single_choice(scaling, self.head), columns)
+            if isinstance(space, Box) and space.dtype == np.float32 and space.shape:
+                return single_controls(scaling, self.head, self.codec, space.shape)
+        return in_batches_of_one(self, columns)
 
     def explore(
         self, obs: Nested, mask: Array | None, rng: np.random.Generator

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sojourn.core.errors import InputError
-from sojourn.core.jit import compiled_as, kernel
+from sojourn.core.jit import compiled_as, helper, kernel, lean_kernel
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.policy.arrays import Stored
 from sojourn.spaces.structure import Space, choices_of, parts_of
@@ -98,7 +98,9 @@ class Standardize(Stored):
         return self.origin.astype(np.float64) + self.mean
 
     def _summary(self, rows: Array) -> Array:
-        return _summarize(np.ascontiguousarray(rows, float if self.is_wide else np.float32))
+        summary = np.empty((4, rows.shape[1]))
+        _summarize(np.ascontiguousarray(rows, float if self.is_wide else np.float32), *summary)
+        return summary
 
     def _tamed(self, rows: Array, suspects: Array, reach: Array) -> Array:
         """`rows`, with wild values brought in, so that one of them cannot flatten all the rest.
@@ -130,40 +132,44 @@ def standardized(centred: Any, parts: Mapping[str, Any], xp: Any = np) -> Any:
     return usual + parts["tail"] * xp.sign(beyond) * xp.log1p(abs(beyond))
 
 
-@kernel
-def _summarize(batch: Array) -> Array:
+@lean_kernel
+def _summarize(batch: Array, means: Array, squares: Array, lows: Array, highs: Array) -> None:
     """For each column its mean, its sum of squared deviations, its least and its greatest."""
-    summary = np.empty((4, batch.shape[1]))
-    means, squares, lows, highs = summary[0], summary[1], summary[2], summary[3]
     for i in range(len(means)):
-        means[i], squares[i], lows[i], highs[i] = 0, 0, np.inf, -np.inf
+        means[i], squares[i], lows[i], highs[i] = 0.0, 0.0, np.inf, -np.inf
     for row in range(len(batch)):
         for i in range(len(means)):
             value = np.float64(batch[row, i])
             means[i] += value - batch[0, i]  # which is exact for a large constant
-            lows[i], highs[i] = min(lows[i], value), max(highs[i], value)
+            lows[i] = value if value < lows[i] else lows[i]
+            highs[i] = value if value > highs[i] else highs[i]
     for i in range(len(means)):
         means[i] = batch[0, i] + means[i] / len(batch)
     for row in range(len(batch)):
         for i in range(len(means)):
-            squares[i] += (batch[row, i] - means[i]) ** 2
-    return summary
+            deviation = batch[row, i] - means[i]
+            squares[i] += deviation * deviation
 
 
 @kernel
-def _standardize_kernel(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
+def standardize_kernel(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
     scaled = np.empty(batch.shape, np.float32)
     for row in range(len(batch)):
         for i in range(len(mean)):
-            value = (batch[row, i] - mean[i]) * gain[i]
-            if abs(value) > _LIMIT:
-                beyond = tail[0] * math.log1p(min(abs(value) - _LIMIT, _FARTHEST))
-                value = np.float32(math.copysign(_LIMIT + beyond, value))
-            scaled[row, i] = value
+            scaled[row, i] = standardized_value(batch[row, i], mean[i], gain[i], tail[0])
     return scaled
 
 
-@compiled_as(_standardize_kernel)
+@helper
+def standardized_value(value: Any, mean: Any, gain: Any, tail: Any) -> Any:
+    scaled = (value - mean) * gain
+    if abs(scaled) <= _LIMIT:
+        return scaled
+    beyond = tail * math.log1p(min(abs(scaled) - _LIMIT, _FARTHEST))
+    return np.float32(math.copysign(_LIMIT + beyond, scaled))
+
+
+@compiled_as(standardize_kernel)
 def _standardize_rows(batch: Array, mean: Array, gain: Array, tail: Array) -> Array:
     scaled: Array = (batch - mean) * gain
     if np.count_nonzero(abs(scaled) > _LIMIT):

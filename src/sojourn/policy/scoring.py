@@ -23,7 +23,10 @@ from sojourn.core.ragged import flat_mask, flatten, split
 from sojourn.policy import distribution, sets_of_rows
 from sojourn.policy.mlp import MLP
 from sojourn.policy.network import NetworkSpec, PolicyNetwork
+from sojourn.policy.single_choice import single_candidate
 from sojourn.spaces.candidates import Candidates
+from sojourn.spaces.packed import Columns
+from sojourn.spaces.singly import RowAnswer
 
 
 class Sets(NamedTuple):
@@ -102,6 +105,9 @@ class ScoringNetwork(PolicyNetwork):
 
     def greedy(self, obs: Nested, mask: Array | None) -> Array:
         return choose(lambda rows, _: self.head(self.features(rows)), obs, mask)
+
+    def singly(self, columns: Columns, member: int) -> RowAnswer | None:
+        return None if self.encoder else single_candidate(self.scaling.nested, self.head)
 
     def sample(
         self, obs: Nested, mask: Array | None, rng: np.random.Generator

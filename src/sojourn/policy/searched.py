@@ -1,21 +1,26 @@
 """The small networks that a search perturbs, and an actor for a whole generation of them."""
 
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 
 from sojourn.core.actor import Actor, Population, Requests
+from sojourn.core.jit import without_compiling
 from sojourn.core.nested import Array, Nested
 from sojourn.policy.network import NetworkSpec, PolicyNetwork
 from sojourn.policy.scoring import ScoringNetwork, choose, row_inputs
+from sojourn.spaces.packed import Columns
+from sojourn.spaces.singly import RowAnswer
 
 _MOST_STRETCH = 2.0
 _MOST_TO_WHITEN, _RIDGE = 256, 0.1
 
 
 class SearchNetwork(PolicyNetwork):
+    head_gives_outputs = True
+
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__(spec)
         self.head = spec.mlp(self.feature_count, self.codec.width, last_gain=0.01)
@@ -30,6 +35,7 @@ class SearchNetwork(PolicyNetwork):
         outputs = self.head.with_vectors(vectors, members, self.scaling(requests.obs))
         return self.codec.best_actions(self.from_head(outputs), requests.mask)
 
+    @without_compiling  # it is seldom called
     def rescale(self, obs: Nested, *, keep_actions: bool) -> None:
         """Scale by these observations, so that noise weighs alike on every feature."""
         stretch, shift = self.scaling.start_again(obs)
@@ -82,6 +88,7 @@ class ScoringSearchNetwork(ScoringNetwork, SearchNetwork):
 
         return choose(scores, requests.obs, requests.mask)
 
+    @without_compiling  # it is seldom called
     def rescale(self, obs: Nested, *, keep_actions: bool) -> None:
         super().rescale(rows := row_inputs(obs).rows, keep_actions=keep_actions)
         own = self.scaling(rows)[:, : len(self.whitening)].astype(float)
@@ -107,6 +114,7 @@ class LinearNetwork(SearchNetwork):
         self.head = spec.mlp(self.feature_count, len(branches) + controls, last_gain=0)
         sizes = np.concatenate([*(np.linspace(-1, 1, n) for n in branches), np.ones(controls)])
         parts = np.arange(len(branches) + controls).repeat(branches + [1] * controls)
+        self.head_gives_outputs = not branches
         self._slopes = np.float32((parts == np.unique(parts)[:, None]) * sizes)
         self._offsets = np.float32((parts < len(branches)) * -(sizes**2) / 2)
 
@@ -128,9 +136,12 @@ class _Perturbations(Actor, Sequence[Actor]):
         return len(self._vectors)
 
     def __getitem__(self, number: Any) -> Any:
-        vector, member = self._vectors[number], deepcopy(self._network)
-        member.vector[:] = vector
+        member = copy(self._network)  # the rest is shared, and never changes
+        member.head = member.head.with_vector(self._vectors[number])
         return member
+
+    def singly(self, columns: Columns, member: int) -> RowAnswer | None:
+        return self[member % len(self)].singly(columns, 0)  # type: ignore[no-any-return]
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
         members = requests.stream % len(self._vectors)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sojourn.core.jit import compiled_as, kernel
+from sojourn.core.jit import compiled_as, helper, kernel
 from sojourn.core.nested import Array
 from sojourn.policy.distribution import drawn_by, probabilities, softmax
 from sojourn.spaces.actions import ranking
@@ -29,12 +29,17 @@ def _summary_kernel(rows: Array, offsets: Array, context: Array) -> Array:
         for row in range(start, stop):
             for k in range(width):
                 inputs[row, k] = rows[row, k]
-                units = rows[row, k] / (_LINEAR_SHARE * totals[k] / (stop - start) + _TINY)
-                inputs[row, width + k] = math.copysign(math.log1p(abs(units)), units)
+                inputs[row, width + k] = relative_value(rows[row, k], totals[k], stop - start)
             inputs[row, 2 * width] = log_size
             for k in range(context.shape[1]):
                 inputs[row, 2 * width + 1 + k] = context[i, k]
     return inputs
+
+
+@helper
+def relative_value(value: float, total_size: float, count: int) -> float:
+    units = value / (_LINEAR_SHARE * total_size / count + _TINY)
+    return math.copysign(math.log1p(abs(units)), units)
 
 
 @compiled_as(_summary_kernel)

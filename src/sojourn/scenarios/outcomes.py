@@ -8,7 +8,7 @@ from zlib import crc32
 import numpy as np
 
 from sojourn.core.discount import RewardTiming, log_of
-from sojourn.core.jit import kernel
+from sojourn.core.jit import lean_kernel
 from sojourn.core.kpis import column_name
 from sojourn.core.nested import Array, grown, leaves
 from sojourn.core.ragged import is_ragged
@@ -103,7 +103,10 @@ class OutcomeTotals:
             return np.zeros(0)
         self._streams = grown(self._streams, count_streams(arrivals.stream))
         events = _NO_EVENTS if arrivals.events is None else arrivals.events
-        starts, counts = _accumulate(
+        starts, counts = np.zeros(len(arrivals)), np.zeros(len(arrivals), bool)
+        _accumulate(
+            starts,
+            counts,
             self._scenarios,
             self._streams,
             self._seats,
@@ -166,8 +169,10 @@ class OutcomeTotals:
         return bool(self._scenarios[copy]["episodes"]) and not own["is_open"].any()
 
 
-@kernel
+@lean_kernel
 def _accumulate(
+    starts: Array,
+    counts: Array,
     scenarios: Array,
     streams: Array,
     seats: Array,
@@ -181,13 +186,12 @@ def _accumulate(
     events: Array,
     timing: tuple[float, float],
     window: tuple[float, float, float],
-) -> tuple[Array, Array]:
-    """Returns when each row's action began, and whether what it reports counts."""
-    starts, counts = np.zeros(len(stream)), np.zeros(len(stream), np.bool_)
+) -> None:
+    """Fill in when each row's action began, and whether what it reports counts."""
     warmup, horizon, log_gamma = window
     line = 0
     for row in range(len(stream)):
-        seat, copy = divmod(stream[row], len(scenarios))
+        seat, copy = stream[row] // len(scenarios), stream[row] % len(scenarios)
         scenario, own = scenarios[copy], streams[stream[row]]
         first_line = line
         while line < len(events) and events[line, 0] == row:
@@ -227,6 +231,5 @@ def _accumulate(
         if ended:
             scenario.episodes += 1
             scenario.truncations += not terminated[row]
-            if counts[row] and len(score) and not np.isnan(score[row]):
+            if counts[row] and len(score) and not math.isnan(score[row]):
                 scenario.score = scenario.score - own.reward + score[row]
-    return starts, counts

@@ -3,23 +3,30 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from enum import IntEnum, auto
+from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from sojourn.core.actor import Actor
 from sojourn.core.discount import choose_gamma
 from sojourn.core.errors import InputError
 from sojourn.core.generators import global_state, globals_kept, moved_since, seed_globals
-from sojourn.scenarios.in_place import play_model
+from sojourn.scenarios.heartbeat import Heartbeat
+from sojourn.scenarios.in_place import InPlaceSource, play_in_place
 from sojourn.scenarios.jobs import ScenarioJob, Watch
+from sojourn.scenarios.models import play_model
 from sojourn.scenarios.outcomes import Outcome
-from sojourn.scenarios.seating import RulesDraws, Seating, rules_in
+from sojourn.scenarios.seating import RulesDraws, Seating, rules_in, watched_rule
 from sojourn.scenarios.stepping import play_group
 from sojourn.scenarios.user_state import UserState
 from sojourn.sources.base import ScenarioSource
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.model.source import ModelSource
+from sojourn.spaces.actors import RandomActor
 from sojourn.spaces.names import fitting_names
+from sojourn.spaces.singly import RowAnswer, row_answer
 
 COPIES, NATIVE_COPIES = 16, 128
 _FIRST_REPLAYS = 32
@@ -46,7 +53,7 @@ class ScenarioPlayer:
     ) -> None:
         self._factory, self._isolation = factory, _Isolation.SIDE_BY_SIDE
         self._groups = self._replayed = 0
-        self._draws_globally = False
+        self._draws_globally = self._is_shared = False
         self.chunk = copies or (NATIVE_COPIES if factory.seeds_native_copies else COPIES)
         self._env_state, self._rules_state = UserState(_code_of(factory)), UserState()
         with globals_kept():
@@ -56,12 +63,16 @@ class ScenarioPlayer:
         self.metadata, self.copies, self.name = source.metadata, source.copies, factory.name
         self.names = fitting_names(source.metadata, source.observation_space, source.action_space)
         self.seats: list[Any] = getattr(source, "seats", [])
-        self.answers_in_place = isinstance(source, ModelSource)
+        log = source.log if isinstance(source, InPlaceSource) else None
+        self._columns = None if log is None else log.columns
+        self._answers: dict[tuple[int, int], tuple[Actor, RowAnswer | None]] = {}
+        self.heartbeat = Heartbeat()
         self.has_time_limit = source.has_time_limit
         self.gamma = choose_gamma(gamma, declared=source.metadata.get("gamma"))
 
     def expect(self, jobs: Sequence[ScenarioJob], *, forget_earlier: bool = False) -> None:
         """Take note of the state of their rules, before any of them is played."""
+        self._answers = {}  # an actor may have learned since
         if forget_earlier:
             self._rules_state = UserState()
         self._rules_state.add(rule for job in jobs for rule in rules_in(job))
@@ -69,6 +80,20 @@ class ScenarioPlayer:
     def shares_state_with(self, job: ScenarioJob) -> bool:
         """Whether a rule may look at the model's own variables, and so must travel with it."""
         return self._env_state.overlaps(UserState(rules_in(job)))
+
+    def plays_singly(self, job: ScenarioJob) -> bool:
+        """Whether no scenario of it depends in any way on which others go with it."""
+        is_plain = not (job.sample or job.opponent) and self._answer_for(job, job.first)
+        return bool(is_plain) or isinstance(self._source, ModelSource)
+
+    @property
+    def reason_to_stay(self) -> str | None:
+        """Why other processes should not play as well, unless the user asks for them."""
+        if self._has_state() or self._isolation is _Isolation.AFRESH:
+            return "your code keeps something from one scenario to the next"
+        if self._is_shared:
+            return "the env's copies share one simulator"
+        return None
 
     def play(self, job: ScenarioJob, watch: Watch | None = None) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -95,6 +120,7 @@ class ScenarioPlayer:
             return source
         if found := factory.replay_briefly():
             self._draws_globally = bool(found.global_generators)
+            self._is_shared = found.is_shared
             is_shared |= found.is_shared or self._draws_globally
         if found and found.outlasts_reset:
             self._rebuilds = not build
@@ -150,15 +176,35 @@ class ScenarioPlayer:
         seeded, is_apart = global_state(), self._draws_globally
         draws = RulesDraws(job, is_needed=is_apart)
         if isinstance(source, ModelSource):
-            outcomes = play_model(source, job, self.gamma, watch, draws)
+            outcomes = play_model(source, job, self.gamma, watch, draws, self.heartbeat)
+        elif self.plays_singly(job):
+            answer_for = partial(self._answer_in_place, job, draws)
+            outcomes = play_in_place(source, job, answer_for, self.gamma, watch, self.heartbeat)  # type: ignore[arg-type]
         else:
             seating = Seating(job, source.copies, self._has_state, draws)
-            outcomes = play_group(source, job, seating, self.gamma, watch)
+            outcomes = play_group(source, job, seating, self.gamma, watch, self.heartbeat)
         if is_apart or not moved_since(seeded):
             return outcomes
         self._draws_globally = True
         self._isolation = max(self._isolation, _Isolation.ONE_AT_A_TIME)
         return None
+
+    def _answer_for(self, job: ScenarioJob, scenario: int) -> RowAnswer | None:
+        actor, member = job.actor, scenario % job.members
+        if self._columns and isinstance(actor, RandomActor):
+            rng = np.random.default_rng([job.seeds[scenario - job.first], 1])
+            return actor.drawing_from(rng, self._columns)
+        if (key := (id(actor), member)) not in self._answers:
+            answer = row_answer(actor, self._columns, member) if self._columns else None
+            self._answers[key] = actor, answer
+        return self._answers[key][1]
+
+    def _answer_in_place(self, job: ScenarioJob, draws: RulesDraws, scenario: int) -> RowAnswer:
+        answer = self._answer_for(job, scenario)
+        assert answer
+        return (
+            watched_rule(answer, job, scenario, self._has_state, draws) if rules_in(job) else answer
+        )
 
     def _to_replay(self, job: ScenarioJob, outcomes: list[Outcome]) -> Sequence[int]:
         """All that a verdict rests on. A search makes do with its first, and then ever fewer."""

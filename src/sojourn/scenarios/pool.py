@@ -1,73 +1,102 @@
 """The one call that plays policies on scenarios: here, in subprocesses or on a cluster."""
 
-import asyncio
 import itertools
 import math
-import pickle
-import threading
+import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
-from functools import partial
-from typing import Any, Self
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 from sojourn.core.errors import InputError, SojournError, whole_number
 from sojourn.core.generators import seeded_globals
 from sojourn.scenarios.jobs import ScenarioJob, Watch
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.player import ScenarioPlayer
+from sojourn.scenarios.remote import RemotePlayer, RemotePlayers, close_on_cluster, play_on_cluster
+from sojourn.scenarios.spare_cores import SpareCores
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.packing import pack, portable
-from sojourn.sources.workers import Processes
+
+_PIECE_SECONDS = 0.25
+_WAITING_SECONDS = 0.05
+
+
+class _Job:
+    """Packed once, however many pieces of it travel."""
+
+    def __init__(self, job: ScenarioJob, packer: Callable[[ScenarioJob], bytes]) -> None:
+        self.job, self._packer = job, packer
+
+    @cached_property
+    def packed(self) -> bytes:
+        return self._packer(self.job)
+
+
+class _Piece(NamedTuple):
+    """Scenarios that one process plays at a stretch. `left` is how many come after them."""
+
+    of: _Job
+    start: int
+    size: int
+    left: int
+
+    def request(self) -> tuple[Any, ...]:
+        return "play", self.of.packed, self.start, self.size
 
 
 class ScenarioPool(ExitStack):
-    """Use it in a `with` block. `local` tells the spaces, and plays if there are no others."""
+    """Use it in a `with` block. `workers` of None means the spare cores, once they would pay.
+
+    Attributes:
+        local: tells the spaces, and plays unless there are workers or a cluster.
+        decisions_to_come: tells how many more its owner means to have made.
+    """
 
     def __init__(
         self,
         factory: EnvFactory,
         gamma: float | None = None,
         *,
-        workers: int = 0,
+        workers: int | None = 0,
         cluster: Any = None,
         copies: int | None = None,
     ) -> None:
         super().__init__()
-        if whole_number("workers", workers, minimum=0) and cluster is not None:
+        if (
+            workers is not None
+            and whole_number("workers", workers, minimum=0)
+            and cluster is not None
+        ):
             raise InputError("give workers or cluster, not both")
         self.factory, self._gamma, self._copies = factory, gamma, copies
         self._workers, self._cluster = workers, cluster
-        self._processes: Processes | None = None
+        self._players: RemotePlayers | None = None
         self._client: Any = None
+        self.spare_cores = SpareCores(self._setup_for_helpers)
+        self.decisions_to_come: Callable[[], float] = lambda: 0
+        self._seconds_each = math.inf  # of the last scenarios that were played here
 
     def __enter__(self) -> Self:
         try:
             self.enter_context(seeded_globals(None))  # each scenario seeds them
-            if self._workers or self._cluster is not None:
-                self._recipe = portable(self.factory), self._gamma, self._copies
-                self._setup = pack(self._recipe)
+            setup = pack(self._recipe) if self._workers or self._cluster is not None else b""
+            if self._workers:
+                self._players = RemotePlayers(RemotePlayer, setup, self._workers)
+                self.callback(self._players.close)
             self.local = ScenarioPlayer(self.factory, self._gamma, self._copies)
             self.callback(self.local.close)
-            if self._workers:
-                self._processes = _start_players(self._setup, self._workers)
-                self.callback(self._processes.close)
-            elif self._cluster is not None:
-                from sojourn.sources.cluster.dask import connect
-
-                self._client, self._key = (
-                    self.enter_context(connect(self._cluster)),
-                    uuid.uuid4().hex,
-                )
-                self.callback(self._close_on_cluster)
+            self.callback(self.spare_cores.close)
+            for started in self._players.started if self._players else ():
+                started.result()
+            if self._cluster is not None:
+                self._connect(setup)
         except BaseException:
             self.close()
             raise
         return self
-
-    @property
-    def is_remote(self) -> bool:
-        return bool(self._processes or self._client)
 
     def play(
         self,
@@ -75,6 +104,7 @@ class ScenarioPool(ExitStack):
         *,
         watch: Watch | None = None,
         on_outcomes: Callable[[ScenarioJob, list[Outcome]], None] | None = None,
+        attend: Callable[[], None] | None = None,
     ) -> list[list[Outcome]]:
         """For each job, the outcome of each of its scenarios. They are the same wherever played.
 
@@ -82,97 +112,144 @@ class ScenarioPool(ExitStack):
             jobs: they take turns, so that a fault in the last shows early.
             watch: gets every decision. All is then played in this process.
             on_outcomes: is told of each part of a job as it is done.
+            attend: is called many times a second, and may raise to end the play.
         """
-        is_remote = self.is_remote and watch is None
-        by_job = [self._parts_of(job, is_remote) for job in jobs]
-        turns = itertools.zip_longest(*by_job)
-        parts = [(index, part) for turn in turns for index, part in enumerate(turn) if part]
-        if not is_remote:
-            self.local.expect(jobs)
-            played: Iterator[list[Outcome]] = (self.local.play(part, watch) for _, part in parts)
-        elif self._processes:
-            played = self._map_over_processes((part for _, part in parts), self._processes)
+        local, own = self.local, [_Job(job, self._pack) for job in jobs]
+        local.expect(jobs)
+        local.heartbeat.listener = attend
+        size = local.chunk if local.copies == 1 else local.copies
+        starts = range(0, max((len(job.seeds) for job in jobs), default=0), size)
+        parts = [
+            _Piece(each, start, min(size, len(each.job.seeds) - start), 0)
+            for start, each in itertools.product(starts, own)
+            if start < len(each.job.seeds)
+        ]
+        if watch:
+            played: Iterator[list[Outcome]] = (
+                local.play(p.of.job.part(p.start, p.size), watch) for p in parts
+            )
+        elif self._players or self._client:
+            played = self._play_remotely(parts)
         else:
-            played = self._map_over_cluster(part for _, part in parts)
-        results: list[list[Outcome]] = [[] for _ in jobs]
-        for (index, part), outcomes in zip(parts, played, strict=True):
-            results[index] += outcomes
+            played = self._play_with_spare_cores(parts)
+        outcomes = itertools.chain.from_iterable(played)
+        results: dict[_Job, list[Outcome]] = {each: [] for each in own}
+        for part in parts:
+            results[part.of] += (done := list(itertools.islice(outcomes, part.size)))
             if on_outcomes:
-                on_outcomes(part, outcomes)
-        return results
+                on_outcomes(part.of.job.part(part.start, part.size), done)
+        return list(results.values())
 
-    def _parts_of(self, job: ScenarioJob, is_remote: bool) -> list[ScenarioJob]:
-        """One policy's are the same for any number of workers, so that even rounding is."""
-        size = self.local.chunk if self.local.copies == 1 else self.local.copies
-        if is_remote and job.members > 1:
-            workers = len(self._client.nthreads()) or 1 if self._client else self._workers
-            size = math.ceil(len(job.seeds) / workers)
-        return [job.part(start, size) for start in range(0, len(job.seeds), size)]
+    def wait_for(self, future: Any, attend: Callable[[], None] | None) -> None:
+        """`future` may be Dask's."""
+        while not future.done():
+            with suppress(Exception):  # if it is more than the wait that has ended, it comes again
+                future.result(_WAITING_SECONDS)
+            if attend:
+                attend()
+
+    def _pieces(self, parts: list[_Piece], processes: Callable[[], int]) -> Iterator[_Piece]:
+        """Ever smaller towards the end, so that all finish together (guided self-scheduling).
+
+        Scenarios that go side by side stay together, so that even their rounding is the same.
+        """
+        left, is_remote = sum(part.size for part in parts), self._players or self._client
+        for of, start, size, _ in parts:
+            end, is_single = start + size, self.local.plays_singly(of.job)
+            while start < end:
+                if is_single or (is_remote and of.job.members > 1):
+                    shares = 2 * processes() if is_single and processes() > 1 else processes()
+                    size = math.ceil(
+                        min((left if is_single else len(of.job.seeds)) / shares, end - start)
+                    )
+                if is_single and not is_remote:
+                    size = math.ceil(min(size, max(_PIECE_SECONDS / self._seconds_each, 1)))
+                yield _Piece(of, start, size, left := left - size)
+                start += size
+
+    def _play_with_spare_cores(self, parts: list[_Piece]) -> Iterator[list[Outcome]]:
+        spare, attend = self.spare_cores, self.local.heartbeat.listener
+        pieces, futures, ours = deque[_Piece](), dict[_Piece, Any](), dict[_Piece, list[Outcome]]()
+
+        def next_in_order() -> list[Outcome]:
+            if (piece := pieces.popleft()) in ours:
+                return ours.pop(piece)
+            self.wait_for(future := futures.pop(piece), attend)
+            outcomes: list[Outcome] = spare.result_or(future, partial(self._play_here, piece))
+            return outcomes
+
+        for piece in self._pieces(parts, lambda: 1 + spare.count * spare.is_ready):
+            pieces.append(piece)
+            under_way = sum(not future.done() for future in futures.values())
+            # Each helper has one piece more, to go on with while this process is playing.
+            has_room = spare.is_ready and under_way < spare.count * (
+                2 if piece.left > 2 * spare.count else 1
+            )
+            if has_room and piece.left and (request := self._request_for_helpers(piece)):
+                futures[piece] = spare.submit(*request)
+            else:
+                ours[piece] = self._play_here(piece)
+            while pieces and (pieces[0] in ours or futures[pieces[0]].done()):
+                yield next_in_order()
+        for piece in reversed(list(futures)):
+            if futures[piece].cancel():
+                ours[piece] = self._play_here(piece)
+        while pieces:
+            yield next_in_order()
+
+    def _play_here(self, piece: _Piece) -> list[Outcome]:
+        began, job = time.monotonic(), piece.of.job.part(piece.start, piece.size)
+        outcomes = self.local.play(job)
+        self._seconds_each = each = max(time.monotonic() - began, 1e-6) / piece.size
+        decisions = max(sum(outcome.decisions for outcome in outcomes) / piece.size, 1)
+        seconds_left = each * max(piece.left, self.decisions_to_come() / decisions)
+        if self._workers is None and self.spare_cores.wants_helpers(seconds_left):
+            self.spare_cores.call_in(piece.request, outcomes)
+        return outcomes
+
+    def _request_for_helpers(self, piece: _Piece) -> tuple[Any, ...] | None:
+        """A rule may be one that cannot travel, or one whose notes the user will look at."""
+        with suppress(Exception):
+            return None if self.local.reason_to_stay else piece.request()
+        return None
+
+    def _play_remotely(self, parts: list[_Piece]) -> Iterator[list[Outcome]]:
+        players, attend = self._players, self.local.heartbeat.listener
+        count = players.count if players else len(self._client.nthreads()) or 1
+        submit = players.submit if players else self._submit_to_cluster
+        for future in [submit(*piece.request()) for piece in self._pieces(parts, lambda: count)]:
+            self.wait_for(future, attend)
+            yield future.result() if players else _result_on_cluster(future)
+
+    @cached_property
+    def _recipe(self) -> tuple[Any, ...]:
+        return portable(self.factory), self._gamma, self._copies
 
     def _pack(self, job: ScenarioJob) -> bytes:
         return pack((job, self._recipe if self.local.shares_state_with(job) else None))
 
-    def _map_over_processes(
-        self, jobs: Iterable[ScenarioJob], processes: Processes
-    ) -> Iterator[list[Outcome]]:
-        busy: list[Any] = []
-        for worker, job in zip(itertools.cycle(processes.workers), jobs):
-            if worker in busy:
-                yield busy.pop(0).receive()
-            worker.send(("play", self._pack(job)))
-            busy.append(worker)
-        yield from (worker.receive() for worker in busy)
+    def _setup_for_helpers(self) -> bytes:
+        if reason := self.local.reason_to_stay:
+            raise SojournError(reason)
+        return pack(self._recipe)
 
-    def _map_over_cluster(self, jobs: Iterable[ScenarioJob]) -> Iterator[list[Outcome]]:
+    def _connect(self, setup: bytes) -> None:
         from sojourn.sources.cluster import dask
 
-        task = partial(dask.submit, self._client, _play_on_cluster, self._key, self._setup)
-        for future in [task(self._pack(job)) for job in jobs]:
-            try:
-                yield dask.result_of(future)
-            except dask.LOST as error:
-                raise SojournError(f"the cluster could not finish a scenario: {error}") from None
+        self._client, key = self.enter_context(dask.connect(self._cluster)), uuid.uuid4().hex
+        self._submit_to_cluster = partial(dask.submit, self._client, play_on_cluster, key, setup)
 
-    def _close_on_cluster(self) -> None:
-        with suppress(Exception):  # a worker that does not answer is not waited for
-            self._client.run(_close_on_cluster, self._key, wait=False)
+        @self.callback
+        def close() -> None:
+            with suppress(Exception):  # a worker that does not answer is not waited for
+                self._client.run(close_on_cluster, key, wait=False)
 
 
-def _start_players(setup: bytes, count: int) -> Processes:
-    return Processes(partial(_RemotePlayer, setup), [1] * count)
+def _result_on_cluster(future: Any) -> list[Outcome]:
+    from sojourn.sources.cluster import dask
 
-
-# The rest runs on the workers, whose environments outlive each job.
-
-
-class _RemotePlayer:
-    def __init__(self, setup: bytes, _share: int) -> None:
-        self._player = player = ScenarioPlayer(*pickle.loads(setup))
-        self.observation_space, self.action_space = player.observation_space, player.action_space
-        self.metadata, self.copies, self.close = player.metadata, player.copies, player.close
-
-    def play(self, packed: bytes) -> list[Outcome]:
-        job, recipe = pickle.loads(packed)
-        with closing(ScenarioPlayer(*recipe)) if recipe else nullcontext(self._player) as player:
-            player.expect([job], forget_earlier=True)
-            return player.play(job)
-
-
-# Dask's own threads draw from the global `random`, so each worker plays in a subprocess.
-_players: dict[str, Processes] = {}
-_PLAYING = threading.Lock()  # a worker may have several threads
-
-
-def _play_on_cluster(key: str, setup: bytes, packed: bytes) -> list[Outcome]:
-    with _PLAYING:
-        if key not in _players:
-            _players[key] = _start_players(setup, 1)
-        (worker,) = _players[key].workers
-        worker.send(("play", packed))
-        outcomes: list[Outcome] = worker.receive()
+    try:
+        outcomes: list[Outcome] = dask.result_of(future)
+    except dask.LOST as error:
+        raise SojournError(f"the cluster could not finish a scenario: {error}") from None
     return outcomes
-
-
-async def _close_on_cluster(key: str) -> None:
-    if player := _players.pop(key, None):
-        await asyncio.to_thread(player.close)

@@ -12,6 +12,7 @@ from sojourn.core.nested import Array, Nested, concatenate, take
 from sojourn.scenarios.jobs import ScenarioJob
 from sojourn.spaces.actors import RandomActor, RuleActor, RuleError
 from sojourn.spaces.roles import actors_within
+from sojourn.spaces.singly import RowAnswer
 
 
 def rules_in(job: ScenarioJob) -> list[Any]:
@@ -37,14 +38,37 @@ class RulesDraws:
                 seed_globals(job.seeds[0] + 1)
                 self._state = global_state()
 
-    def apart(self, function: Callable[[Any], Any], argument: Any) -> Any:
+    def apart(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._state is None:
-            return function(argument)
+            return function(*arguments)
         models_state = global_state()
         set_global_state(self._state)
-        result, self._state = function(argument), global_state()
+        result, self._state = function(*arguments), global_state()
         set_global_state(models_state)
         return result
+
+
+def watched_rule(
+    answer: RowAnswer,
+    job: ScenarioJob,
+    scenario: int,
+    look: Callable[[], object],
+    draws: RulesDraws,
+) -> RowAnswer:
+    """What `Seating` does for a rule, in one scenario that is played in place."""
+    calls = 0
+
+    def watched(obs: Any, mask: Any) -> Any:
+        nonlocal calls
+        try:
+            action = draws.apart(answer, obs, mask)
+        except RuleError as error:
+            raise blamed(error, job.name, scenario // job.members) from error.__cause__
+        if scenario == job.first and (calls := calls + 1).bit_count() == 1:
+            look()
+        return action
+
+    return watched
 
 
 class Seating(Actor):

@@ -69,10 +69,13 @@ class TimeProfile:
 
 
 def _ranks(means: Array) -> Array:
-    from scipy.stats import rankdata
-
-    ranks: Array = rankdata(means.reshape(-1, means.shape[2]), axis=0)
-    return ranks.reshape(means.shape)
+    """Within each feature. Ties share the mean of their ranks."""
+    columns = means.reshape(-1, means.shape[2]).T
+    ranks = [
+        own.searchsorted(column) + own.searchsorted(column, "right") + 1
+        for column, own in zip(columns, np.sort(columns), strict=True)
+    ]
+    return np.asarray(np.transpose(ranks).reshape(means.shape) / 2)
 
 
 def _features(watched: Watched) -> Array:

@@ -60,7 +60,9 @@ class RewardAccount:
 
     def add(self, start: float, end: float, amount: float) -> float:
         """Returns the part that counts."""
-        amount, worth = pay_within(start, end, amount, self.start, self._end, self._log_gamma)
+        worth = amount
+        if self._log_gamma or start < self.start or end >= self._end:
+            amount, worth = pay_within(start, end, amount, self.start, self._end, self._log_gamma)
         self.total += amount
         self.discounted += worth
         return amount

@@ -40,7 +40,7 @@ class RunState:
     ) -> None:
         """With a `window` it is a scenario to judge by, and else one to learn from."""
         self.clock, self.horizon, self.streams = clock, horizon, streams
-        start, _, gamma, self.finishes_actions, _ = window or Window()
+        start, _, gamma, self.finishes_actions, _, self.times_rewards = window or Window()
         self.kpis = KpiAccount(
             start, horizon, is_sketched=bool(window), tallies=() if window else tallies
         )
@@ -101,23 +101,25 @@ class AgentAccount:
 
     def credit(self, now: float, amount: float) -> None:
         self._earned += amount
-        self._events.append((now - self._since, now - self._since, amount))
-        if len(self._events) > _MOST_EVENTS:
-            self._merge_events()
+        if self._run.times_rewards or not self.is_acting:
+            self._events.append((now - self._since, now - self._since, amount))
+            if len(self._events) > _MOST_EVENTS:
+                self._merge_events()
 
     def accrue(self) -> None:
         """Book what the rates have paid since they were last looked at."""
         run, start, now = self._run, self._rate_since, self._clock._now
-        rate = self._rate + run.team_rate if self.is_acting else self._rate
-        if rate and now > start:
-            amount = rate * (now - start)
-            self._earned += amount
-            self._events.append((start - self._since, now - self._since, amount))
-            if len(self._events) > _MOST_EVENTS:
-                self._merge_events()
-        if run.rewards and self._rate:
-            run.rewards.add(start, now, self._rate * (now - start))
+        if now <= start:
+            return
         self._rate_since = now
+        if rate := self._rate + run.team_rate if self.is_acting else self._rate:
+            self._earned += (amount := rate * (now - start))
+            if run.times_rewards or not self.is_acting:
+                self._events.append((start - self._since, now - self._since, amount))
+                if len(self._events) > _MOST_EVENTS:
+                    self._merge_events()
+        if self._rate and run.rewards:
+            run.rewards.add(start, now, self._rate * (now - start))
 
     def _merge_events(self) -> None:
         """Those that start within the same small part of the time so far become one."""
@@ -175,7 +177,7 @@ class AgentAccount:
     def _end_episode(self, mask: Any, *, terminated: bool) -> None:
         run, now = self._run, self._clock._now
         self.accrue()
-        outcome = self._earned, now - self._since, terminated, not terminated, self._events
+        outcome = self._earned, now - self._since, terminated, not terminated, self._events or None
         score = self._score + self._last_pay() if self._uncredited else None
         run.has_truncated |= not terminated
         self._log.arrive(self.stream, self._obs, mask, *outcome, score, run.kpis.means(now) or None)
@@ -191,7 +193,7 @@ class AgentAccount:
 
     def _last_pay(self) -> float:
         """That of the action under way. In a scenario, what came after the horizon is left out."""
-        if not self._run.rewards:
+        if not (self._run.rewards and self._run.times_rewards):
             return self._earned
         left = self._run.horizon - self._since
         return sum(pay_within(*event, 0.0, left, 0.0)[0] for event in self._events)

@@ -11,11 +11,13 @@ from sojourn.core.nested import Array, Nested, map_leaves
 from sojourn.sources.base import Arrivals
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.choices import check_choice
-from sojourn.spaces.masks import MASK_KEYS, mask_reader
-from sojourn.spaces.packed import mask_column, obs_column
+from sojourn.spaces.masks import MASK_KEYS
+from sojourn.spaces.packed import Columns
 from sojourn.spaces.structure import Space, layout_of
 
 Event: TypeAlias = tuple[float, float, float]  # a payment's start, end and amount
+
+_FIELDS = 6  # of a row, as in `ArrivalLog.last`
 
 # A row's flags are the bits of one number.
 _FIRST, _TIMED, _TERMINATED, _TRUNCATED = _BITS = 1, 2, 4, 8
@@ -23,22 +25,29 @@ _FLAGS = np.array(_BITS)[:, None] & np.arange(16) > 0
 
 
 class ArrivalLog:
-    """Takes down arrivals one by one, and hands them over as columns."""
+    """Takes down arrivals one by one, and hands them over as columns.
+
+    Attributes:
+        last: the stream, observation, mask, reward, duration and flags of the latest.
+    """
+
+    last: tuple[Any, ...]
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         self.observation_space = observation_space
         self._structure = layout_of(observation_space).structure
         self._is_choice = is_choice(observation_space, action_space)
-        self._obs, self._masks = obs_column(self._structure), mask_column(mask_reader(action_space))
+        self.columns = Columns(observation_space, action_space)
+        self._obs, self._masks = self.columns.obs, self.columns.masks
         self._has_started = False
-        self._rows: list[tuple[Any, ...]] = []
+        self._rows: list[Any] = []  # end to end: tuples would keep the garbage collector busy
         self._events: list[float] = []
         self._kpis: dict[int, Kpis] = {}
         self._scores: dict[int, float] = {}
         self._tallies: dict[int, list[float]] = {}
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._rows) // _FIELDS
 
     def start(self, stream: int, obs: Any, mask: Any = None, time: float = 0.0) -> None:
         """`stream` begins an episode, at this `time` of its scenario, and needs a decision."""
@@ -72,7 +81,10 @@ class ArrivalLog:
             flags |= _TIMED
             if type(duration) is not float:
                 duration = _number('info["duration"]', duration)
-        row = len(self._rows)
+        if events is kpis is score is None:
+            self.add(stream, obs, mask, reward, duration, None, flags)
+            return
+        row = len(self)
         lines = [] if events is None else read_events(row, events)
         self.add(stream, obs, mask, reward, duration, None, flags)
         self._events += lines
@@ -98,14 +110,15 @@ class ArrivalLog:
         if self._is_choice:
             check_choice(obs, mask, flags >= _TERMINATED)
         if events:
-            row = len(self._rows)
+            row = len(self._rows) // _FIELDS
             for start, end, amount in events:
                 self._events += row, start, end, amount
-        self._rows.append((stream, obs, mask, reward, duration, flags))
+        self.last = last = stream, obs, mask, reward, duration, flags
+        self._rows += last
 
     def add_tallies(self, tallies: list[float]) -> None:
         """To the last row."""
-        self._tallies[len(self._rows) - 1] = tallies
+        self._tallies[len(self) - 1] = tallies
 
     def flush(self) -> Arrivals:
         """The arrivals since the last flush."""
@@ -115,8 +128,8 @@ class ArrivalLog:
             return Arrivals(np.zeros(0, int), obs, flags, amounts, amounts, flags, flags, flags)
         events, kpis, scores = self._events, self._kpis, self._scores
         self._rows, self._events, self._kpis, self._scores = [], [], {}, {}
-        stream, obs, masks, reward, duration, bits = zip(*rows, strict=True)
-        count, flags = len(rows), _FLAGS.take(bytearray(bits), axis=1)
+        stream, obs, masks, reward, duration, bits = [rows[i::_FIELDS] for i in range(_FIELDS)]
+        count, flags = len(stream), _FLAGS.take(bytearray(bits), axis=1)
         return Arrivals(
             np.fromiter(stream, np.int64, count),
             self._obs.stack(obs),

@@ -120,6 +120,7 @@ class Window(NamedTuple):
     Attributes:
         finishes_actions: whether to play on past the end until every action is over.
         seats: for each scenario of a game, the place in `possible_agents` that alone counts.
+        times_rewards: whether arrivals must say when their pay came, if the source has the totals.
     """
 
     start: float = 0.0
@@ -127,6 +128,7 @@ class Window(NamedTuple):
     gamma: float = 1.0
     finishes_actions: bool = True
     seats: Sequence[int] = ()
+    times_rewards: bool = True
 
 
 @runtime_checkable

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from sojourn.core.discount import RewardTiming, discounted_rewards
 from sojourn.core.errors import ContractError, unknown_name
-from sojourn.core.jit import helper, kernel
+from sojourn.core.jit import helper, lean_kernel
 from sojourn.core.nested import Array, grown, leaves
 from sojourn.core.transitions import count_streams
 from sojourn.sources.arrival_log import ArrivalLog
@@ -22,6 +22,7 @@ MAX_REWARD = 1e100  # so that sums of squares stay finite
 
 # The slack admits sums that were rounded in float32.
 _SLACK, _LEAST_SLACK = 1e-5, 1e-12
+_BRIEF_REPLAY = 40  # steps, which are not worth compiling for
 _NO_NUMBERS, _NO_EVENTS = np.zeros(0, np.float32), np.zeros((0, 4))
 
 
@@ -61,12 +62,18 @@ class Contract:
         self._branches = branches = branches_of(action_space)
         self._branch_starts = np.cumsum(branches) - branches
         self._instant_run = np.zeros(0, np.int64)
+        self._steps_by_definition = _BRIEF_REPLAY
 
     def enforce(self, arrivals: Arrivals) -> tuple[int, int]:
         """Returns how many of the rows start an episode, and how many end one.
 
-        One kernel lets the usual step pass. `breaches` is the definition, and judges the rest.
+        `breaches` is the definition. Once steps have become many, a kernel lets the usual pass.
         """
+        if self._steps_by_definition:
+            self._steps_by_definition -= 1
+            self.enforce_on_many(arrivals)
+            ended = arrivals.terminated | arrivals.truncated
+            return int(arrivals.first.sum()), int(ended.sum())
         obs, mask, events = arrivals.obs, arrivals.mask, arrivals.events
         is_plain = self._has_plain_obs and obs.flags.c_contiguous
         is_usual, starts, ends = _is_usual(
@@ -86,10 +93,13 @@ class Contract:
             -1 if self.timed is None else int(self.timed),
         )
         if not is_usual:
-            self._refuse(arrivals, self.breaches(arrivals))
+            self.enforce_on_many(arrivals)
         elif not is_plain or arrivals.score is not None:
             self._refuse(arrivals, self._observation_breaches(arrivals), _score_breaches(arrivals))
         return starts, ends
+
+    def enforce_on_many(self, arrivals: Arrivals) -> None:
+        self._refuse(arrivals, self.breaches(arrivals))
 
     def _refuse(self, arrivals: Arrivals, *kinds: Iterator[Breach]) -> None:
         for breach in itertools.chain(*kinds):
@@ -134,12 +144,19 @@ class Contract:
                 sign = "negative: " if rule != "finite" else ""
                 message = f'info["duration"] is {sign}{value}; it must be {rule}'
                 yield Breach(f"{rule} duration", row, message)
-        self._instant_run = grown(self._instant_run, count_streams(arrivals.stream))
-        run = np.where((duration == 0) & ~first, self._instant_run[arrivals.stream] + 1, 0)
-        self._instant_run[arrivals.stream] = run
+        run = self._count_instants(arrivals.stream, (duration == 0) & ~first)
         if (row := _first_false(run < MAX_INSTANT_DECISIONS)) is not None:
             message = f"{MAX_INSTANT_DECISIONS:,} actions in a row had zero duration"
             yield Breach("stalled clock", row, f"{message}, so the clock never moves on")
+
+    def _count_instants(self, stream: Array, is_instant: Array) -> Array:
+        """For each row, how many actions of its stream have lately taken no time."""
+        runs = self._instant_run = grown(self._instant_run, count_streams(stream))
+        rows, last_lasting = np.arange(len(stream)), np.full(len(runs), -1)
+        np.maximum.at(last_lasting, stream[~is_instant], rows[~is_instant])
+        runs[last_lasting >= 0] = 0
+        runs += np.bincount(stream[rows > last_lasting[stream]], minlength=len(runs))
+        return runs[stream]
 
 
 class OutcomeReader:
@@ -199,7 +216,7 @@ def _first_false(valid: Array) -> int | None:
     return None if np.count_nonzero(valid) == valid.size else int(np.argwhere(~valid)[0, 0])
 
 
-@kernel
+@lean_kernel
 def _is_usual(
     numbers: Array,
     stream: Array,

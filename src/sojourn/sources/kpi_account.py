@@ -96,7 +96,9 @@ class KpiAccount:
 
     def set_level(self, name: str, value: Any, now: float) -> None:
         level = self._levels.get(name) if type(name) is str else None
-        if level is None or type(value) is not int:
+        if level is None or not (
+            type(value) is int or (type(value) is float and value - value == 0)
+        ):
             value = read_kpi(name, value)
             level = level or self._level(name)
         if now > level.since:

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,8 +29,8 @@ def portable(factory: EnvFactory) -> EnvFactory:
 
 def pack(value: object) -> bytes:
     """A pickle that carries the user's own modules by value, since workers do not have them."""
-    already = cloudpickle.list_registry_pickle_by_value()
-    modules = [module for module in _users_modules() if module.__name__ not in already]
+    already, users = cloudpickle.list_registry_pickle_by_value(), _users_modules()
+    modules = [module for module in users if module.__name__ not in already]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -46,6 +47,11 @@ def pack(value: object) -> bytes:
 
 def _users_modules() -> list[ModuleType]:
     """The loaded modules beside the user's env file or script, or in the working folder."""
+    return _users_among(tuple(map(id, list(sys.modules.values()))), Path.cwd())
+
+
+@lru_cache(1)
+def _users_among(_loaded: tuple[int, ...], folder: Path) -> list[ModuleType]:
     files = {
         module: Path(file).resolve()
         for name, module in list(sys.modules.items())
@@ -53,7 +59,7 @@ def _users_modules() -> list[ModuleType]:
         and module.__name__ == name
     }
     named = [f for m, f in files.items() if is_loaded_by_path(m) or m.__name__ == "__main__"]
-    homes = {Path.cwd().resolve(), *(file.parent for file in named)}
+    homes = {folder.resolve(), *(file.parent for file in named)}
     installed = {
         Path(p).resolve() for p in (sys.prefix, sys.base_prefix, Path(__file__).parents[1])
     }

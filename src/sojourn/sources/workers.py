@@ -54,7 +54,10 @@ class WorkerTraceback(Exception):
 class Processes:
     """Subprocesses that each open something like a source, and then run its methods on request."""
 
-    def __init__(self, open_source: Callable[[int], Any], shares: Sequence[int]) -> None:
+    def __init__(
+        self, open_source: Callable[[int], Any], shares: Sequence[int], *, waits: bool = True
+    ) -> None:
+        """Unless it `waits`, the first reply of each is still to be received."""
         self.workers: list[Worker] = []
         self._guard = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _GUARD],
@@ -65,11 +68,12 @@ class Processes:
             start_new_session=True,
         )
         try:
-            for share in shares:
+            for _ in shares:
                 self.workers.append(Worker())
                 print(self.workers[-1].pid, file=self._guard.stdin, flush=True)
-                self.workers[-1].send((open_source, share))
-            self.descriptions = [worker.receive() for worker in self.workers]
+            for worker, share in zip(self.workers, shares, strict=True):
+                worker.send((open_source, share))
+            self.descriptions = [worker.receive() for worker in self.workers if waits]
         except BaseException:
             self.close()
             raise
@@ -160,6 +164,9 @@ class Worker:
         with _ignoring_a_closed_pipe():
             self._requests.close()
         self._replies.close()
+
+    def kill(self) -> None:
+        self._process.kill()
 
     def wait(self) -> None:
         try:

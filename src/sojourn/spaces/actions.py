@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sojourn.core.jit import compiled_as, kernel
+from sojourn.core.jit import compiled_as, helper, kernel
 from sojourn.core.nested import Array, Nested, leaves, map_leaves
 from sojourn.spaces.candidates import RowIndex, refuse_candidates
 from sojourn.spaces.choices import RowCodec
@@ -75,18 +75,22 @@ class ActionCodec:
 
     def decode(self, choices: Array, controls: Array | None = None) -> Nested:
         """A batch of actions as the environment takes them, clipped to their bounds."""
+        if self.controls:
+            controls = _scaled(controls, self.centre, self.radius, self.low, self.high)
+        return self.assemble(choices, controls)
+
+    def assemble(self, choices: Array, controls: Any) -> Nested:
+        """`decode`, for controls that are in the environment's units already."""
         if self._is_one_array:
             values = (
-                _scaled(controls, self.centre, self.radius, self.low, self.high)
+                controls
                 if self.controls
                 else choices + self._starts
                 if self._has_starts
                 else choices
             )
             return values.astype(self._dtype, copy=False).reshape(self._batch_shape)
-        pending = {False: choices + self._starts}
-        if self.controls:
-            pending[True] = _scaled(controls, self.centre, self.radius, self.low, self.high)
+        pending = {False: choices + self._starts, True: controls}
 
         def next_part(part: Space) -> Nested:
             is_box, shape = isinstance(part, spaces.Box), part.shape or ()
@@ -177,16 +181,21 @@ def _best(scores: Array, mask: Array, branches: Array) -> Array:
 
 
 @kernel
-def _scale_kernel(controls: Any, centre: Array, radius: Array, low: Array, high: Array) -> Array:
+def scale_kernel(controls: Any, centre: Array, radius: Array, low: Array, high: Array) -> Array:
     values = np.empty(controls.shape)
     for row in range(len(values)):
         for i in range(len(centre)):
-            value = centre[i] + radius[i] * controls[row, i]
-            values[row, i] = low[i] if value < low[i] else high[i] if value > high[i] else value
+            values[row, i] = scaled_control(controls[row, i], centre[i], radius[i], low[i], high[i])
     return values
 
 
-@compiled_as(_scale_kernel)
+@helper
+def scaled_control(control: float, centre: float, radius: float, low: float, high: float) -> float:
+    value = centre + radius * control
+    return low if value < low else high if value > high else value
+
+
+@compiled_as(scale_kernel)
 def _scaled(controls: Any, centre: Array, radius: Array, low: Array, high: Array) -> Array:
     values: Array = np.minimum(np.maximum(centre + radius * controls, low), high)
     return values

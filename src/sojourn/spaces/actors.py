@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,8 @@ from sojourn.core.errors import ContractError, place_of
 from sojourn.core.nested import Array, Leaf, Nested
 from sojourn.spaces.actions import codec_of
 from sojourn.spaces.candidates import RowIndex
+from sojourn.spaces.packed import Columns
+from sojourn.spaces.singly import RowAnswer, in_batches_of_one
 from sojourn.spaces.structure import Space, branches_of, layout_of
 from sojourn.spaces.values import copy_of, read_obs, stack, unbatch
 
@@ -26,7 +29,11 @@ class RandomActor(Actor):
         by_role = action_space.spaces if isinstance(action_space, spaces.Dict) else {}
         if not any(isinstance(each, RowIndex) for each in by_role.values()):
             by_role = {}
-        self._rng, self._roles = np.random.default_rng(seed), list(by_role)
+        self._space, self._rng, self._roles = (
+            action_space,
+            np.random.default_rng(seed),
+            list(by_role),
+        )
         self._codecs = [codec_of(each) for each in by_role.values() or [action_space]]
         self._flags = np.cumsum([branches_of(each).sum() for each in by_role.values()])
 
@@ -39,6 +46,17 @@ class RandomActor(Actor):
             role: codec.random(rows, own if own.size else None, rng, obs["obs"][role])
             for role, codec, own in zip(self._roles, self._codecs, masks, strict=True)
         }, None
+
+    def drawing_from(self, rng: np.random.Generator, columns: Columns) -> RowAnswer:
+        if type(space := self._space) is not spaces.Discrete:
+            return in_batches_of_one(self, columns, rng)
+        every = range(space.start, space.start + space.n)
+
+        def answer(obs: Any, mask: Any) -> int:
+            allowed = list(compress(every, mask or ())) or every
+            return allowed[int(rng.random() * len(allowed))]
+
+        return answer
 
 
 class RuleError(ContractError):
@@ -58,7 +76,7 @@ class RuleActor(Actor):
     def __init__(self, rule: Rule | list[Rule], action_space: Space) -> None:
         self.rules = rule if isinstance(rule, list) else [rule]
         self._structure = layout_of(action_space).structure
-        self._codec = codec_of(action_space)
+        self._codec, self._space = codec_of(action_space), action_space
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
         # Copies, since a rule may work in place on what it is given.
@@ -70,14 +88,35 @@ class RuleActor(Actor):
             for row, own_mask in zip(unbatch(obs, len(requests)), masks, strict=True):
                 actions.append(rules[len(actions)](row, own_mask))
         except (Exception, SystemExit) as error:
-            file, line = place_of(error)
-            where = f" at {file}, line {line}" * (file != __file__)
-            fault = f"raised {type(error).__name__}: {error}{where}"
-            raise RuleError(len(actions), fault) from error
+            raise rule_raised(error, len(actions)) from error
+        return self._checked(actions, requests.obs, mask), None
+
+    def singly(self, columns: Columns, member: int) -> RowAnswer | None:
+        """For a single choice, which is quick to check."""
+        space, rule = self._space, self.rules[member % len(self.rules)]
+        if not isinstance(space, spaces.Discrete) or space.start:
+            return None
+        obs_column, stack_masks, is_pick = columns.obs, columns.masks.stack, type(space) is RowIndex
+
+        def answer(obs: Any, mask: Any) -> Any:
+            flags = None if mask is None else np.frombuffer(bytearray(mask), bool)
+            try:
+                action = rule(obs_column.own_copy(obs), flags)
+            except (Exception, SystemExit) as error:
+                raise rule_raised(error, 0) from error
+            count = len(obs["candidates"]) if is_pick else space.n
+            is_choice = type(action) in (int, np.int64) and 0 <= action < count
+            if is_choice and (mask is None or mask[action]):
+                return action
+            return self._checked([action], obs_column.stack([obs]), stack_masks([mask]))[0]
+
+        return answer
+
+    def _checked(self, actions: list[Any], obs: Nested, mask: Array | None) -> Nested:
         batch = self._as_batch(actions)
-        if found := self._codec.fault_in(batch, mask, requests.obs):
+        if found := self._codec.fault_in(batch, mask, obs):
             raise RuleError(*found)
-        return batch, None
+        return batch
 
     def _as_batch(self, actions: list[Any]) -> Nested:
         if type(self._structure) is Leaf:
@@ -90,6 +129,12 @@ class RuleActor(Actor):
             except ContractError as error:
                 raise RuleError(row, f"gave {action!r}: {error}") from None
         return stack(arrays)
+
+
+def rule_raised(error: BaseException, row: int) -> RuleError:
+    file, line = place_of(error)
+    where = f" at {file}, line {line}" * (file != __file__)
+    return RuleError(row, f"raised {type(error).__name__}: {error}{where}")
 
 
 def _own_mask(mask: Any) -> Array | None:

@@ -8,7 +8,9 @@ from sojourn.spaces.actions import ActionCodec
 from sojourn.spaces.candidates import RowIndex
 from sojourn.spaces.choices import RowCodec
 from sojourn.spaces.names import Names, describe_action
+from sojourn.spaces.packed import Columns
 from sojourn.spaces.roles import RolesActor, RoleSpaces, roles_in
+from sojourn.spaces.singly import RowAnswer, in_batches_of_one
 from sojourn.spaces.structure import Space, branches_of
 
 _MOST_LEVELS = 11
@@ -29,6 +31,9 @@ class ConstantActor(Actor):
 
     def act(self, requests: Requests, rng: np.random.Generator | None) -> tuple[Nested, None]:
         return self.actions(len(requests), requests.mask), None
+
+    def singly(self, columns: Columns, member: int) -> RowAnswer:
+        return in_batches_of_one(self, columns)
 
     def actions(self, rows: int, mask: Array | None) -> Nested:
         if not self._codec:

@@ -4,19 +4,27 @@ For a few numbers that costs a fraction of making an array. Only what is plainly
 short way; all else goes to `read_obs` and `MaskReader`, which say what is wrong.
 """
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from sojourn.core.nested import Array, Leaf, Nested
-from sojourn.spaces.masks import MaskReader
+from sojourn.core.nested import Array, Leaf, Nested, map_leaves
+from sojourn.spaces.masks import MaskReader, mask_reader
+from sojourn.spaces.structure import Space, layout_of
 from sojourn.spaces.values import read_obs, stack_obs
 
 
 class ObsColumn:
-    """`read` gives a checked copy of one observation, and `stack` makes a batch of those."""
+    """`read` gives a checked copy of one observation, and `stack` makes a batch of those.
+
+    Attributes:
+        packed_size: of what `read` gives, if that is bytes; and else 0.
+    """
+
+    packed_size = 0
 
     def __init__(self, structure: Nested) -> None:
         self._structure = structure
@@ -27,11 +35,16 @@ class ObsColumn:
     def stack(self, values: Sequence[Any]) -> Nested:
         return stack_obs(self._structure, values)
 
+    def own_copy(self, value: Any) -> Nested:
+        """Of what `read` gave, as a rule gets it."""
+        return map_leaves(lambda leaf: leaf.copy()[()], value)
+
 
 class _PackedObs(ObsColumn):
     def __init__(self, leaf: Leaf) -> None:
         super().__init__(leaf)
         self._dtype, self._shape = leaf.dtype, leaf.shape
+        self.packed_size = math.prod(leaf.shape) * leaf.dtype.itemsize
         # Like `read_obs`, struct refuses fractions and overflows where it wants whole numbers.
         is_row = len(leaf.shape) == 1 and leaf.dtype.isnative and leaf.dtype.char in "fdbBhHiIlLqQ"
         self._pack = struct.Struct(f"{leaf.shape[0]}{leaf.dtype.char}").pack if is_row else None
@@ -49,6 +62,9 @@ class _PackedObs(ObsColumn):
 
     def stack(self, values: Sequence[bytes]) -> Array:
         return np.ndarray((len(values), *self._shape), self._dtype, bytearray().join(values))
+
+    def own_copy(self, value: bytes) -> Nested:
+        return np.ndarray(self._shape, self._dtype, bytearray(value))[()]
 
 
 class _PackedMasks:
@@ -74,10 +90,10 @@ class _PackedMasks:
         return np.ndarray((len(masks), self._width), bool, bytearray().join(masks))
 
 
-def obs_column(structure: Nested) -> ObsColumn:
-    return _PackedObs(structure) if type(structure) is Leaf else ObsColumn(structure)
+class Columns:
+    """Both have a `read` and a `stack`."""
 
-
-def mask_column(reader: MaskReader) -> "MaskReader | _PackedMasks":
-    """The same `read` and `stack` for masks."""
-    return _PackedMasks(reader) if reader.width else reader
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        structure, reader = layout_of(observation_space).structure, mask_reader(action_space)
+        self.obs = _PackedObs(structure) if type(structure) is Leaf else ObsColumn(structure)
+        self.masks = _PackedMasks(reader) if reader.width else reader

@@ -1,10 +1,11 @@
 """What a model asks, in its own words, and the spaces that stand for that."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from numbers import Real
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import msgspec
@@ -13,6 +14,7 @@ from gymnasium import spaces
 
 from sojourn.core.errors import ContractError, InputError
 from sojourn.core.nested import Array, Nested
+from sojourn.spaces import packed
 from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.structure import Space
 
@@ -94,19 +96,41 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, di
         return seen, spaces.Discrete(len(self.answers or ()))
 
     @cached_property
+    def columns(self) -> packed.Columns:
+        return packed.Columns(*self.spaces)
+
+    @cached_property
     def index_of(self) -> dict[Label, int]:
         return {label: index for index, label in enumerate(self.answers or ())}
 
     def observation(self, features: Any, context: Mapping[str, Any] | None = None) -> Any:
         """From a dict, or for a pick a list of them. A context may stand in the first of those."""
         if not self.is_pick:
-            return _numbers(self.features, features) or [0.0]
+            return self._rows([features])[0]
         if context is None and self.context:
             context = {name: features[0][name] for name in self.context if name in features[0]}
             features = [{k: v for k, v in row.items() if k not in context} for row in features]
-        rows = [_numbers(self.features, row) or [0.0] for row in features]
+        rows = self._rows(features)
         own = {"context": _numbers(self.context, context or {})} if self.context else {}
         return {"candidates": rows} | own
+
+    def _rows(self, given: Sequence[Any]) -> list[Any]:
+        """Plain numbers under just the right names take a short way."""
+        if read := self._read_numbers:
+            try:
+                rows, count = list(map(read, given)), len(given) * len(self.features)
+                if sum(map(len, given)) == count and math.isfinite(sum(map(sum, rows))):
+                    return rows
+            except (LookupError, TypeError):
+                pass
+        return [_numbers(self.features, row) or [0.0] for row in given]
+
+    @cached_property
+    def _read_numbers(self) -> Callable[[Any], Any] | None:
+        if not self.features or any(labels is not None for labels in self.features.values()):
+            return None
+        read = itemgetter(*self.features)
+        return read if len(self.features) > 1 else lambda row: (read(row),)
 
     def named(self, obs: Nested) -> Any:
         """The way back from `observation`, to within float32."""

@@ -9,11 +9,11 @@ from sojourn.scenarios.generations import Generation, generations
 from sojourn.scenarios.jobs import Watched
 from sojourn.scenarios.racing import race
 from sojourn.spaces.actors import RandomActor
-from sojourn.training.budget import BudgetShare
+from sojourn.training.budget import Stretch
 from sojourn.training.session import Session
 
 _SAMPLING_PERIOD = 16  # generations; and before that, after 1, 2, 4 and 8
-_SETTLED = 0.6  # of the budget; later steps are too small to mend what a rescaling disturbs
+_SETTLED = 0.6  # of a turn; later steps are too small to mend what a rescaling disturbs
 _FIRST_SAMPLE, _SAMPLE = 500, (100, 3000)  # decisions; later ones go by the budget
 _FINALISTS = 3
 
@@ -29,7 +29,7 @@ class _Checked:
         return checked_population(self._learner, self._learner.ask(progress))
 
 
-def train_by_scenarios(session: Session, budget: BudgetShare) -> None:
+def train_by_scenarios(session: Session, budget: Stretch) -> None:
     learner, last = session.training.learner, None
     session.evaluator.follows_training = False  # the members are not the policy
     if not learner.generations and not budget.is_over:
@@ -42,7 +42,7 @@ def train_by_scenarios(session: Session, budget: BudgetShare) -> None:
         learner.generations += 1
         session.recorder.after_learning(last.figures or {})
         is_due = learner.generations.bit_count() == 1 or not learner.generations % _SAMPLING_PERIOD
-        if is_due and budget.progress < _SETTLED:
+        if is_due and budget.spent < _SETTLED:
             # The policy itself may let a queue explode, and on that scale all else looks the same.
             _show_sample(session, budget, last.members[last.ranking[0]])
         session.pricing.check_if_due(budget)
@@ -51,7 +51,7 @@ def train_by_scenarios(session: Session, budget: BudgetShare) -> None:
         _play_off(session, budget, last)
 
 
-def _show_sample(session: Session, budget: BudgetShare, actor: Actor) -> None:
+def _show_sample(session: Session, budget: Stretch, actor: Actor) -> None:
     learner, seen = session.training.learner, list[Watched]()
     least = _SAMPLE[0] if learner.generations else _FIRST_SAMPLE
     decisions = min(max(budget.decisions / 2000, least), _SAMPLE[1])
@@ -64,7 +64,7 @@ def _show_sample(session: Session, budget: BudgetShare, actor: Actor) -> None:
         learner.learn(Transitions.concatenate([each.batch for each in seen]), budget.progress)
 
 
-def _play_off(session: Session, budget: BudgetShare, last: Generation) -> None:
+def _play_off(session: Session, budget: Stretch, last: Generation) -> None:
     """On what is too little for a generation, a member that is surely better takes over.
 
     Where scenarios must be whole, there may be too few generations for the steps to get there.

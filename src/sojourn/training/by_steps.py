@@ -13,53 +13,46 @@ from sojourn.core.actor import Actor
 from sojourn.core.errors import SojournError
 from sojourn.core.generators import refuse_shared_draws, reseed_globals
 from sojourn.core.transitions import Transitions
-from sojourn.core.wild import WildRewards
 from sojourn.learn.checkpoint import actor_for_worker
 from sojourn.learn.learner import Learner
 from sojourn.learn.team import kind_of
 from sojourn.sources.collector import Collector
 from sojourn.sources.worker_collector import WorkerCollector
 from sojourn.sources.workers import WorkerPool
-from sojourn.training.budget import BudgetShare
-from sojourn.training.callbacks import Callback, read_callbacks
+from sojourn.training.budget import Stretch
+from sojourn.training.callbacks import hears_transitions
 from sojourn.training.recorder import TICK_SECONDS
 from sojourn.training.session import Session
 from sojourn.training.staggering import stagger_for
+from sojourn.training.turns_ahead import turn_seed
+from sojourn.training.updates import Updates
 
 # Completes about so many decisions, or fewer if that takes long, and records them.
 Collect: TypeAlias = Callable[[float], Transitions | None]
 
 
-def train_by_steps(session: Session, budget: BudgetShare) -> None:
+def train_by_steps(session: Session, budget: Stretch) -> None:
     if budget.is_over:
         return
     training, recorder, evaluator = session.training, session.recorder, session.evaluator
-    learner, wild = training.learner, WildRewards()
+    learner, pricing, has_written = training.learner, session.pricing, False
     stagger = stagger_for(session, budget, session.config.envs_for(kind_of(learner)))
-    saved: list[Transitions] = []
-    count, first_batch, has_written = 0, stagger.first_batch, False
+    updates = Updates(learner, pricing.rewards_for(learner), stagger.first_batch)
     with _collecting(session, stagger.interval) as collect:
         recorder.tick()
         while not budget.is_over:
-            least = max(learner.least_batch, first_batch)
-            wanted = min(least - count, budget.decisions_left, evaluator.decisions_to_go)
+            wanted = min(updates.wanted, budget.decisions_left, evaluator.decisions_to_go)
             if batch := collect(wanted if has_written else 1):
-                if batch.in_warmup is not None:
-                    batch = batch[~batch.in_warmup | batch.terminated]
-                saved += [batch] * bool(batch)
-                count += len(batch)
+                updates.add(batch)
                 # This loads the writer's kernels, which later would queue behind the learner's.
                 if not has_written:
                     training.writer.commit()
                     has_written = True
-            if count >= least or (count and budget.progress >= 1):
-                batch, saved, count, first_batch = Transitions.concatenate(saved), [], 0, 0
-                learner.objective.observe(batch.duration)
-                batch = learner.objective.for_learner(session.pricing.priced(wild.tamed(batch)))
-                recorder.after_learning(learner.learn(batch, budget.progress))
+            if updates.is_due(budget.progress):
+                recorder.after_learning(updates.learn(budget.progress, pricing.prices))
                 with recorder.totals_only():  # the streams are those of the training's own copies
-                    session.pricing.check_if_due(budget)
-            evaluator.evaluate_if_due(has_learned=not saved)
+                    pricing.check_if_due(budget)
+            evaluator.evaluate_if_due(has_learned=not updates.count)
             if recorder.tick():
                 refuse_shared_draws()
         refuse_shared_draws()
@@ -69,7 +62,9 @@ def train_by_steps(session: Session, budget: BudgetShare) -> None:
 def _collecting(session: Session, stagger: float) -> Iterator[Collect]:
     training, config, learner = session.training, session.config, session.training.learner
     seed = session.seed_for(training.decisions)  # a resumed run must not replay itself
-    if config.resumed:
+    if config.is_portfolio:
+        seed = turn_seed(learner)
+    if config.resumed or config.is_portfolio:
         reseed_globals(seed)
     if session.client is not None:
         with _on_cluster(session, seed, stagger) as collect:
@@ -100,7 +95,7 @@ class _LocalCollecting:
             session.recorder,
             collector,
         )
-        self._tells_each_step = _tells_each_step(session)
+        self._tells_each_step = hears_transitions(session.config.options["callbacks"])
         self._lock, self._deadline, self._written = threading.Lock(), math.inf, 0
 
     def collect(self, wanted: float) -> Transitions:
@@ -138,7 +133,7 @@ def _in_workers(session: Session, pool: WorkerPool, seed: int) -> Collect:
     training, learner = session.training, session.training.learner
     with training.off_the_clock():  # like the rest of their start
         workers = WorkerCollector(pool, learner.objective, _actor_builder(learner), seed)
-    one_step = _tells_each_step(session)
+    one_step = hears_transitions(session.config.options["callbacks"])
 
     def collect(wanted: float) -> Transitions | None:
         spare = max(learner.rollout_size - learner.least_batch, 0)
@@ -175,8 +170,3 @@ def _on_cluster(session: Session, seed: int, stagger: float) -> Iterator[Collect
 def _actor_builder(learner: Learner) -> Callable[[], Actor]:
     on_cpu = replace(learner.problem, device="cpu")
     return partial(actor_for_worker, kind_of(learner), on_cpu, learner.settings)
-
-
-def _tells_each_step(session: Session) -> bool:
-    users = read_callbacks(session.config.options["callbacks"])
-    return any(type(user).on_transitions is not Callback.on_transitions for user in users)

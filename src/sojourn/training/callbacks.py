@@ -69,3 +69,9 @@ def _check_hooks(callback: Callback) -> None:
             and callable(getattr(callback, name))
         ):
             warn(f"{owner}.{name}() is never called; the hooks are {', '.join(hooks)}")
+
+
+def hears_transitions(given: object) -> bool:
+    """Whether any of the user's callbacks wants single decisions."""
+    users = read_callbacks(given)
+    return any(type(user).on_transitions is not Callback.on_transitions for user in users)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sojourn.scenarios.batches import Batch
 from sojourn.scenarios.racing import Race, race
-from sojourn.training.budget import BudgetShare
+from sojourn.training.budget import BudgetShare, Stretch
 from sojourn.training.evaluator import Kept
 from sojourn.training.session import Session
 
@@ -17,7 +17,7 @@ _BEST = "the best so far"
 _ALONE_TO_CHOOSE, _HEAT = 0.3, 0.25  # of what is left
 _BLENDS = 0.2, 0.4, 0.6, 0.8
 
-Train = Callable[[BudgetShare], None]
+Train = Callable[[Stretch], None]
 
 
 class Shares(NamedTuple):

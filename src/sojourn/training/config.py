@@ -105,7 +105,8 @@ class TrainingConfig:
         self.budget = self._budget(is_portfolio=self.is_portfolio)
 
         self.env_name = self.factory.name
-        self.workers = whole_number("workers", options["workers"], minimum=0)
+        self.workers = whole_number("workers", options.get("workers", 0), minimum=0)
+        self.scenario_workers = self.workers if "workers" in given else None  # as a pool takes it
         self.cluster = options.get("cluster")
         if self.workers and self.cluster is not None:
             raise InputError("give workers or cluster, not both")

@@ -155,7 +155,9 @@ class Evaluator:
             {None: self.best.actor} if self.best else {}
         )
         missing = {name: each for name, each in others.items() if name not in self._outcomes}
-        job = ScenarioJob(kept.actor, self._seeds, warmup=self._config.goals.warmup)
+        job = ScenarioJob(
+            kept.actor, self._seeds, warmup=self._config.goals.warmup, by_episodes=True
+        )
         jobs = [replace(job, actor=each, name=name or job.name) for name, each in missing.items()]
         with training.off_the_clock():
             *played, outcomes = self._pool().play([*jobs, job])

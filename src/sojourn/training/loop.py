@@ -17,7 +17,7 @@ from sojourn.scenarios.outcomes import Outcome
 from sojourn.store.header import Header
 from sojourn.store.reader import RunReader
 from sojourn.training.advice import Advice
-from sojourn.training.budget import BudgetShare
+from sojourn.training.budget import Stretch
 from sojourn.training.by_scenarios import train_by_scenarios
 from sojourn.training.by_steps import train_by_steps
 from sojourn.training.callbacks import Callback, read_callbacks
@@ -188,7 +188,7 @@ def _learn(
 ) -> None:
     training, began_at = session.training, session.training.decisions
 
-    def train(budget: BudgetShare) -> None:
+    def train(budget: Stretch) -> None:
         session.pricing.begin_turn(training.learner, budget)
         (train_by_scenarios if training.learner.has_population() else train_by_steps)(
             session, budget

@@ -45,7 +45,8 @@ class TrainingOptions(EnvOptions, total=False):
         resume: go on with the run at `out`. Options that are left out stay as they were.
         envs: how many copies of the environment to step together.
         device: "cpu" (the default) or "cuda".
-        workers: step the copies in this many subprocesses.
+        workers: step the copies in this many subprocesses, or 0 for none. By default "auto" and
+            population methods spread long work over the machine's cores, with the same result.
         cluster: collect on a Dask cluster: an address, "local:N" or a `Client`. `envs` is then
             the number on each worker.
         keep: how much of the decisions to record: "512MB" (the default), "all" or "none".
@@ -82,7 +83,7 @@ class TrainingOptions(EnvOptions, total=False):
     resume: bool
     envs: int | None
     device: str
-    workers: int
+    workers: int | None
     cluster: Any
     keep: str | int | None
     encoder: UsersEncoder | str | None
@@ -102,7 +103,6 @@ DEFAULTS: TrainingOptions = {
     "memory": False,
     "resume": False,
     "device": "cpu",
-    "workers": 0,
     "callbacks": (),
     "serve": False,
 }

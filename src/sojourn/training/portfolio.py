@@ -1,7 +1,8 @@
 """`algo="auto"`: successive halving (Jamieson and Talwalkar, 2016) over the learners that apply.
 
 All contenders train alike, and their greedy policies race on the same scenarios. The better ones
-go on, until one is left. Every race also has the best policy so far in it, so none is ever lost.
+go on, until one is left or two cannot be told apart. Every race also has the best policy so far in
+it, so none is ever lost.
 """
 
 import math
@@ -17,7 +18,7 @@ from sojourn.policy.checkpoint import algo_in, read_checkpoint
 from sojourn.scenarios.racing import Race
 from sojourn.store.header import RaceResult
 from sojourn.store.reader import RunReader
-from sojourn.training.budget import BudgetShare
+from sojourn.training.budget import Allotment, BudgetShare, OwnTurn
 from sojourn.training.choosing import (
     EARLIER,
     Train,
@@ -26,9 +27,10 @@ from sojourn.training.choosing import (
     shares_of,
     train_alone,
 )
-from sojourn.training.doubling import decide_on_doubling
+from sojourn.training.doubling import Doubling
 from sojourn.training.evaluator import Kept
 from sojourn.training.session import Session
+from sojourn.training.turns_ahead import turns_ahead
 from sojourn.training.warm_start import WarmStart
 
 _Entries: TypeAlias = dict[str, tuple[type[Learner], Settings]]
@@ -53,8 +55,12 @@ class Portfolio:
         if "algo" not in session.config.given and not session.can_play:
             self._entries = dict(islice(self._entries.items(), 1))
         self._warm = _to_start_warm(self._entries) if session.header.init else []
+        if 1 < len(self._entries) == len(self._warm):  # a poor rule would hold them all back
+            name, entry = next(iter(self._entries.items()))
+            self._entries[f"{name} from scratch"] = entry
         self._learners = {name: self._new_learner(name) for name in self._entries}
         self._standing, self._shares = list(self._learners), dict.fromkeys(self._learners, 0.0)
+        self._doubling = Doubling(self._training)
         session.turn_to(self._learners[self._standing[0]])
 
     @property
@@ -82,53 +88,80 @@ class Portfolio:
             return train_alone(self._session, train, training.progress if warm_start else 0)
         evaluator.leave_choosing()
         earlier = None
-        while training.progress < 1 and (last := self._halve(train, earlier)):
-            if not decide_on_doubling(training, last, EARLIER if earlier else None):
-                break
-            self._shares = {name: share / 2 for name, share in self._shares.items()}
-            earlier, self._standing = evaluator.best, list(self._learners)
-            training.writer.update_header(standing=self._standing)
+        with turns_ahead(self._session) as self._ahead:
+            while training.progress < 1 and (last := self._halve(train, earlier)):
+                if not self._doubling.decide(last, EARLIER if earlier else None):
+                    break
+                self._shares = {name: share / 2 for name, share in self._shares.items()}
+                earlier, self._standing = evaluator.best, list(self._learners)
+                training.writer.update_header(standing=self._standing)
         return None
 
     def _halve(self, train: Train, earlier: Kept | None) -> Race | None:
         """Spend the budget. Returns the last race, or None if training is stopped before it."""
         session, training, shares = self._session, self._training, shares_of(self._session)
-        session.pricing.is_last_turn = False
-        while len(self._standing) > 1:
-            share = shares.to_train * (1 - training.progress) / len(self._standing)
-            kept = {name: self._take_turn(name, share, train) for name in list(self._standing)}
+        session.pricing.is_last_turn = is_tied = False
+        while len(self._standing) > 1 and not is_tied:
+            is_first = len(self._standing) == len(self._learners)
+            entrants = self._round(shares.to_train, train)
             if training.stopping:
                 return None
-            entrants = {name: each for name, each in kept.items() if each}
             needed = entrants if session.criterion.limits else ()  # one that breaks them may mend
             result = race_for_the_run(session, entrants, shares.to_race, needed)
-            ranking = [
-                name for name in session.pricing.by_promise(result) if name in self._standing
-            ]
+            self._doubling.note(result, {name: self._entries[name][0] for name in entrants})
+            ranking = [n for n in session.pricing.by_promise(result) if n in self._standing]
             # The first race is early for a learner that starts slowly, so it drops only a third.
-            share = 2 / 3 if len(kept) == len(self._learners) else 1 / 2
+            share = 2 / 3 if is_first else 1 / 2
             going_on = max(min(math.ceil(share * len(ranking)), len(ranking) - 1), 1)
-            self._standing = [name for name in kept if name in ranking[:going_on]]
-            training.writer.update_header(standing=self._standing)
-            if len(self._standing) == 1:
-                self._record_winner(result)
-        (winner,), session.pricing.is_last_turn = self._standing, True
-        final = self._take_turn(winner, (1 - shares.to_choose) * (1 - training.progress), train)
+            is_last = going_on == 1 < len(ranking) and not session.criterion.limits
+            is_tied = is_last and not result.is_surely_better(*ranking[:2])
+            self._keep(ranking[: going_on + is_tied], result)
+        session.pricing.is_last_turn = True
+        finals = self._round(1 - shares.to_choose, train)
         if training.stopping:
             return None
-        entrants = ({winner: final} if final else {}) | ({EARLIER: earlier} if earlier else {})
-        return last_race(session, entrants)
+        result = last_race(session, finals | ({EARLIER: earlier} if earlier else {}))
+        if len(finals) > 1:
+            self._keep([name for name in result.ranking if name in finals][:1], result)
+        return result
 
-    def _take_turn(self, name: str, share: float, train: Train) -> Kept | None:
-        """It goes on as if its budget had been raised by `share`. None if it diverges."""
-        training, now = self._training, self._training.progress
-        if training.stopping:
-            return None
+    def _keep(self, names: list[str], result: Race) -> None:
+        self._standing = [name for name in self._standing if name in names] or self._standing[:1]
+        self._training.writer.update_header(standing=self._standing)
+        if len(self._standing) == 1:
+            self._record_winner(result)
+
+    def _round(self, share_of_rest: float, train: Train) -> dict[str, Kept]:
+        """A turn for each that is standing. Those that diverge have no checkpoint."""
+        training, ahead, names = self._training, self._ahead, list(self._standing)
+        share, kept = share_of_rest * (1 - training.progress) / len(names), dict[str, Kept | None]()
+        # Helpers take turns from the end of the line, and this process from its front.
+        line = sorted(names, key=lambda name: ahead.suits(self._learners[name]))
+        staying = sum(not ahead.suits(self._learners[name]) for name in names)
+        waves = max(math.ceil(len(names) / (1 + ahead.helpers)), staying)
+
+        def allotment(name: str) -> Allotment:
+            own = Allotment.of(training, self._shares[name], share)
+            return own._replace(seconds=own.seconds * len(names) / waves)
+
+        for place, name in enumerate(line):
+            for later in line[:place:-1]:
+                ahead.offer(self._learners[later], allotment(later))
+            kept[name] = (
+                None if training.stopping else self._take_turn(name, allotment(name), train)
+            )
+            self._shares[name] += share
+        return {name: own for name in names if (own := kept[name])}
+
+    def _take_turn(self, name: str, allotment: Allotment, train: Train) -> Kept | None:
+        """It goes on as if its budget had been raised. None if it diverges."""
+        training = self._training
         self._turn_to(name)
         training.record_event("contender", {"algo": name})
         try:
-            train(BudgetShare(training, now - self._shares[name], min(now + share, 1)))
-            self._shares[name] += training.progress - now
+            self._learners[name] = self._ahead.take(
+                self._learners[name], lambda: train(OwnTurn(training, allotment))
+            )
             last = self._saved_as(name)
             return self._session.pricing.most_promising() or last
         except Diverged:

@@ -37,11 +37,11 @@ class PricedRewards:
     env's reward, and its cases count from their recent mean (Dinkelbach, 1967).
     """
 
-    def __init__(self, criterion: Criterion, gamma: float, problem: Problem | None) -> None:
+    def __init__(self, criterion: Criterion, gamma: float, problem: Problem) -> None:
         self._criterion, self._tallies, self._gamma = criterion, tallies_for(criterion), gamma
         self._recent = RecentRate()
         self.redistribution = None
-        if problem and criterion.limits and Redistribution.suits(problem):
+        if criterion.limits and Redistribution.suits(problem):
             self.redistribution = Redistribution(problem, len(self._tallies))
 
     def priced(self, batch: Transitions, prices: Prices | None) -> Transitions:

@@ -3,19 +3,19 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sojourn.core.transitions import Transitions
-from sojourn.learn.learner import Learner, Problem
+from sojourn.learn.learner import Learner
 from sojourn.scenarios.batches import Batch, BatchPlayer
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.prices import Prices
 from sojourn.scenarios.racing import Race
-from sojourn.training.budget import BudgetShare
+from sojourn.training.budget import BudgetShare, Stretch
 from sojourn.training.evaluator import Evaluator, Kept
 from sojourn.training.priced_rewards import PricedRewards
+from sojourn.training.training import Training
 
 _INTERVAL = 0.08, 4000  # between two checks: a share of the learner's decisions, and the least
 _FEWEST_CHECKS = 25
@@ -28,7 +28,7 @@ _RECENT = 9  # checkpoints that go to the last race
 class _Course:
     """Of one learner."""
 
-    rewards: PricedRewards
+    rewards: PricedRewards | None
     prices: Prices | None = None
     decisions: int = 0  # its own, up to its last check
     recent: deque[Kept] = field(default_factory=lambda: deque(maxlen=_RECENT))
@@ -49,25 +49,37 @@ class Pricing:
 
     def __init__(
         self,
+        training: Training,
         criterion: Criterion,
-        gamma: float,
         evaluator: Evaluator,
         batches: Callable[[], BatchPlayer],
         *,
         replaces_rewards: bool,
     ) -> None:
-        self._criterion, self._gamma, self._replaces_rewards = criterion, gamma, replaces_rewards
-        self._evaluator, self._batches = evaluator, batches
+        self._training, self._criterion = training, criterion
+        self._evaluator, self._batches, self._replaces_rewards = (
+            evaluator,
+            batches,
+            replaces_rewards,
+        )
         self._courses: dict[Learner, _Course] = {}
-        self._course, self.is_last_turn = self._new_course(None), False
-        self._checked_at = 0
+        self._course, self.is_last_turn, self._checked_at = _Course(None), False, 0
 
-    def begin_turn(self, learner: Learner, budget: BudgetShare) -> None:
+    def rewards_for(self, learner: Learner) -> PricedRewards | None:
+        """None if it learns from the env's own."""
         if learner not in self._courses:
-            self._courses[learner] = self._new_course(learner.problem)
-        self._course, self._checked_at = self._courses[learner], budget.training.decisions
-        if redistribution := self._course.rewards.redistribution:
-            redistribution.start_again()
+            rewards = PricedRewards(self._criterion, learner.objective.gamma, learner.problem)
+            self._courses[learner] = _Course(rewards if self._replaces_rewards else None)
+        return self._courses[learner].rewards
+
+    def hand_over(self, before: Learner, after: Learner, rewards: PricedRewards | None) -> None:
+        """A learner has come back from another process, as a new object."""
+        self._courses[after] = self._course = replace(self._courses.pop(before), rewards=rewards)
+
+    def begin_turn(self, learner: Learner, budget: Stretch) -> None:
+        if (rewards := self.rewards_for(learner)) and rewards.redistribution:
+            rewards.redistribution.start_again()
+        self._course, self._checked_at = self._courses[learner], self._training.decisions
         if self._criterion.limits and not (self._course.prices or budget.is_over):
             self._course.prices = self._batches().first_prices(self._batch(budget).decisions)
 
@@ -75,11 +87,8 @@ class Pricing:
     def prices(self) -> Prices | None:
         return self._course.prices
 
-    def priced(self, batch: Transitions) -> Transitions:
-        return self._course.rewards.priced(batch, self.prices) if self._replaces_rewards else batch
-
-    def check_if_due(self, budget: BudgetShare) -> None:
-        course, since = self._course, budget.training.decisions - self._checked_at
+    def check_if_due(self, budget: Stretch) -> None:
+        course, since = self._course, self._training.decisions - self._checked_at
         if course.prices is None:
             return
         course.prices.caution = self.is_last_turn * np.interp(
@@ -90,7 +99,7 @@ class Pricing:
             return
         kept = self._evaluator.snapshot()
         figures = self._batches().check(kept.actor, course.prices, batch)
-        course.decisions, self._checked_at = course.decisions + since, budget.training.decisions
+        course.decisions, self._checked_at = course.decisions + since, self._training.decisions
         if figures is None:
             return
         course.recent.append(kept)
@@ -125,10 +134,7 @@ class Pricing:
         """By the learner that was last at work."""
         return self.prices.worth() if self.prices else {}
 
-    def _new_course(self, problem: Problem | None) -> _Course:
-        return _Course(PricedRewards(self._criterion, self._gamma, problem))
-
-    def _batch(self, budget: BudgetShare) -> Batch:
-        least = min(_INTERVAL[1], BudgetShare(budget.training).decisions / _FEWEST_CHECKS)
+    def _batch(self, budget: Stretch) -> Batch:
+        least = min(_INTERVAL[1], BudgetShare(self._training).decisions / _FEWEST_CHECKS)
         interval = max(_INTERVAL[0] * self._course.decisions, least)
         return Batch(f"check {self._checked_at}", _CHECK * interval, budget.decisions_left)

@@ -16,7 +16,7 @@ from sojourn.learn.checkpoint import Diverged
 from sojourn.scenarios.jobs import ScenarioJob, Watch, Watched
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.pool import ScenarioPool
-from sojourn.training.callbacks import Callback, TimedCallback
+from sojourn.training.callbacks import Callback, TimedCallback, hears_transitions
 from sojourn.training.training import Training
 
 DECISIONS_BETWEEN_REPORTS = 2000
@@ -51,7 +51,9 @@ class TrainingRecorder:
         self._figures: dict[str, list[float]] = defaultdict(list)
         self._next_tick = self._next_checkpoint = 0.0
         self.updates = self._next_report = 0
-        self._wants_totals = False
+        config = training.config
+        is_wanted = config.keep == "all" or hears_transitions(config.options["callbacks"])
+        self._wants_every_decision = is_wanted and not config.workers and config.cluster is None
 
     def start(self) -> None:
         self._next_report = self._training.decisions + DECISIONS_BETWEEN_REPORTS
@@ -70,7 +72,7 @@ class TrainingRecorder:
     def play(
         self, pool: ScenarioPool, jobs: Sequence[ScenarioJob], watch: Watch | None
     ) -> list[list[Outcome]]:
-        """As part of the budget. Other processes send back only totals, as does a Model."""
+        """As part of the budget. Single decisions are recorded if somebody wants them."""
 
         def take(watched: Watched) -> None:
             if watched.opens:
@@ -80,23 +82,23 @@ class TrainingRecorder:
             self.record(batch)
             if watch:
                 watch(watched)
-            self._attend()
+            self.attend()
 
-        if (pool.is_remote or pool.local.answers_in_place or self._wants_totals) and not watch:
-            results = pool.play(jobs, on_outcomes=lambda _, outcomes: self._record_totals(outcomes))
-            self._attend()
+        if watch or self._wants_every_decision:
+            results = pool.play(jobs, watch=take)
+            self.interrupt()
             return results
-        results = pool.play(jobs, watch=take)
-        self.interrupt()
+        results = pool.play(jobs, on_outcomes=self._record_totals, attend=self.attend)
+        self.attend()
         return results
 
     @contextmanager
     def totals_only(self) -> Iterator[None]:
-        self._wants_totals = True
+        before, self._wants_every_decision = self._wants_every_decision, False
         try:
             yield
         finally:
-            self._wants_totals = False
+            self._wants_every_decision = before
 
     def after_learning(self, figures: Mapping[str, float] | None) -> None:
         """Reports follow an update, unless the learner is long in making or telling of one."""
@@ -135,12 +137,14 @@ class TrainingRecorder:
             self._next_tick = training.seconds + TICK_SECONDS
         return is_due
 
-    def _attend(self) -> None:
+    def attend(self) -> None:
+        """While scenarios or helpers are at work."""
+        self._training.read_clock()
         self.tick()
         if self._training.stopping:
             raise Stopped
 
-    def _record_totals(self, outcomes: Sequence[Outcome]) -> None:
+    def _record_totals(self, _: ScenarioJob, outcomes: Sequence[Outcome]) -> None:
         """Each scenario stands as one episode."""
         training = self._training
         training.read_clock()

@@ -32,7 +32,9 @@ def write_report(
     for levels in _levels_in(config.factory.options["vary"] or {}):
         for label, factory in at_levels(config.factory, levels).items():
             factory.questions = session.header.names.questions
-            with ScenarioPool(factory, session.header.gamma) as pool:
+            with ScenarioPool(
+                factory, session.header.gamma, workers=config.scenario_workers
+            ) as pool:
                 outcomes = play_actors(pool, actors, fewer)
                 what_if = Comparison(outcomes, result.criterion, Setup.of(pool, fewer, seed))
             result.what_ifs[label], what_if.baseline = what_if, result.baseline

@@ -51,8 +51,8 @@ class Session:
         on_score = self.evaluator.note_training_score
         self.recorder = TrainingRecorder(training, callbacks, header.gamma, on_score)
         self.pricing = Pricing(
+            training,
             self.criterion,
-            header.gamma,
             self.evaluator,
             lambda: self.batches,
             replaces_rewards=self.config.goals.are_priced(source.metadata),
@@ -63,7 +63,9 @@ class Session:
         """For scenarios: as many copies as a search has members, or a few for the closing check."""
         config, spread = self.config, dict[str, Any](copies=_FEW_COPIES)
         if config.plays_scenarios:
-            spread = {"workers": config.workers, "cluster": self.client}
+            spread = {"workers": config.scenario_workers, "cluster": self.client}
+        elif config.scenario_workers is None:
+            spread["workers"] = None
         if (
             config.plays_scenarios
             or config.against
@@ -88,9 +90,11 @@ class Session:
         probe = ScenarioJob(
             actor_for(policy, self.source), [], name=name, warmup=self.config.goals.warmup
         )
-        play = partial(self.recorder.play, self.pool)
+        play, budget = partial(self.recorder.play, self.pool), BudgetShare(self.training)
+        if self.config.plays_scenarios:
+            self.pool.decisions_to_come = lambda: budget.decisions * (1 - budget.progress)
         batches = BatchPlayer(play, self.pool.local, self.criterion, probe, self.config.seed)
-        batches.begin(BudgetShare(self.training).decisions)
+        batches.begin(budget.decisions)
         return batches
 
     def refuse_unknown_goals(self) -> None:
@@ -124,6 +128,8 @@ class Session:
         config, problem = self.config, self.problem
         if config.is_portfolio and self.client is None:
             problem = replace(problem, copies=config.envs_for(kind))
+        if self.client is not None:
+            problem = replace(problem, workers=len(self.client.nthreads()) or 1)
         rng = np.random.default_rng(self.seed_for(name) if name else config.seed)
 
         def build(own: Problem) -> Learner:

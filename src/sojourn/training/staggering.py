@@ -18,7 +18,7 @@ from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.pilot import SHORT_SCENARIO, Pilot
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.spaces.actors import RandomActor
-from sojourn.training.budget import BudgetShare
+from sojourn.training.budget import BudgetShare, Stretch
 from sojourn.training.session import Session
 
 _COPIES = 3
@@ -33,7 +33,7 @@ class Stagger(NamedTuple):
     first_batch: float = 0.0
 
 
-def stagger_for(session: Session, budget: BudgetShare, copies: int) -> Stagger:
+def stagger_for(session: Session, budget: Stretch, copies: int) -> Stagger:
     if session.staggered_length is None:
         session.staggered_length = _length_if_time_matters(session, copies)
     if not (length := session.staggered_length):

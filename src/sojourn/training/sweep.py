@@ -128,7 +128,7 @@ def _train_elsewhere(task: bytes, begun: bytes | None) -> bytes:
         path = Path(folder, "run.db")
         if begun:
             path.write_bytes(begun)
-        config = TrainingConfig(env, out=path, resume=bool(begun), **arguments)
+        config = TrainingConfig(env, out=path, resume=bool(begun), **{"workers": 0} | arguments)
         config.env_name = name
         with _ONE_AT_A_TIME:
             TrainingLoop(config).run()

@@ -1,6 +1,7 @@
 """Every kind of policy, as something that answers a model's question on the spot."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from sojourn.sources.model.asked import NO_USUAL, Asked
 from sojourn.spaces.actors import RandomActor, Rule, RuleActor, RuleError
 from sojourn.spaces.questions import Question, Unfamiliar, amount_within
 from sojourn.spaces.roles import RolesActor
+from sojourn.spaces.singly import RowAnswer, row_answer
 
 Answer: TypeAlias = Callable[[Asked], Any]
 
@@ -145,27 +147,36 @@ class Answers:
         self._sample, self._member, self._members = sample, member, members
 
     def of(self, actor: Actor) -> Answer:
+        own = self._answer_of(actor, self._questions)
+
         def answer(asked: Asked) -> Any:
             try:
-                return self._answer(actor, self._questions, asked)
+                return own(asked)
             except Unfamiliar as error:
                 return fall_back(asked, error, self._warn_once)
 
         return answer
 
-    def _answer(self, actor: Actor, questions: Sequence[Question], asked: Asked) -> Any:
+    def _answer_of(self, actor: Actor, questions: Sequence[Question]) -> Answer:
         if isinstance(actor, UsualActor):
-            return usual_answer(asked)
+            return usual_answer
         if isinstance(actor, RandomActor):
-            return random_answer(asked, self._rng)
+            return partial(random_answer, rng=self._rng)
         if isinstance(actor, NamedRuleActor):
-            return actor.answer(asked, self._member)
+            return partial(actor.answer, member=self._member)
         if isinstance(actor, OtherQuestionsActor):
-            return self._answer(actor.actor, actor.questions, asked)
-        question = asked.question_among(questions)
+            return self._answer_of(actor.actor, actor.questions)
         if isinstance(actor, RolesActor):
-            return self._answer(actor.actors[question.role], [question], asked)
-        obs, mask = asked.as_input(question)
+            by_role = {q.role: self._answer_of(actor.actors[q.role], [q]) for q in questions}
+            return lambda asked: by_role[asked.question_among(questions).role](asked)
+        if len(questions) == 1 and not self._sample:
+            (question,) = questions
+            if quick := row_answer(actor, question.columns, self._member):
+                return partial(_answer_singly, quick, questions)
+        return partial(self._answer_in_a_batch, actor, questions)
+
+    def _answer_in_a_batch(self, actor: Actor, questions: Sequence[Question], asked: Asked) -> Any:
+        obs, mask = asked.as_input(question := asked.question_among(questions))
         requests = Requests(
             _batch_of_one(obs),
             None if mask is None else np.array([mask]),
@@ -177,8 +188,15 @@ class Answers:
         return asked.answer_for(question, actions[0])
 
 
+def _answer_singly(policy: RowAnswer, questions: Sequence[Question], asked: Asked) -> Any:
+    obs, mask = asked.as_input(question := asked.question_among(questions))
+    if type(obs) is dict:
+        return int(policy({name: np.array(own, np.float32) for name, own in obs.items()}, None))
+    return asked.answer_for(question, policy(question.columns.obs.read(obs), mask and bytes(mask)))
+
+
 def _batch_of_one(obs: Any) -> Nested:
-    if type(obs) is list:
+    if type(obs) is not dict:
         return np.array([obs], np.float32)
     batch = {"candidates": ragged([np.array(obs["candidates"], np.float32)])}
     return batch | ({"context": np.array([obs["context"]], np.float32)} if "context" in obs else {})

@@ -20,6 +20,7 @@ from sojourn.spaces.questions import (
 
 MOST_ANSWERS = 1000
 MOST_LISTED_AMOUNTS = 32  # a whole amount with more values is learned as a number, and rounded
+_OWN_LABELS = {str, int, float, bool}
 
 
 class _NoUsual:
@@ -60,7 +61,9 @@ class Asked:
         values = _as_list("among", among)
         if not 0 < len(values) <= MOST_ANSWERS:
             raise ContractError(f"among needs 1 to {MOST_ANSWERS:,} answers; for more, use pick")
-        listed = [label_of(value, place) for place, value in enumerate(values)]
+        listed = values
+        if not _OWN_LABELS.issuperset(map(type, values)):
+            listed = [label_of(value, place) for place, value in enumerate(values)]
         if len(options := dict(zip(listed, values, strict=True))) < len(values):
             raise ContractError(f"among has the same answer twice, or two of one name: {listed}")
         asked = cls(features, None, options, listed)
@@ -80,7 +83,7 @@ class Asked:
             raise ContractError(
                 f"between must be two finite numbers, low and high, not {between!r}"
             )
-        kind = int if all(isinstance(end, Integral) for end in ends) else float
+        kind = int if all(type(end) is int or isinstance(end, Integral) for end in ends) else float
         asked = cls(features, bounds=(kind(ends[0]), kind(ends[1])))
         if usual is not NO_USUAL:
             asked.read(usual, "usual")
@@ -94,7 +97,7 @@ class Asked:
     @property
     def feature_names(self) -> Any:
         own = self.features[0] if self.is_pick else self.features
-        if not isinstance(own, Mapping):
+        if type(own) is not dict and not isinstance(own, Mapping):
             raise ContractError(f"features must be a dict from names to values, not {own!r}")
         return own.keys()
 
@@ -119,13 +122,12 @@ class Asked:
 
     def question_among(self, questions: Sequence[Question]) -> Question:
         """The one that it is a case of. One that has lost a feature is found too, to be named."""
-        alike = [each for each in questions if self.is_like(each)]
         names = self.feature_names
-        for question in alike:
-            if question.features.keys() == names:
+        for question in questions:
+            if question.features.keys() == names and self.is_like(question):
                 return question
-        for question in alike:
-            if question.features.keys() > names:
+        for question in questions:
+            if question.features.keys() > names and self.is_like(question):
                 return question
         raise Unfamiliar(f"its question, about {list(names)}, is new")
 
@@ -134,7 +136,7 @@ class Asked:
         if self.role not in (None, question.role) or self.is_pick != question.is_pick:
             return False
         if self.listed is not None:
-            is_known = any(label in question.index_of for label in self.listed)
+            is_known = not question.index_of.keys().isdisjoint(self.listed)
             return is_known and not question.lists_amounts
         return self.is_pick or question.bounds is not None or question.lists_amounts
 
@@ -173,6 +175,8 @@ class Asked:
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
+    if type(values) is list:
+        return values.copy()
     if isinstance(values, str | set | frozenset) or not hasattr(values, "__iter__"):
         raise ContractError(f"{name} must be a list, not {values!r}")
     return list(values)

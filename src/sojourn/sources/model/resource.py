@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import simpy
+from simpy.core import BoundClass
 from simpy.resources import resource
 
 from sojourn.core.errors import ContractError
@@ -21,7 +22,7 @@ class Request(resource.Request):
         super().__init__(owner)
 
     def describe(self) -> dict[str, Any]:
-        return self.features | {"waited": self.env.now - self.since}
+        return {**self.features, "waited": self.env._now - self.since}  # noqa: SLF001
 
     def cancel(self) -> None:
         """One who gives up has waited too."""
@@ -38,6 +39,8 @@ class Resource(simpy.Resource):
     "desk wait", "desk queue" and "desk utilisation".
     """
 
+    release: Any = BoundClass(resource.Release)  # SimPy binds only a class's own in advance
+
     def __init__(
         self,
         env: simpy.Environment,
@@ -49,6 +52,7 @@ class Resource(simpy.Resource):
         super().__init__(env)
         self.env, self._pick, self._team = env, pick, team
         self._kpis = f"{name} wait", f"{name} queue", f"{name} utilisation"
+        self._levels = -1, -1.0
         self.set_capacity(capacity)
 
     def request(self, **features: Any) -> Request:
@@ -68,21 +72,21 @@ class Resource(simpy.Resource):
         return self._team.timer(self._kpis[0])
 
     def note_levels(self) -> None:
-        busy = len(self.users)
-        self._team.set_level(self._kpis[1], len(self.queue))
-        self._team.set_level(self._kpis[2], busy / max(self._capacity, busy, 1))
-
-    # SimPy's two hooks for a kind of resource. Like its own, this one grants one request a call.
+        busy, before = len(self.users), self._levels
+        self._levels = waiting, in_use = len(self.queue), busy / max(self._capacity, busy, 1)
+        if waiting != before[0]:
+            self._team.set_level(self._kpis[1], waiting)
+        if in_use != before[1]:
+            self._team.set_level(self._kpis[2], in_use)
 
     def _trigger_put(self, get_event: Any) -> None:
+        """SimPy's hook after each request and release. Like its own, it grants one a call."""
         queue: Any = self.queue
         if queue and len(self.users) < self._capacity:
-            chosen = self._pick(queue, Request.describe, usual=queue[0])
+            chosen = queue[0]
+            if len(queue) > 1:
+                chosen = self._pick(queue, Request.describe, usual=chosen)
             queue.remove(chosen)
             self._do_put(chosen)
             chosen.wait.stop()
-        self.note_levels()
-
-    def _do_get(self, event: resource.Release) -> None:
-        super()._do_get(event)
         self.note_levels()

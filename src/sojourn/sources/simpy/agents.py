@@ -36,6 +36,7 @@ class Agent(AgentAccount):
     """One decision-maker in a simulation. Its action lasts until it next decides, or ends."""
 
     _run: SimPyRun
+    asked: tuple[Any, ...]  # its row of the log
 
     def __init__(self, name: Hashable, run: SimPyRun, role: str = NO_ROLE) -> None:
         super().__init__(name, run)
@@ -70,6 +71,7 @@ class Agent(AgentAccount):
         except ContractError as error:
             raise ContractError(f"agent {self.name!r} at time {now:g}: {error}") from None
         self._since = self._rate_since = now
+        self.asked = self._log.last
         run.asking[self.stream] = self
         run.paused = True
         return question

@@ -10,6 +10,7 @@ import simpy
 from simpy.core import EmptySchedule
 
 from sojourn.core.errors import ContractError, WarnOnce, unknown_name
+from sojourn.core.nested import Nested, map_leaves
 from sojourn.core.tallies import Tally
 from sojourn.sources.accounts import Totals
 from sojourn.sources.agents import Team
@@ -18,6 +19,7 @@ from sojourn.sources.contract import unclaimed_reward
 from sojourn.sources.roles import NO_ROLE, RoleLogs
 from sojourn.sources.simpy.agents import Agent, SimPyRun
 from sojourn.sources.streams import StreamPool
+from sojourn.spaces.singly import RowAnswer
 
 # ruff: noqa: SLF001 (SimPy's property for its clock costs a call, which shows)
 
@@ -95,6 +97,22 @@ class Replication(SimPyRun):
         asking, self.asking = self.asking, {}
         for stream, agent in asking.items():
             agent.receive(actions[stream])
+
+    def answer_in_place(self, policy: RowAnswer, most: int, notes: list[Any] | None) -> int:
+        """As `InPlaceSource.answer`."""
+        made, asking = 0, self.asking
+        while made < most and not self.over:
+            due, made = [*asking.values()], made + len(asking)
+            asking.clear()
+            for agent in due:
+                row = agent.asked
+                action = policy(row[1], row[2])
+                if notes is not None:
+                    notes += *row[:3], action, len(self.logs)
+                agent.receive(action if type(action) is int else _as_python(action))
+            if not asking:
+                self.run_to_decision()
+        return made
 
     def run_to_decision(self) -> None:
         """Run until an agent asks, or the run is over."""
@@ -179,3 +197,17 @@ class Replication(SimPyRun):
                 self._warn("unclaimed", unclaimed_reward(agent.name, amount))
             agent.release_stream()
         self.over = True
+
+
+def in_float64(actions: Nested) -> Nested:
+    """A float32 would pass its coarseness on to any time that the model adds it to."""
+    if type(actions) is np.ndarray:
+        return actions.astype(float) if actions.dtype.kind == "f" else actions
+    return map_leaves(in_float64, actions) if isinstance(actions, dict | tuple) else actions
+
+
+def _as_python(action: Nested) -> Any:
+    """One action, as a model gets it from a batch."""
+    if isinstance(action, np.generic):
+        return action.item()
+    return map_leaves(lambda leaf: in_float64(np.array(leaf))[()], action)

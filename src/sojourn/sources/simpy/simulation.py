@@ -11,20 +11,22 @@ import gymnasium
 import numpy as np
 
 from sojourn.core.errors import ContractError, InputError, WarnOnce, positive_number
-from sojourn.core.nested import Array, Nested, map_leaves, take
+from sojourn.core.nested import Array, Nested, take
 from sojourn.core.tallies import Tally
 from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.sources.accounts import Totals
+from sojourn.sources.arrival_log import ArrivalLog
 from sojourn.sources.base import Arrivals, StaggeredStarts, Window
 from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.model.function import ModelFunction, objective_metadata
 from sojourn.sources.roles import NO_ROLE, RoleLogs, names_of
 from sojourn.sources.simpy.environment import OWN_ENVIRONMENT, Environment
-from sojourn.sources.simpy.replication import Build, Replication
+from sojourn.sources.simpy.replication import Build, Replication, in_float64
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.names import read_names
 from sojourn.spaces.roles import RoleSpaces
+from sojourn.spaces.singly import RowAnswer
 from sojourn.spaces.structure import Space, parts_of
 
 _MAX_RUNS_WITHOUT_DECISION = 100
@@ -216,11 +218,30 @@ class SimulationSource:
         self.running = sum(not run.over for run in self._runs)
         return self._logs.flush()
 
+    @property
+    def log(self) -> ArrivalLog | None:
+        return self._logs[NO_ROLE] if NO_ROLE in self._logs.by_role else None
+
+    def begin(self, copy: int, seed: int, window: Window) -> None:
+        if not copy:
+            self._logs.flush()
+            self._runs = []
+        rng, streams = np.random.default_rng(seed), StreamPool(copy, self.copies)
+        self._runs.append(run := self._replicator.start(rng, streams, window))
+        self.running = not run.over
+
+    def answer(self, policy: RowAnswer, most: int, notes: list[Any] | None) -> int:
+        run = self._runs[-1]
+        made = run.answer_in_place(policy, most, notes)
+        self.running = not run.over
+        self._look_for_foreign_events(run)
+        return made
+
     def totals(self) -> list[Totals]:
         return [run.totals() for run in self._runs]
 
     def step(self, streams: Array, actions: Nested) -> Arrivals:
-        answers = self._logs.answers(streams, _in_float64(actions))
+        answers = self._logs.answers(streams, in_float64(actions))
         for index, run in enumerate(self._runs):
             if run.over:
                 continue
@@ -234,24 +255,21 @@ class SimulationSource:
                 self._runs[index] = self._start(index)
         if (due := self._starts.after(len(streams))) is not None:
             self._runs.append(self._start(due))
-        self._steps += 1
-        if self._steps.bit_count() == 1:  # a run may take long to reach its end, which checks too
-            self._runs[0].sim.refuse_foreign_events()
+        self._look_for_foreign_events(self._runs[0])
         return self._logs.flush()
 
     def close(self) -> None:
         self._runs = []
 
+    def _look_for_foreign_events(self, run: Replication) -> None:
+        """Now and then: a run may take long to reach its end, which checks too."""
+        self._steps += 1
+        if self._steps.bit_count() == 1:
+            run.sim.refuse_foreign_events()
+
     def _start(self, index: int) -> Replication:
         # A generator for each run, so that what a policy did in one cannot change the next.
         return self._replicator.start_episode(self._rngs[index].spawn(1)[0])
-
-
-def _in_float64(actions: Nested) -> Nested:
-    """A float32 would pass its coarseness on to any time that the model adds it to."""
-    if type(actions) is np.ndarray:
-        return actions.astype(float) if actions.dtype.kind == "f" else actions
-    return map_leaves(_in_float64, actions) if isinstance(actions, dict | tuple) else actions
 
 
 class _SimulationEnv(gymnasium.Env[Any, Any]):
@@ -273,7 +291,7 @@ class _SimulationEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if (run := self._run) is None:
             raise InputError("call reset() before step(), and again when an episode has ended")
-        run.answer({0: _in_float64(action)})
+        run.answer({0: in_float64(action)})
         while not len(run.logs):
             run.advance()
         arrivals = self._arrivals(run)

@@ -1,0 +1,121 @@
+"""The players in other processes, whose environments outlive each job."""
+
+import asyncio
+import pickle
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from sojourn.core.errors import SojournWarning
+from sojourn.scenarios.outcomes import Outcome
+from sojourn.scenarios.player import ScenarioPlayer
+from sojourn.sources.confinement import confined
+from sojourn.sources.workers import Processes, Worker
+
+
+class RemotePlayer:
+    """`setup` is a pickle of the arguments of a `ScenarioPlayer`."""
+
+    def __init__(self, setup: bytes, _share: int) -> None:
+        self._player = player = ScenarioPlayer(*pickle.loads(setup))
+        self.observation_space, self.action_space = player.observation_space, player.action_space
+        self.metadata, self.copies, self.close = player.metadata, player.copies, player.close
+
+    def play(self, packed: bytes, start: int, count: int) -> Any:
+        """`packed` has a job; and a setup of its own, if its rules share state with the model."""
+        job, recipe = pickle.loads(packed)
+        with closing(ScenarioPlayer(*recipe)) if recipe else nullcontext(self._player) as player:
+            player.expect([job], forget_earlier=True)
+            return player.play(job.part(start, count))
+
+
+class Helper(RemotePlayer):
+    """One that the user has not asked for. Each reply is a result and the warnings on the way."""
+
+    def __init__(self, setup: bytes, share: int) -> None:
+        with _unobtrusively():
+            super().__init__(setup, share)
+
+    def play(self, packed: bytes, start: int, count: int) -> tuple[list[Outcome], list[str]]:
+        with _unobtrusively() as told:
+            return super().play(packed, start, count), told
+
+    def call(self, packed: bytes, path: str) -> tuple[Any, list[str]]:
+        """Call the function in `packed` with a file to write to."""
+        with open(path, "wb") as file, _unobtrusively() as told:  # noqa: PTH123
+            return pickle.loads(packed)(file), told
+
+
+@contextmanager
+def _unobtrusively() -> Iterator[list[str]]:
+    told: list[str] = []
+    with confined(), warnings.catch_warnings(record=True, action="default") as caught:
+        yield told
+    told += [str(each.message) for each in caught if each.category is SojournWarning]
+
+
+class RemotePlayers:
+    """Subprocesses, of which the first that is free takes the next request.
+
+    Attributes:
+        started: for each, a future that is done once it can take requests.
+    """
+
+    def __init__(self, kind: Callable[[bytes, int], RemotePlayer], setup: bytes, count: int):
+        self.count, self._idle = count, SimpleQueue[Worker]()
+        self._processes = Processes(partial(kind, setup), [1] * count, waits=False)
+        self._threads = ThreadPoolExecutor(count, "sojourn-player")
+        self.started = [self._threads.submit(self._await, w) for w in self._processes.workers]
+        # A thread here that has a reply must not wait long for the one that is playing.
+        self._interval = sys.getswitchinterval()
+        sys.setswitchinterval(min(self._interval, 2e-4))
+
+    def submit(self, *request: Any) -> Future[Any]:
+        return self._threads.submit(self._ask, request)
+
+    def close(self) -> None:
+        sys.setswitchinterval(self._interval)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        idle = [self._idle.get() for _ in range(self._idle.qsize())]
+        for worker in set(self._processes.workers) - set(idle):
+            worker.kill()
+        for worker in idle:  # a thread may be just about to ask for one
+            self._idle.put(worker)
+        self._threads.shutdown()
+        self._processes.close()
+
+    def _ask(self, request: tuple[Any, ...]) -> Any:
+        (worker := self._idle.get()).send(request)
+        return self._await(worker)
+
+    def _await(self, worker: Worker) -> Any:
+        try:
+            return worker.receive()
+        finally:
+            self._idle.put(worker)
+
+
+# Dask's own threads draw from the global `random`, so each worker plays in a subprocess.
+_players: dict[str, Processes] = {}
+_PLAYING = threading.Lock()  # a worker may have several threads
+
+
+def play_on_cluster(key: str, setup: bytes, *request: Any) -> list[Outcome]:
+    with _PLAYING:
+        if key not in _players:
+            _players[key] = Processes(partial(RemotePlayer, setup), [1])
+        (worker,) = _players[key].workers
+        worker.send(request)
+        outcomes: list[Outcome] = worker.receive()
+    return outcomes
+
+
+async def close_on_cluster(key: str) -> None:
+    if player := _players.pop(key, None):
+        await asyncio.to_thread(player.close)
