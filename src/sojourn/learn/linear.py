@@ -24,9 +24,11 @@ _GROWTH, _LEAST_TRIAL = 30, 40  # short trials find the way, and long ones tell 
 _BOUND = 1.3  # on each weight; far beyond an action's range, nothing leads back
 _OTHER_SCALE = 3
 _AVERAGED = 1 / 12  # of the generations, whose means make the policy
+_RAISED = 1.8
 _RESTARTS, _LOW_AMOUNT = 3, -0.5  # in half ranges from the middle
 _SHORT, _DUEL = 0.1, 0.005  # of the budget: for a restart, and for each side of its test
-_RESTARTING = 0.1, 0.55  # the stretch of the budget in which one may begin
+_RESTART_GENERATIONS = 0.4  # of a whole descent's, at the least
+_RESTARTING = 0.1, 0.75  # the stretch of the budget in which one may begin
 
 
 class LinearSettings(Settings):
@@ -96,6 +98,7 @@ class Linear(Learner):
         self._descent: _Descent | None = None
         self._restart_began: float | None = None  # the progress at which the one under way did
         self._restarts, self._may_restart, self._is_duel = 0, False, False
+        self._restarts_budget = 0.0
 
     @classmethod
     def build_actor(cls, problem: Problem, settings: LinearSettings) -> LinearNetwork:
@@ -118,8 +121,12 @@ class Linear(Learner):
 
     def trial_decisions(self, budget: float, members: int, progress: float) -> float:
         generations = _GENERATIONS[0] + _GENERATIONS[1] * len(self.actor.vector)
-        is_affordable = _SHORT * budget >= generations * _MEMBERS * _LEAST_TRIAL
+        is_affordable = (
+            _SHORT * budget >= _RESTART_GENERATIONS * generations * _MEMBERS * _LEAST_TRIAL
+        )
         self._may_restart = is_affordable and self.actor.head.sizes[-1] > 1
+        if budget > _RAISED * self._restarts_budget:  # with that much more, it is worth another try
+            self._restarts, self._restarts_budget = 0, budget
         if self._is_duel:
             return _DUEL * budget
         if self._restart_began is not None:
@@ -150,10 +157,14 @@ class Linear(Learner):
 
     def state(self) -> dict[str, Array]:
         """The covariance is found again, from the policy as it is."""
-        return {"generations": np.array([self.generations, self._restarts])}
+        return {
+            "generations": np.array([self.generations, self._restarts]),
+            "budget": np.array(self._restarts_budget),
+        }
 
     def load_state(self, state: dict[str, Array]) -> None:
         self.generations, self._restarts = state["generations"].tolist()
+        self._restarts_budget = float(state["budget"])
 
     def _with_a_part_reset(self) -> LinearNetwork:
         network = deepcopy(self.actor)
