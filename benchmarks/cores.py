@@ -3,6 +3,7 @@
 Each training is a whole process on the SimPy criss-cross, start-up included, by the wall clock.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,7 @@ def train(algo, out, *flags):
 
 
 if __name__ == "__main__":
+    del os.environ["LOKY_MAX_CPU_COUNT"]
     for algo in sys.argv[1:] or DECISIONS:
         with tempfile.TemporaryDirectory() as folder:
             alone, one = train(algo, Path(folder, "one.db"), "--workers", "0")

@@ -1,6 +1,6 @@
 """What `algo="auto"` learns on queues and inventory, with no other setting.
 
-    python -m benchmarks.queues [--algo NAME] [--seeds N] [GROUP ...]
+    python -m benchmarks.queues [--algo NAME] [--seeds 0 1] [GROUP ...]
 
 Costs are exact, but for the re-entrant lines, whose final policy is simulated after a warm-up.
 """
@@ -53,7 +53,7 @@ GROUPS = {
 
 def measure(name, env, args, decisions, cost_of, optimum, algo, seeds):
     costs, winners, seconds = [], [], 0.0
-    for seed in range(seeds):
+    for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
             start, out = time.process_time(), Path(folder, "run.db")
             budget = {"decisions": decisions - MARGIN, "keep": "none", "against": False}
@@ -69,7 +69,8 @@ def measure(name, env, args, decisions, cost_of, optimum, algo, seeds):
     )
     each = ", ".join(f"{cost:.4f} by {who}" for cost, who in zip(costs, winners, strict=True))
     print(
-        f"{name}, {decisions:,} decisions: {summary}; {each}; {seconds / seeds:.0f} s", flush=True
+        f"{name}, {decisions:,} decisions: {summary}; {each}; {seconds / len(seeds):.0f} s",
+        flush=True,
     )
 
 
@@ -77,7 +78,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
     parser.add_argument("--algo", default="auto")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     given = parser.parse_args()
     for group in given.groups or GROUPS:
         for case in GROUPS[group]:

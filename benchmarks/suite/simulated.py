@@ -15,7 +15,7 @@ TEST_SEED = 1002
 class Simulated(gymnasium.Env):
     """The gap is from `rule`, on the same scenarios."""
 
-    warmup = 0
+    warmup, scenarios = 0, 96
 
     def env(self):
         return type(self)()
@@ -23,7 +23,7 @@ class Simulated(gymnasium.Env):
     def gap(self, policy):
         policies = {"learned": policy, "rule": self.rule}
         result = sojourn.compare(
-            self.env, policies, scenarios=96, warmup=self.warmup, seed=TEST_SEED
+            self.env, policies, scenarios=self.scenarios, warmup=self.warmup, seed=TEST_SEED
         )
         return result.mean("learned").mean / result.mean("rule").mean - 1
 
@@ -76,6 +76,7 @@ class LongLeadTime(Simulated):
 
     observation_space, action_space = Box(0, np.inf, (2,)), Box(0, 10_000, (1,))
     metadata = {"objective": "average"}  # noqa: RUF012
+    scenarios = 400  # a lost sale is rare, and costs much
 
     def begin(self):
         self.stock, self.coming = 6000.0, deque([0.0] * 14)

@@ -106,7 +106,9 @@ def play_in_place(
             source.begin(copy, seed, group.window)
             policy, made = answer_for(job.first + copy), 0
             while source.running and made < group.most_decisions:
-                stretch = min(heartbeat.stride, rows_at_once, group.most_decisions - made)
+                stretch = min(
+                    heartbeat.stride, max(rows_at_once - len(log), 1), group.most_decisions - made
+                )
                 made += (count := source.answer(policy, math.ceil(stretch), notes))
                 if len(log) >= min(rows_at_once, 8 * heartbeat.stride):
                     take_arrivals()
