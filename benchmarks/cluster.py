@@ -1,5 +1,6 @@
 """Scaling over Dask workers, by the wall clock, with an env that waits and does not compute."""
 
+import sys
 import tempfile
 import time
 from contextlib import closing
@@ -45,14 +46,34 @@ class Stopwatch(TimedCallback):
 def measure(client: Any, workers: int, algo: str) -> float:
     watch = Stopwatch(workers)
     with tempfile.TemporaryDirectory() as folder:
-        config = TrainingConfig(
-            Waiting, algo=algo, cluster=client, seconds=600, out=Path(folder, "run.db")
-        )
+        options = {"cluster": client, "seconds": 600, "out": Path(folder, "run.db")}
+        config = TrainingConfig(Waiting, algo=algo, **options)
         TrainingLoop(config, [watch]).run()
     rate, ceiling = watch.decisions / watch.seconds, watch.decisions / watch.cpu
     print(f"{algo}, {workers} workers: {rate:.0f} decisions a second; ", end="")
     print(f"the learner could take {ceiling:.0f}, or {ceiling / (rate / workers):.0f} such workers")
     return rate
+
+
+def search_rate(client: Any, workers: int, algo: str) -> float:
+    """Over 16 generations of a long search, with the sample that comes with so many."""
+    marks = []
+
+    class Generations(TimedCallback):
+        def on_tick(self, training: Training) -> None:
+            if training.learner.generations >= first + len(marks) * count:
+                marks.append((training.decisions, training.seconds))
+            if len(marks) == 2:
+                training.stop()
+
+    first, count = (17, 16) if workers > 1 else (1, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"decisions": 1_000_000, "trial": 200, "out": Path(folder, "run.db")}
+        config = TrainingConfig(Waiting, algo=algo, cluster=client, **options)
+        TrainingLoop(config, [Generations()]).run()
+    decisions, seconds = (after - before for before, after in zip(*marks, strict=True))
+    print(f"{algo}, {workers} workers: {decisions / seconds:.0f} decisions a second")
+    return decisions / seconds
 
 
 with (
@@ -61,10 +82,12 @@ with (
     distributed.Client(cluster.address) as client,
 ):
     rates = {}
-    for workers in (1, 8):
+    for workers, algos in [(1, ("ppo", "search")), (8, ("ppo", "dqn")), (16, ("search",))]:
         for _ in range(workers - len(client.nthreads())):
             cluster.add_worker()
         client.wait_for_workers(workers)
-        rates[workers] = measure(client, workers, "ppo")
-    print(f"8 waiting workers give {rates[8] / rates[1]:.2f} times the rate of one")
-    measure(client, 8, "dqn")
+        for algo in filter((sys.argv[1:] or algos).__contains__, algos):
+            rate = (search_rate if algo == "search" else measure)(client, workers, algo)
+            if workers > 1 and algo in rates:
+                print(f"  {rate / rates[algo]:.2f} times the rate of one")
+            rates.setdefault(algo, rate)

@@ -158,4 +158,9 @@ def test_a_helper_that_dies_loses_nothing(helped):
 
 def test_helpers_are_wanted_only_once_two_forecasts_in_a_row_are_long():
     cores = SpareCores(bytes)
-    assert [cores.wants_helpers(each) for each in (1000, 2, 30, 30)] == [False, False, False, True]
+    assert [cores.wants_helpers(0, each) for each in (1000, 2, 30, 30)] == [
+        False,
+        False,
+        False,
+        True,
+    ]

@@ -203,7 +203,9 @@ class ScenarioPool(ExitStack):
         self._seconds_each = each = max(time.monotonic() - began, 1e-6) / piece.size
         decisions = max(sum(outcome.decisions for outcome in outcomes) / piece.size, 1)
         seconds_left = each * max(piece.left, self.decisions_to_come() / decisions)
-        if self._workers is None and self.spare_cores.wants_helpers(seconds_left):
+        if self._workers is None and self.spare_cores.wants_helpers(
+            each * piece.size, seconds_left
+        ):
             self.spare_cores.call_in(piece.request, outcomes)
         return outcomes
 

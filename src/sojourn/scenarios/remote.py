@@ -6,7 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from queue import SimpleQueue
@@ -68,7 +68,7 @@ class RemotePlayers:
     """
 
     def __init__(self, kind: Callable[[bytes, int], RemotePlayer], setup: bytes, count: int):
-        self.count, self._idle = count, SimpleQueue[Worker]()
+        self.count, self._idle, self._under_way = count, SimpleQueue[Worker](), set[Future[Any]]()
         self._processes = Processes(partial(kind, setup), [1] * count, waits=False)
         self._threads = ThreadPoolExecutor(count, "sojourn-player")
         self.started = [self._threads.submit(self._await, w) for w in self._processes.workers]
@@ -77,16 +77,18 @@ class RemotePlayers:
         sys.setswitchinterval(min(self._interval, 2e-4))
 
     def submit(self, *request: Any) -> Future[Any]:
-        return self._threads.submit(self._ask, request)
+        self._under_way.add(future := self._threads.submit(self._ask, request))
+        future.add_done_callback(self._under_way.discard)
+        return future
 
-    def close(self) -> None:
+    def close(self, patience: float = 5) -> None:
+        """One that is still busy after so many seconds cannot close its env, and is killed."""
         sys.setswitchinterval(self._interval)
         self._threads.shutdown(wait=False, cancel_futures=True)
-        idle = [self._idle.get() for _ in range(self._idle.qsize())]
-        for worker in set(self._processes.workers) - set(idle):
-            worker.kill()
-        for worker in idle:  # a thread may be just about to ask for one
-            self._idle.put(worker)
+        busy = [each for each in (*self.started, *self._under_way.copy()) if each.running()]
+        if wait(busy, patience).not_done:
+            for worker in self._processes.workers:
+                worker.kill()
         self._threads.shutdown()
         self._processes.close()
 

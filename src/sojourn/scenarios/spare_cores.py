@@ -1,6 +1,5 @@
 """The machine's other cores, called in once the work has shown to be long enough to pay."""
 
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -24,17 +23,17 @@ class SpareCores:
     """
 
     def __init__(self, setup: Callable[[], bytes]) -> None:
-        self._setup, self._began, self.count = setup, time.monotonic(), 0
+        self._setup, self._lasted, self.count = setup, 0.0, 0
         self._helpers: RemotePlayers | None = None
         self._has_decided, self._forecasts = False, deque([0.0], maxlen=2)
         self._trials: list[Future[Any]] = []
         self._expected: list[Outcome] = []
 
-    def wants_helpers(self, seconds_left: float) -> bool:
+    def wants_helpers(self, seconds_played: float, seconds_left: float) -> bool:
         """Work that has lasted long is likely to go on. One slow scenario may only be compiling."""
         self._forecasts.append(seconds_left)
-        lasted = (time.monotonic() - self._began) / 2
-        return not self._has_decided and max(min(self._forecasts), lasted) > _WORTH_IT
+        self._lasted += seconds_played
+        return not self._has_decided and max(min(self._forecasts), self._lasted / 2) > _WORTH_IT
 
     def call_in(self, trial: Callable[[], tuple[Any, ...]], expected: list[Outcome]) -> None:
         """They must first play `trial`, a request, with the outcomes that it has had here."""
@@ -91,4 +90,4 @@ class SpareCores:
     def close(self) -> None:
         helpers, self._helpers, self.count, self._trials = self._helpers, None, 0, []
         if helpers:
-            helpers.close()
+            helpers.close(patience=0)
