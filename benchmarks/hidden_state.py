@@ -7,8 +7,8 @@ from pathlib import Path
 import sojourn
 from benchmarks.timing import show
 from examples import port
-from tests.sources.test_roles import best_rate, rate_of
 from tests.support.hidden_state import Kiln, Stopwatch, cartpole_without_velocities
+from tests.support.port import best_rate, rate_of
 
 
 def trained(env, measure, seed, **options):

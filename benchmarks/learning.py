@@ -8,7 +8,7 @@ import gymnasium
 
 import sojourn
 from benchmarks.timing import show
-from tests.learn.test_ppo import DurationsHidden
+from tests.support.learning import DurationsHidden
 from tests.support.problems import WORKSHOP, maintenance, random_problem
 
 UNSEEN_PROBLEMS = range(1000, 1010)  # no default was tuned on these

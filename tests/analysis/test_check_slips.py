@@ -10,7 +10,7 @@ import sojourn
 from sojourn import SojournError
 from sojourn.sources.simpy import Simulation
 from tests.support.envs import Scripted
-from tests.training.test_whole_horizon import EveningGame
+from tests.support.evenings import EveningGame
 
 
 def simulation(build, **options):

@@ -6,54 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import simpy
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import sojourn
 from sojourn import SojournError, SojournWarning
 from sojourn.sources.simpy import Simulation
-from tests.sources.test_pettingzoo import Rounds
 from tests.support.collecting import collect
+from tests.support.compared import FAST, RATES, SLOW, TEAM, mm1
 from tests.support.envs import Scripted
+from tests.support.games import Rounds
 from tests.support.processes import sql
-
-RATES = (2.0, 2.5)
-SLOW, FAST = (lambda obs, mask: 0), (lambda obs, mask: 1)
-
-
-def mm1(horizon, streams=2):
-    """Arrivals at rate 1, and a server whose speed is chosen once, at the start."""
-
-    def build(sim, agents, rng):
-        arrivals, services = rng.spawn(2) if streams == 2 else (rng, rng)
-        server, present = simpy.Resource(sim), 0
-
-        def count(change):
-            nonlocal present
-            present += change
-            agents.set_level("present", present)
-            agents.set_reward_rate(-present)
-
-        def job(rate):
-            came = sim.now
-            count(+1)
-            with server.request() as turn:
-                yield turn
-                agents.record("wait", sim.now - came)
-                yield sim.timeout(services.exponential(1 / rate))
-            count(-1)
-
-        def source():
-            rate = RATES[(yield agents["server"].decide([0]))]
-            while sim.now < horizon:
-                yield sim.timeout(arrivals.exponential(1))
-                sim.process(job(rate))
-            agents["server"].end()
-
-        sim.process(source())
-
-    return Simulation(build, Box(0, 1, (1,)), Discrete(2), horizon, action_names=["slow", "fast"])
 
 
 def wait_in_theory(rate):
@@ -89,34 +52,6 @@ def test_the_paired_interval_covers_the_true_difference_as_often_as_it_says():
 def test_separate_streams_are_advised_when_pairing_gains_little():
     (note,) = sojourn.compare(mm1(300, streams=1), {"a": SLOW, "b": FAST}, scenarios=40).notes
     assert "separate random streams" in note
-
-
-def team(sim, agents, rng):
-    """Three agents. Each earns 1 every 2 units, and the team 10 at time 3 and -1 a unit."""
-
-    def worker(agent):
-        while True:
-            yield agent.decide([0])
-            yield sim.timeout(2)
-            agent.reward(1)
-
-    def books():
-        agents.set_reward_rate(-1)
-        agents.record("wait", 100)
-        yield sim.timeout(3)
-        agents.reward(10)
-        agents.record("wait", 4)
-        agents.set_level("queue", 6)
-        yield sim.timeout(2)
-        agents.record("wait", 1)
-        agents.set_level("queue", 2)
-
-    for name in "abc":
-        sim.process(worker(agents[name]))
-    sim.process(books())
-
-
-TEAM = Simulation(team, Box(0, 1, (1,)), Discrete(2), 8, gamma=0.5)
 
 
 def test_every_agent_learns_from_the_teams_pay_and_totals_count_it_once():

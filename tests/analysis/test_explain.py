@@ -15,8 +15,9 @@ from examples import dispatch
 from examples.nim import Nim
 from sojourn import SojournError
 from sojourn.sources.simpy import Simulation
-from tests.scenarios.test_pool import perfect_nim
+from tests.support.compared import corner, guessing
 from tests.support.envs import SPACES, AnySpaces, Bandit
+from tests.support.games import perfect_nim
 from tests.support.problems import WORKSHOP
 
 WORKSHOP_TREE = """\
@@ -50,22 +51,6 @@ def test_the_tree_for_the_workshops_best_policy_is_its_optimal_rule():
 def test_the_tree_for_a_policy_trained_on_the_workshop_is_its_optimal_rule(algo):
     result = sojourn.explain(sojourn.train("sojourn/Workshop-v0", algo=algo))
     assert (result.leaves, WORKSHOP.actions_of(saved(result))) == (2, WORKSHOP.optimum())
-
-
-def guessing(truth, width=3, **metadata):
-    """It sees numbers from 0 to 1, and pays 1 for the action `truth(obs)`."""
-
-    def build():
-        draw, pay = (lambda rng: rng.random(width, np.float32)), (lambda obs, a: a == truth(obs))
-        env = Bandit(Box(0, 1, (width,)), Discrete(2), draw, pay)
-        env.metadata = metadata
-        return env
-
-    return build
-
-
-def corner(obs, mask=None):
-    return int(obs[0] > 0.5 and obs[2] > 0.25)
 
 
 def test_the_cuts_the_importances_and_the_map_are_those_of_a_known_rule():

@@ -12,9 +12,8 @@ from matplotlib.colors import to_hex
 import sojourn
 from sojourn import SojournError
 from sojourn.sources.simpy import Simulation
-from tests.analysis.test_compare import FAST, SLOW, TEAM, mm1
-from tests.analysis.test_explain import corner, guessing
 from tests.support.browser import DESKTOP, PHONE, chromium
+from tests.support.compared import FAST, SLOW, TEAM, corner, guessing, mm1
 from tests.support.envs import Bandit, Scripted
 
 MARKUP = "<script>alert(1)</script>\"'><img src=x onerror=alert(1)>{{ 7 * 7 }}&amp;"

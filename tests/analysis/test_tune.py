@@ -8,7 +8,7 @@ import sojourn
 from sojourn import SojournError
 from sojourn.envs.inventory import capped_base_stock
 from tests.support import lost_sales
-from tests.training.test_search import Aim
+from tests.support.trainings import Aim
 
 
 def line(obs, mask, slope=0.0, offset=0.5):

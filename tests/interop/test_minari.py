@@ -12,9 +12,9 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import sojourn
-from tests.store.test_recording import record
 from tests.support.data import assert_same_transitions, chain
 from tests.support.envs import SPACES, AnySpaces
+from tests.support.run_files import record
 
 
 def round_trip(cli, run):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import sojourn
-from tests.store.test_files import Trap
 from tests.support.processes import sql
+from tests.support.run_files import Trap
 
 
 def state(number):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lab.bench import Bench
+from tests.support.lab import Bench
 
 
 @pytest.fixture

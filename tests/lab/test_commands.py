@@ -13,7 +13,7 @@ from sojourn.core.errors import SojournError
 from sojourn.lab import host as hosting
 from sojourn.lab.host import host
 from sojourn.lab.protocol import Changes
-from tests.lab.bench import ANY_PORT, PATIENCE, Errands, rows, until
+from tests.support.lab import ANY_PORT, PATIENCE, Errands, rows, until
 
 WORKSHOP = "sojourn/Workshop-v0"
 

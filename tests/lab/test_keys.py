@@ -14,7 +14,7 @@ from zmq.auth import load_certificate
 from sojourn.core.errors import InputError
 from sojourn.lab.endpoint import Endpoint, find_endpoint, publish_endpoint
 from sojourn.lab.keys import ClientKeys, checked_address, read_client_keys, read_router_keys
-from tests.lab.bench import until
+from tests.support.lab import until
 
 RUN = Path("run.db")
 

@@ -10,7 +10,7 @@ from sojourn.core.errors import InputError
 from sojourn.lab import protocol
 from sojourn.lab.connection import RouterConnection
 from sojourn.lab.router import Router
-from tests.lab.bench import ANY_PORT, until
+from tests.support.lab import ANY_PORT, until
 
 HELLO = {"protocol": 1}
 

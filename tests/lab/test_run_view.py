@@ -19,7 +19,7 @@ from sojourn.lab.run_view import RunView, label_of
 from sojourn.store.header import Header
 from sojourn.store.history import SCORES
 from sojourn.store.writer import whole_or_nothing
-from tests.lab.bench import rows
+from tests.support.lab import rows
 
 RUN = Path("run.db")
 

@@ -22,8 +22,8 @@ from sojourn.lab.ui.text import rendering
 from sojourn.lab.ui.timeline import Timeline
 from sojourn.learn.algorithms import ALGORITHMS
 from sojourn.learn.dqn import DQN
-from tests.lab.bench import PATIENCE, Errands, piloted, rows, screen, see
 from tests.support.envs import Scripted
+from tests.support.lab import PATIENCE, Errands, piloted, rows, screen, see
 
 RUN = Path("run.db")
 SMALL, LARGE = (80, 24), (130, 40)

@@ -12,7 +12,7 @@ import sojourn
 from examples.q_learning import QLearning
 from sojourn.lab.protocol import Changes
 from sojourn.lab.router import Router
-from tests.lab.bench import ANY_PORT, PATIENCE, Dawdle, Errands, rows, until
+from tests.support.lab import ANY_PORT, PATIENCE, Dawdle, Errands, rows, until
 
 RUN = Path("run.db")
 SNAKE = {"env": "sojourn/Snake-v0", "env_args": {"size": 6}}

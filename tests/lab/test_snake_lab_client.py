@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.bench import ANY_PORT, PATIENCE, piloted, rows, screen, see, until
+from tests.support.lab import ANY_PORT, PATIENCE, piloted, rows, screen, see, until
 
 snake_lab = pytest.importorskip("ai_snake_lab.ui.SimClient")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sojourn.lab.endpoint import find_endpoint
-from tests.lab.bench import PATIENCE, until
+from tests.support.lab import PATIENCE, until
 
 RUN = Path("run.db")
 

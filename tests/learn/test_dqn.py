@@ -5,8 +5,8 @@ import sojourn
 from sojourn.training.callbacks import TimedCallback
 from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from tests.learn.test_ppo import first_quick, workshop_value
 from tests.support.envs import Scripted
+from tests.support.learning import first_quick, workshop_value
 from tests.support.problems import WORKSHOP, random_problem
 from tests.support.processes import sql
 

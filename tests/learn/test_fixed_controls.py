@@ -9,8 +9,8 @@ from gymnasium.spaces import Box
 
 import sojourn
 from sojourn.interop.onnx import export_onnx
-from tests.interop.test_onnx import PATH
 from tests.support.envs import Bandit
+from tests.support.onnx_files import PATH
 
 SEEN = np.float32([[0.3], [0.5], [0.7]])
 SAC = {"algo": "sac", "hidden": [32, 32], "batch_size": 64, "learning_starts": 200}

@@ -25,9 +25,9 @@ from sojourn.policy.policy import Policy
 from sojourn.policy.recurrent import UNITS, RecurrentActorCritic
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
-from tests.interop.test_onnx import PATH, assert_suits_unity
 from tests.support.hidden_state import Kiln, Stopwatch, cartpole_without_velocities
 from tests.support.networks import Reference, spec_of
+from tests.support.onnx_files import PATH, assert_suits_unity
 
 OBSERVATIONS = spaces.Box(-9, 9, (2,))
 ACTIONS = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 2, (2,)), spaces.Box(0, 9, (1,), int)])

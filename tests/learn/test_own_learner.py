@@ -9,7 +9,7 @@ import pytest
 import sojourn
 from examples.q_learning import QLearning, Table
 from sojourn import SojournError
-from tests.learn.test_ppo import first_quick
+from tests.support.learning import first_quick
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql
 

@@ -9,26 +9,8 @@ import sojourn
 from sojourn.learn import ppo
 from sojourn.policy.checkpoint import read_checkpoint
 from tests.support.envs import Scripted
+from tests.support.learning import DurationsHidden, first_quick, slow, workshop_value
 from tests.support.problems import WORKSHOP, maintenance, random_problem
-
-slow = pytest.mark.slow
-
-
-def first_quick(values):
-    """The first case runs in `make test`, and the others in `make test-slow`."""
-    return [values[0], *(pytest.param(value, marks=slow) for value in values[1:])]
-
-
-class DurationsHidden(gymnasium.Wrapper):
-    def step(self, action):
-        *outcome, info = self.env.step(action)
-        return *outcome, {"action_mask": info["action_mask"]}
-
-
-def workshop_value(env, **options):
-    return WORKSHOP.value(
-        WORKSHOP.actions_of(sojourn.train(env, **{"algo": "ppo"} | options).policy())
-    )
 
 
 @pytest.mark.parametrize("seed", first_quick(range(5)))

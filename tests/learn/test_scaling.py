@@ -14,8 +14,8 @@ from sojourn import SojournError, SojournWarning
 from sojourn.core.jit import without_compiling
 from sojourn.policy.network import Network
 from sojourn.policy.scaling import Standardize
-from tests.learn.test_ppo import first_quick
 from tests.support.envs import Bandit, Scripted
+from tests.support.learning import first_quick
 from tests.support.networks import spec_of
 from tests.support.processes import sql
 

@@ -15,7 +15,7 @@ from sojourn.offline.tables.files import Sheet, numbered
 from sojourn.offline.tables.reading import Reading
 from sojourn.offline.tables.table import Table
 from sojourn.policy.tree import side_by_side
-from tests.offline.test_events import CASES, CHOICES
+from tests.support.event_logs import CASES, CHOICES
 from tests.support.tables import ROLES
 
 pytestmark = pytest.mark.filterwarnings("ignore::sojourn.SojournWarning")

@@ -17,9 +17,9 @@ from examples import dispatch
 from examples.nim import Nim
 from sojourn.scenarios.outcomes import MEASURES
 from sojourn.sources.simpy import Simulation
-from tests.sources.test_outside_state import OneSimulator, drawing
-from tests.sources.test_pettingzoo import Turns
 from tests.support.envs import Bandit
+from tests.support.games import Turns, perfect_nim
+from tests.support.outside_state import OneSimulator, drawing
 
 # ruff: noqa: NPY002
 
@@ -181,10 +181,6 @@ def test_the_unit_of_an_interval_is_the_scenario():
         model = Simulation(build, Box(0, 1, (1,)), Discrete(2), 1)
         results.append(sojourn.evaluate(model, first_allowed, episodes=30).score)
     assert results[0] == pytest.approx(results[1])
-
-
-def perfect_nim(obs, mask):
-    return max(int(obs["stones"]) % 4 - 1, 0)
 
 
 def test_a_policy_is_seated_against_an_opponent():

@@ -17,11 +17,11 @@ import sojourn
 from examples.nim import Nim
 from sojourn import SojournError, SojournWarning
 from sojourn.sources.simpy import Simulation
-from tests.sources.test_pettingzoo import Rounds
-from tests.sources.test_simpy import every, model
 from tests.support.collecting import collect
 from tests.support.envs import Bandit, Scripted
+from tests.support.games import Rounds
 from tests.support.processes import sql
+from tests.support.simulations import every, model
 
 
 class NeverEmpties(Rounds):

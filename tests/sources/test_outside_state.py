@@ -20,9 +20,9 @@ from sojourn import SojournError, SojournWarning
 from sojourn.core.generators import global_state, moved_since
 from sojourn.sources import determinism
 from sojourn.sources.factory import EnvFactory
-from sojourn.sources.simpy import Simulation
 from tests.support.envs import Bandit
-from tests.training.test_train import weights
+from tests.support.outside_state import OneSimulator, drawing
+from tests.support.trainings import weights
 
 # ruff: noqa: NPY002
 
@@ -31,20 +31,6 @@ DRAWS = {
     "np.random": lambda: np.random.rand(),
     "torch": lambda: torch.rand(()).item(),
 }
-
-
-def drawing(draw, prepare=int):
-    def process(sim, agent):
-        while True:
-            yield agent.decide([draw()])
-            yield sim.timeout(draw())
-            agent.reward(draw())
-
-    def build(sim, agents, rng):
-        prepare()
-        sim.process(process(sim, agents[0]))
-
-    return Simulation(build, Box(0, 1, (1,)), Discrete(2), 5)
 
 
 @pytest.mark.parametrize("name", DRAWS)
@@ -69,19 +55,6 @@ def test_they_repeat_in_workers_and_differ_between_them_and_after_a_resume():
     sojourn.train(model, decisions=40, envs=2, out="a.db")
     resumed = sojourn.train(model, decisions=80, out="a.db", resume=True)
     assert len(set(resumed.transitions().duration)) == 80
-
-
-class OneSimulator(gymnasium.Env):
-    observation_space, action_space = Box(0, 99, (1,)), Discrete(2)
-    clock = 0
-
-    def reset(self, *, seed=None, options=None):
-        OneSimulator.clock = 0
-        return [0], {}
-
-    def step(self, action):
-        OneSimulator.clock += 1
-        return [min(self.clock, 99)], 1.0, self.clock >= 10, False, {}
 
 
 FAULTS = {

@@ -1,4 +1,3 @@
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -14,27 +13,11 @@ from sojourn.scenarios.jobs import scenario_seeds
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.simpy import Simulation
 from tests.support.collecting import collect
+from tests.support.port import best_rate, rate_of
 
 EXAMPLES = Path(port.__file__).parent
 PORT, NEVER_BOX = f"{EXAMPLES}/port.py:port", f"{EXAMPLES}/port.py:never_box"
 ONE, TWO, THREE = map(spaces.Discrete, (1, 2, 3))
-
-
-def rate_of(crane, truck):
-    """Exact, for a crane's rule of (fragile) and a truck's of (fragile, boxed)."""
-    pay = hours = 0
-    for is_fragile, share in enumerate([1 - port.FRAGILE_SHARE, port.FRAGILE_SHARE]):
-        is_boxed = crane(is_fragile)
-        road = list(port.ROADS)[truck((is_fragile, is_boxed))]
-        pay += share * port.pay(is_fragile, is_boxed, road)
-        hours += share * (list(port.LOADING_HOURS.values())[is_boxed] + port.ROADS[road][0])
-    return pay / hours
-
-
-def best_rate(cranes=None):
-    loads = list(itertools.product(range(2), repeat=2))
-    trucks = [dict(zip(loads, each, strict=True)) for each in itertools.product(range(3), repeat=4)]
-    return max(rate_of(c.__getitem__, t.get) for c in cranes or loads for t in trucks)
 
 
 @pytest.mark.parametrize(

@@ -22,28 +22,9 @@ from sojourn.sources.factory import EnvFactory
 from sojourn.sources.simpy import Simulation
 from tests.support.collecting import collect
 from tests.support.problems import WORKSHOP
+from tests.support.simulations import every, model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def model(*processes, horizon=100, names="ABC"):
-    """Each process is a generator function of (sim, agent), and sees one number."""
-
-    def build(sim, agents, rng):
-        for name, process in zip(names, processes, strict=False):
-            sim.process(process(sim, agents[name]))
-
-    return Simulation(build, Box(-np.inf, np.inf, (1,)), Discrete(3), horizon)
-
-
-def every(period, label=0):
-    def process(sim, agent):
-        while True:
-            yield agent.decide([label + sim.now])
-            yield sim.timeout(period)
-            agent.reward(1)
-
-    return process
 
 
 class Busy:

@@ -9,8 +9,8 @@ from gymnasium.spaces import Discrete
 import sojourn
 from sojourn import SojournError
 from sojourn.sources.simpy import Simulation
-from tests.sources.test_simpy import every, model
 from tests.support.collecting import collect
+from tests.support.simulations import every, model
 
 FAULTY = """
 from gymnasium.spaces import Box, Discrete

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 import sojourn
 from sojourn import SojournError, SojournWarning
-from tests.sources.test_pettingzoo import Rounds, Turns
-from tests.sources.test_simpy import model
 from tests.support.collecting import collect
 from tests.support.envs import Bandit, Scripted
+from tests.support.games import Rounds, Turns
+from tests.support.simulations import model
 
 AMOUNTS, TIMES = st.integers(-9, 9).map(float), st.sampled_from([0, 1, 2.75, 20])
 STEPS = st.lists(

@@ -15,11 +15,9 @@ import sojourn
 from sojourn import SojournError, open_run
 from sojourn.store import database
 from sojourn.store.writer import RunWriter
-from tests.store.test_recording import new_writer, record
 from tests.support.data import chain
 from tests.support.processes import read_only, sql
-
-FROZEN = Path(__file__).parent / "formats"
+from tests.support.run_files import FROZEN, Trap, new_writer, record
 
 
 def folder_contents():
@@ -95,11 +93,6 @@ def test_other_files_are_refused_with_the_reason_and_left_alone(spoil, reason):
     with pytest.raises(SojournError, match=reason):
         sojourn.train("CartPole-v1", out="run.db", resume=True)
     assert folder_contents() == before
-
-
-class Trap:
-    def __reduce__(self):
-        return open, ("sprung", "w")
 
 
 @pytest.mark.parametrize("name", ["trap.py:make", "trap:make", "trap:Trap-v0"])

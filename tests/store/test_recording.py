@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,26 +18,12 @@ from sojourn.core.text import format_runtime
 from sojourn.sources.collector import Collector
 from sojourn.sources.gymnasium import EnvPool
 from sojourn.spaces.actors import RandomActor
-from sojourn.store.header import Header
 from sojourn.store.retention import parse_keep
 from sojourn.store.writer import RunWriter
 from tests.support.data import assert_same_bits, assert_same_transitions, chain, interleaved
 from tests.support.envs import SPACES, AnySpaces
 from tests.support.processes import sql
-
-PLAIN = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2)
-
-
-def new_writer(path="run.db", spaces=PLAIN, keep=math.inf):
-    return RunWriter(Path(path), Header.new(*spaces, env="test", gamma=0.5), keep)
-
-
-def record(*batches, path="run.db", **options):
-    with new_writer(path, **options) as writer:
-        for batch in batches:
-            writer.add(batch)
-            writer.commit()
-    return open_run(path)
+from tests.support.run_files import new_writer, record
 
 
 def split_into_episodes(data):

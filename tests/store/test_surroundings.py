@@ -22,10 +22,9 @@ from sojourn.store.header import Header
 from sojourn.store.writer import RunWriter, whole_or_nothing
 from sojourn.training.config import TrainingConfig
 from sojourn.training.loop import TrainingLoop
-from tests.store.test_files import FROZEN
-from tests.store.test_recording import PLAIN, new_writer, record
 from tests.support.data import chain
 from tests.support.processes import names_in, sql
+from tests.support.run_files import FROZEN, PLAIN, new_writer, record
 
 pytestmark = pytest.mark.filterwarnings("error::sojourn.SojournWarning", "ignore:.* made no update")
 

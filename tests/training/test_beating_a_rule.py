@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import gymnasium
@@ -9,32 +8,11 @@ import sojourn
 from sojourn import SojournError, SojournWarning
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql
-from tests.training.test_search import Aim
-
-WORKSHOP_ID = "sojourn/Workshop-v0"
-OPTIMUM = WORKSHOP.optimum()
-
-
-def optimal(obs, mask):
-    return OPTIMUM[obs.argmax()]
+from tests.support.trainings import OPTIMUM, WORKSHOP_ID, Aim, events, optimal
 
 
 def always_repair(obs, mask):
     return 2
-
-
-def stop_after(decisions):
-    class Stops(sojourn.Callback):
-        def on_transitions(self, training, batch):
-            if training.decisions >= decisions:
-                training.stop()
-
-    return Stops()
-
-
-def events(run, kind):
-    rows = sql(run.path, f"SELECT detail FROM events WHERE kind = '{kind}'")
-    return [json.loads(detail) for (detail,) in rows]
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn", "nac", "search", "auto"])

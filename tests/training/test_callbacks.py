@@ -9,7 +9,7 @@ import sojourn
 from sojourn import Callback, SojournError
 from tests.support.envs import Scripted
 from tests.support.processes import sql
-from tests.training.test_train import weights
+from tests.support.trainings import weights
 
 WORKSHOP_ID = "sojourn/Workshop-v0"
 HOOKS = ["on_start", "on_transitions", "on_report", "on_evaluation", "on_finish"]

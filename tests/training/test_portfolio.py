@@ -23,9 +23,7 @@ from sojourn.scenarios.racing import race
 from sojourn.sources.factory import EnvFactory
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql
-from tests.training.test_beating_a_rule import OPTIMUM, WORKSHOP_ID, events, optimal, stop_after
-from tests.training.test_search import Aim
-from tests.training.test_train import weights
+from tests.support.trainings import OPTIMUM, WORKSHOP_ID, Aim, events, optimal, stop_after, weights
 
 FEW, PPOS = Box(-1, 1, (3,)), ["ppo", "ppo lam=0.6"]
 

@@ -10,29 +10,9 @@ from sojourn.learn.ordinal_actions import is_amount
 from sojourn.sources.simpy import Simulation
 from tests.support import lost_sales
 from tests.support.processes import sql
-from tests.training.test_train import weights
+from tests.support.trainings import Aim, weights
 
 QUEUE = {"env": "sojourn/CrissCross-v0", "algo": "search", "env_args": {"regime": "BM"}}
-
-
-class Aim(gymnasium.Env):
-    """The control should equal the observation. The luck in the reward is 1,000 times larger."""
-
-    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.steps = 0
-        return self.draw(), {}
-
-    def draw(self):
-        self.obs = self.np_random.uniform(-0.8, 0.8, 1).astype(np.float32)
-        return self.obs
-
-    def step(self, action):
-        miss, self.steps = float(abs(action - self.obs)[0]), self.steps + 1
-        info = {"kpis": {"height": float(action[0])}}
-        return self.draw(), 1000 * self.np_random.normal() - miss, self.steps == 10, False, info
 
 
 def test_shared_scenarios_cancel_noise_that_swamps_the_reward():

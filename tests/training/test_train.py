@@ -16,12 +16,9 @@ from tests.support.data import assert_same_transitions
 from tests.support.envs import SPACES, AnySpaces, Scripted
 from tests.support.problems import WORKSHOP
 from tests.support.processes import sql
+from tests.support.trainings import weights
 
 WORKSHOP_ID = "sojourn/Workshop-v0"
-
-
-def weights(run):
-    return sql(run.path, "SELECT tensors FROM checkpoints WHERE name = 'latest'")
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from pettingzoo import ParallelEnv
 
 import sojourn
 from sojourn import SojournWarning
@@ -17,6 +16,7 @@ from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.factory import EnvFactory
 from sojourn.spaces.actors import RandomActor
 from tests.support.clocks import Evening, Queue, Season, model, simpy_evening
+from tests.support.evenings import EveningGame
 
 SLOW = pytest.mark.slow
 
@@ -45,26 +45,6 @@ def test_the_evening_gets_its_second_clerk(algo, seed):
 )
 def test_so_it_does_by_every_route(env, options, best):
     assert score_of(sojourn.train(env, keep="none", **options)) == best
-
-
-class EveningGame(ParallelEnv):
-    possible_agents = ("clerk",)
-    metadata = {}  # noqa: RUF012
-
-    def observation_space(self, agent):
-        return Evening.observation_space
-
-    def action_space(self, agent):
-        return Evening.action_space
-
-    def reset(self, seed=None, options=None):
-        self.agents, self.day = ["clerk"], Evening()
-        return tuple({"clerk": each} for each in self.day.reset(seed=seed))
-
-    def step(self, actions):
-        result = self.day.step(actions["clerk"])
-        self.agents = [] if result[3] else self.agents
-        return tuple({"clerk": each} for each in result)
 
 
 @pytest.mark.parametrize("env", [Evening, simpy_evening, EveningGame])

@@ -20,8 +20,8 @@ from sojourn.policy.mlp import MLP
 from sojourn.policy.network import NetworkSpec
 from sojourn.policy.q_network import ScoringQNetwork
 from sojourn.policy.searched import ScoringSearchNetwork
-from tests.interop.test_onnx import assert_suits_unity
 from tests.support.networks import Reference, spec_of
+from tests.support.onnx_files import assert_suits_unity
 
 SPACE = Candidates(3, 2)
 SIZES = [1, 4, 2, 37, 1, 9]

@@ -14,7 +14,7 @@ import pytest
 import sojourn
 from sojourn.sources.loading import load_object
 
-FOLDER = Path(__file__).parents[2] / "examples/models"
+FOLDER = Path(__file__).parents[3] / "examples/models"
 MEASURES = {"emergency": "delay", "desks": "stay", "repairs": "lost output", "products": None}
 SHORTER = {"desks": {"until": 40}, "repairs": {"hours": 300}, "products": {"days": 10}}
 
