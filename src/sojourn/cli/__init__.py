@@ -27,6 +27,7 @@ from sojourn.cli.sweep import sweep
 from sojourn.cli.train import train
 from sojourn.cli.tune import tune
 from sojourn.core.errors import SojournError, SojournWarning
+from sojourn.core.flags import speaking_in_flags
 from sojourn.core.process import tolerating_closed_output
 from sojourn.core.text import printable
 from sojourn.core.version import VERSION
@@ -74,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         gc.freeze()  # spares searching the imports for garbage at exit
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the locale
-    with warnings.catch_warnings(), tolerating_closed_output():
+    with warnings.catch_warnings(), tolerating_closed_output(), speaking_in_flags():
         _print_own_warnings_as_lines()
         try:
             code = app(arguments, prog_name="sojourn", standalone_mode=False)

@@ -7,9 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
 
+from sojourn.core.flags import with_keywords
+
 
 class SojournError(Exception):
     """Base of every error that a user can cause. Its message names the cause."""
+
+    def __str__(self) -> str:
+        return with_keywords(super().__str__())
 
 
 class InputError(SojournError, ValueError):
@@ -33,7 +38,7 @@ class SojournWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, SojournWarning, stacklevel=2)
+    warnings.warn(with_keywords(message), SojournWarning, stacklevel=2)
 
 
 class WarnOnce:

@@ -84,7 +84,7 @@ class SpareCores:
         cause = str(reason).strip().splitlines()[-1].partition("; ")[0]
         warn(
             f"this goes on in one process, with the same result, because {cause}; "
-            "to choose the number of processes yourself, give workers (--workers), or 0 for none"
+            "to choose the number of processes yourself, give --workers N, or 0 for none"
         )
 
     def close(self) -> None:

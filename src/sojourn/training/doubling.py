@@ -54,7 +54,7 @@ class Doubling:
         else:
             outlook = "would probably" if has_gained else "might"
             spent = format_runtime(training.seconds)
-            reason = f"time was up after {spent}; more --decisions {outlook} help"
+            reason = f"time was up after {spent}; more decisions {outlook} help"
         training.writer.update_header(stop_reason=reason)
         return False
 
