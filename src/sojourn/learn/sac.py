@@ -1,8 +1,8 @@
 """Soft actor-critic (Haarnoja et al., 2018), with n-step targets that follow the clock.
 
 The critics count a decision's entropy less the mean over all decisions. So entropy draws the
-policy to where it has more freedom, and the number of decisions earns nothing. docs/sac.md says
-why neither a bonus for each decision nor one for each unit of time will do.
+policy to where it has more freedom, and the number of decisions earns nothing. docs/learners.md
+says why neither a bonus for each decision nor one for each unit of time will do.
 """
 
 import copy

@@ -1,4 +1,4 @@
-"""Job shops, their dispatching rules and their schedules. docs/shops.md describes them."""
+"""Job shops, their dispatching rules and their schedules. docs/problems.md describes them."""
 
 from sojourn.envs.shops.rules import (
     apparent_tardiness_cost,

@@ -1,1 +1,1 @@
-"""Snake, as one game and as many at once. docs/snake.md has the rules."""
+"""Snake, as one game and as many at once. docs/problems.md has the rules."""

@@ -1,4 +1,4 @@
-"""The three observations of a game. docs/snake.md lists their entries."""
+"""The three observations of a game. docs/problems.md lists their entries."""
 
 from collections.abc import Callable
 from typing import NamedTuple
