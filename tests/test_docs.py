@@ -27,10 +27,13 @@ MANUAL = "\n".join(page.read_text() for page in PAGES if page != REFERENCE)
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?^```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 
 
-# The tutorial's budgets take minutes.
+# The manual's budgets take minutes.
 SMALLER = {
     "--decisions 300000": "--decisions 3000",
     "decisions=300_000": "decisions=10_000",
+    "--scenarios 20": "--scenarios 6",
+    "scenarios=20": "scenarios=6",
+    "learned=ward.db": "learned=ward.db --scenarios 6",
 }
 
 
