@@ -68,7 +68,7 @@ def parcels(agents, seed):
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        (criss_cross, {"horizon": 60, "against": False}),
+        (criss_cross, {"horizon": 60, "against": False, "serve": True}),
         pytest.param(parcels, {"measure": "cost"}, marks=pytest.mark.slow),
     ],
 )

@@ -230,7 +230,7 @@ class Aborting(Workshop):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.abort()
 """)
-    result = cli("train", "aborting.py:Aborting", "--cluster", "local:1", "--out", "run.db")
+    result = cli("train", "aborting.py:Aborting", "--algo=ppo", "--cluster=local:1", "--out=run.db")
     assert "3 workers in a row died before their first rollout" in result.error
     assert not Path("run.db").exists()
 

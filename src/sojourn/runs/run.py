@@ -183,7 +183,7 @@ class Run:
         Args:
             out: also save it here, as .png, .svg or .pdf.
             x: "decisions", "seconds" or "episodes".
-            y: "score", "reward", "discounted_return" "reward_rate", a KPI or a recorded metric.
+            y: "score", "reward", "discounted_return", "reward_rate", a KPI or a recorded metric.
         """
         from sojourn.pictures import save_figure
         from sojourn.runs.curves import draw_curves

@@ -53,8 +53,7 @@ class TurnsAhead:
         self._futures: dict[Learner, tuple[Future[Any], Path]] = {}
         config = session.config
         is_steered = config.evaluate_every or config.stop_at is not None or config.goals.limits
-        is_watched = any(config.options.get(name) for name in ("callbacks", "serve", "router"))
-        self._is_possible = not (is_steered or is_watched)
+        self._is_possible = not (is_steered or config.options["callbacks"])
 
     @property
     def helpers(self) -> int:
