@@ -75,7 +75,7 @@ def parcels(agents, seed):
 def test_a_portfolio_trains_side_by_side_to_the_same_run(helped, env, options):
     options = options | {"algo": "auto", "decisions": 60_000}
     alone, together = sojourn.train(env, **options, workers=0), sojourn.train(env, **options)
-    assert set(helped) == {"play", "call"}
+    assert set(helped) == {"play", "call_with_file"}
     for name in ("best", "latest", "ppo"):
         ours, theirs = (run.reader.checkpoint(name) for run in (alone, together))
         assert (ours.decisions, ours.tensors) == (theirs.decisions, theirs.tensors)

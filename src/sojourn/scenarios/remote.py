@@ -34,6 +34,9 @@ class RemotePlayer:
             player.expect([job], forget_earlier=True)
             return player.play(job.part(start, count))
 
+    def call(self, packed: bytes) -> Any:
+        return pickle.loads(packed)()
+
 
 class Helper(RemotePlayer):
     """One that the user has not asked for. Each reply is a result and the warnings on the way."""
@@ -46,7 +49,7 @@ class Helper(RemotePlayer):
         with _unobtrusively() as told:
             return super().play(packed, start, count), told
 
-    def call(self, packed: bytes, path: str) -> tuple[Any, list[str]]:
+    def call_with_file(self, packed: bytes, path: str) -> tuple[Any, list[str]]:
         """Call the function in `packed` with a file to write to."""
         with open(path, "wb") as file, _unobtrusively() as told:  # noqa: PTH123
             return pickle.loads(packed)(file), told

@@ -7,18 +7,23 @@ stopped exploring, if the budget reaches the evening at all.
 import math
 import time
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
 from sojourn.core.errors import SojournWarning
-from sojourn.scenarios.jobs import ScenarioJob, Watch, Watched
+from sojourn.scenarios.jobs import ScenarioJob, Watch
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.pilot import SHORT_SCENARIO, Pilot
 from sojourn.scenarios.pool import ScenarioPool
+from sojourn.scenarios.remote import RemotePlayer, RemotePlayers
+from sojourn.sources.factory import EnvFactory
+from sojourn.sources.packing import pack, portable
 from sojourn.spaces.actors import RandomActor
 from sojourn.training.budget import BudgetShare, Stretch
+from sojourn.training.recorder import TICK_SECONDS
 from sojourn.training.session import Session
 
 _COPIES = 3
@@ -50,31 +55,48 @@ def _length_if_time_matters(session: Session, copies: int) -> float:
     can_stagger = copies > 1 and config.factory.can_reopen and not config.factory.is_native_vector
     if not can_stagger or budget <= 4 * SHORT_SCENARIO:
         return 0
-    deadline = time.monotonic() + _SHARE_OF_SECONDS * (config.budget.seconds or math.inf)
+    seconds = _SHARE_OF_SECONDS * (config.budget.seconds or math.inf)
+    arguments = session.header.gamma, config.seed, budget, seconds, not workers
+    with training.off_the_clock(), suppress(Exception):  # the env's own errors will come again
+        if session.client is None:
+            return _look(config.factory, *arguments, lambda: training.stopping)
+        # On a cluster, an env that crashes its process must not take the training with it.
+        factory = portable(config.factory)
+        with closing(RemotePlayers(RemotePlayer, pack((factory, None, 1)), 1)) as players:
+            future = players.submit(
+                "call", pack(partial(_look, factory, *arguments, lambda: False))
+            )
+            while not (training.stopping or wait([future], TICK_SECONDS).done):
+                pass
+            return float(future.result(0))
+    return 0
 
-    def play(
-        pool: ScenarioPool, jobs: Sequence[ScenarioJob], watch: Watch | None
-    ) -> list[list[Outcome]]:
-        def take(watched: Watched) -> None:
-            if training.stopping or time.monotonic() > deadline:
-                raise TimeoutError
-            if watch:
-                watch(watched)
 
+def _look(
+    factory: EnvFactory,
+    gamma: float,
+    seed: int,
+    budget: float,
+    seconds: float,
+    warns: bool,
+    is_stopped: Callable[[], bool],
+) -> float:
+    deadline = time.monotonic() + seconds
+
+    def attend() -> None:
+        if is_stopped() or time.monotonic() > deadline:
+            raise TimeoutError
+
+    def play(jobs: Sequence[ScenarioJob], watch: Watch | None) -> list[list[Outcome]]:
         with warnings.catch_warnings(action="ignore", category=SojournWarning):
-            return pool.play(jobs, watch=take)
+            return pool.play(jobs, watch=watch, attend=attend)
 
-    with (
-        training.off_the_clock(),
-        suppress(Exception),  # the env's own errors will come again
-        ScenarioPool(config.factory, session.header.gamma, copies=_COPIES) as pool,
-    ):
-        probe = ScenarioJob(RandomActor(session.source.action_space, config.seed), [])
-        pilot = Pilot(partial(play, pool), pool.local, probe, config.seed)
+    with ScenarioPool(factory, gamma, copies=_COPIES) as pool:
+        probe = ScenarioJob(RandomActor(pool.local.action_space, seed), [])
+        pilot = Pilot(play, pool.local, probe, seed)
         pilot.look(budget)
         if pilot.decisions <= SHORT_SCENARIO:
             return 0
-        if (matters := pilot.depends_on_time(budget)) is None and not workers:
+        if (matters := pilot.depends_on_time(budget)) is None and warns:
             pilot.warn_of_unseen_times(budget)
         return pilot.decisions if matters else 0
-    return 0

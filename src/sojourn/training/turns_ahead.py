@@ -77,7 +77,10 @@ class TurnsAhead:
                 partial(_take_turn, trained, portable(config.factory), envs, stagger, allotment)
             )
             path = self._folder / str(id(learner))
-            self._futures[learner] = session.pool.spare_cores.submit("call", task, str(path)), path
+            self._futures[learner] = (
+                session.pool.spare_cores.submit("call_with_file", task, str(path)),
+                path,
+            )
 
     def take(self, learner: Learner, train_here: Callable[[], None]) -> Learner:
         """The learner after its turn, which is another object if a helper has taken that."""
