@@ -17,6 +17,7 @@ USUAL = [
     "simpy_rate",
     "simpy_training",
     "startup",
+    "cores",
 ]
 ONE_THREAD = {
     **dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"),

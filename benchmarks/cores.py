@@ -14,8 +14,8 @@ import numpy as np
 
 import sojourn
 
-BARE = "from benchmarks.simpy_training import bare; bare(2_000_000)"
-DECISIONS = {"search": 6_000_000, "auto": 4_000_000}  # about a minute on two cores
+BARE = "from benchmarks.simpy_training import bare; bare(1_500_000)"
+DECISIONS = {"search": 5_000_000, "auto": 3_000_000}  # about a minute on one core
 
 
 def wall_seconds(*commands):

@@ -4,8 +4,9 @@ Settings are the defaults. The bare criss-cross is that of `simpy_rate`: its age
 and nothing is checked or learned. The plain queue serves the shortest job, by SimPy's priorities.
 """
 
+import multiprocessing
+import os
 import random
-import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from benchmarks.simpy_rate import BareAgent, run_bare
 from benchmarks.timing import cpu_seconds
 from examples.criss_cross import criss_cross
 
-DECISIONS, ROUNDS, JOBS = 1_000_000, 3, 2000
+DECISIONS, JOBS = 1_000_000, 2000
 
 
 def train(env=criss_cross, decisions=DECISIONS, **options):
@@ -37,7 +38,7 @@ def training(algo):
 
 
 def comparing(policies):
-    result = sojourn.compare(criss_cross, policies, scenarios=50, workers=0)
+    result = sojourn.compare(criss_cross, policies, scenarios=30, workers=0)
     return sum(each.decisions for own in result.outcomes.values() for each in own)
 
 
@@ -67,32 +68,40 @@ def plain_queue(replications=50, load=0.8):
 def searching_the_queue(decisions=300_000):
     options = {"algo": "search", "measure": "wait", "init": False, "env_args": {"jobs": JOBS}}
     episodes = train(one_server, decisions, **options).episodes()
-    return (
-        JOBS * (~episodes["interrupted"]).sum()
-        if "interrupted" in episodes
-        else JOBS * len(episodes)
-    )
+    return JOBS * (~episodes["interrupted"]).sum()
 
 
-def cost_of(job):
+def repeat_until(stop, yardstick, costs):
+    costs.put(None)
     counts = []
-    return cpu_seconds(lambda: counts.append(job())) / counts[0]
+    seconds = cpu_seconds(
+        lambda: counts.extend(iter(lambda: 0 if stop.is_set() else yardstick(), 0))
+    )
+    costs.put(seconds / sum(counts))
 
 
-def against(unit, jobs):
-    """The first of `jobs` is the yardstick."""
-    turns = [list(map(cost_of, jobs.values())) for _ in range(ROUNDS)]
-    (yardstick, *names), (least, *costs) = jobs, map(statistics.median, zip(*turns, strict=True))
-    for name, cost in zip(names, costs, strict=True):
-        figures = f"{1e6 * cost:.3g} us a {unit}, {cost / least:.2f}x"
-        print(f"{name}: {figures} the {1e6 * least:.3g} of {yardstick}", flush=True)
+def against(yardstick, name, job):
+    """The two share one core for as long as the job takes, so both meet the machine's moods."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    spawn, counts = multiprocessing.get_context("spawn"), []
+    stop, costs = spawn.Event(), spawn.Queue()
+    spawn.Process(target=repeat_until, args=(stop, yardstick, costs)).start()
+    costs.get()
+    cost = cpu_seconds(lambda: counts.append(job())) / counts[0]
+    stop.set()
+    least = costs.get()
+    print(
+        f"{name}: {1e6 * cost:.3g} us, {cost / least:.2f}x its yardstick's {1e6 * least:.3g}",
+        flush=True,
+    )
 
 
 FOLDER = tempfile.TemporaryDirectory()
 
 if __name__ == "__main__":
     stored = {algo: train(decisions=100_000, algo=algo) for algo in ("search", "ppo")}
-    jobs = {algo: partial(training, algo) for algo in stored}
-    against("decision", {"the bare model": bare, **jobs, "compare": partial(comparing, stored)})
+    for algo in stored:
+        against(partial(bare, 1), f"{algo}, a decision", partial(training, algo))
+    against(partial(bare, 1), "compare, a decision", partial(comparing, stored))
     searching_the_queue(40_000)  # imports and compiling are timed apart
-    against("job", {"PriorityResource": plain_queue, "search at a resource": searching_the_queue})
+    against(partial(plain_queue, 5), "search at a resource, a job", searching_the_queue)

@@ -111,7 +111,7 @@ def test_nohup_is_obeyed():
         wait_until(logged_episodes, process)
         process.send_signal(signal.SIGHUP)
         process.communicate()
-    assert sql("run.db", "SELECT kind FROM events") == [("start",), ("finish",)]
+    assert sql("run.db", "SELECT kind FROM events") == [("start",), ("verdict",), ("finish",)]
 
 
 @pytest.mark.parametrize(
