@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import distributed
+import gymnasium
 
 from sojourn.envs.workshop import Workshop
 from sojourn.training.callbacks import TimedCallback
@@ -23,6 +24,14 @@ class Waiting(Workshop):
     def step(self, action: Any) -> Any:
         time.sleep(0.005)
         return super().step(action)
+
+
+def waiting_evenly() -> Any:
+    """Its scenarios are all equally long, where the Workshop's differ with the policy."""
+    return gymnasium.wrappers.TimeLimit(Waiting(), 25)
+
+
+SEARCHES = {"search": Waiting, "even-search": waiting_evenly}
 
 
 class Stopwatch(TimedCallback):
@@ -55,7 +64,7 @@ def measure(client: Any, workers: int, algo: str) -> float:
     return rate
 
 
-def search_rate(client: Any, workers: int, algo: str) -> float:
+def search_rate(client: Any, workers: int, job: str) -> float:
     """Over 16 generations of a long search, with the sample that comes with so many."""
     marks = []
 
@@ -69,10 +78,10 @@ def search_rate(client: Any, workers: int, algo: str) -> float:
     first, count = (17, 16) if workers > 1 else (1, 1)
     with tempfile.TemporaryDirectory() as folder:
         options = {"decisions": 1_000_000, "trial": 200, "out": Path(folder, "run.db")}
-        config = TrainingConfig(Waiting, algo=algo, cluster=client, **options)
+        config = TrainingConfig(SEARCHES[job], algo="search", cluster=client, **options)
         TrainingLoop(config, [Generations()]).run()
     decisions, seconds = (after - before for before, after in zip(*marks, strict=True))
-    print(f"{algo}, {workers} workers: {decisions / seconds:.0f} decisions a second")
+    print(f"{job}, {workers} workers: {decisions / seconds:.0f} decisions a second")
     return decisions / seconds
 
 
@@ -82,12 +91,12 @@ with (
     distributed.Client(cluster.address) as client,
 ):
     rates = {}
-    for workers, algos in [(1, ("ppo", "search")), (8, ("ppo", "dqn")), (16, ("search",))]:
+    for workers, algos in [(1, ("ppo", *SEARCHES)), (8, ("ppo", "dqn")), (16, (*SEARCHES,))]:
         for _ in range(workers - len(client.nthreads())):
             cluster.add_worker()
         client.wait_for_workers(workers)
         for algo in filter((sys.argv[1:] or algos).__contains__, algos):
-            rate = (search_rate if algo == "search" else measure)(client, workers, algo)
+            rate = (search_rate if algo in SEARCHES else measure)(client, workers, algo)
             if workers > 1 and algo in rates:
                 print(f"  {rate / rates[algo]:.2f} times the rate of one")
             rates.setdefault(algo, rate)

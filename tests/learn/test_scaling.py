@@ -69,13 +69,13 @@ def test_a_large_reward_keeps_its_small_changes(algo, endless):
 
 
 def faulty_courier(fault):
-    """One step among all those of all its copies is wild."""
+    """One step among all those of all its copies is wild, and a decision follows it."""
     steps = itertools.count()
 
     class Faulty(Courier):
         def step(self, action):
             obs, reward, terminated, truncated, info = super().step(action)
-            if next(steps) == 5000:
+            if not (terminated or truncated) and next(steps) == 4800:
                 obs = np.float32([999_999, obs[1]]) if fault == "reading" else obs
                 info = {"duration": 1.7e9} if fault == "duration" else info
                 reward = 1e9 if fault == "reward" else reward

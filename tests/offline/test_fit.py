@@ -8,6 +8,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError, SojournWarning
+from sojourn.core.flags import with_keywords
 from sojourn.offline.logs.log import NO_ENDS
 from tests.support.oar_frames import golf, oar
 from tests.support.played_logs import golf_return, played
@@ -133,7 +134,7 @@ class TestAroundTheLearning:
         with pytest.warns(SojournWarning) as caught:
             report = sojourn.fit(log).report()
         assert any(message in warning for warning in report.warnings)
-        assert tuple(str(warning.message) for warning in caught) == report.warnings
+        assert [str(each.message) for each in caught] == list(map(with_keywords, report.warnings))
         assert math.isfinite(report.new.mean)
 
     @pytest.mark.parametrize(
