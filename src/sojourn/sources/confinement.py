@@ -20,7 +20,12 @@ _ACTS = {
     "opens a connection": "socket.bind socket.connect socket.sendto sqlite3.connect",
 }
 _ACT_OF = {event: act for act, events in _ACTS.items() for event in events.split()}
-_CACHING = "importlib", "numba"  # what these write is meant to be shared
+_HARMLESS = {
+    "importlib",
+    "numba",
+    "ctypes",
+    "platform",
+}  # they fill caches, or ask about the system
 
 _attempts: list[list[str]] = []  # one list for each block that is under way
 
@@ -56,7 +61,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     frame = inspect.currentframe()
     while frame:
-        if frame.f_globals.get("__name__", "").startswith(_CACHING):
+        if frame.f_globals.get("__name__", "").partition(".")[0] in _HARMLESS:
             return
         frame = frame.f_back
     _attempts[-1].append(_ACT_OF[event])
