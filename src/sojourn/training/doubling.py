@@ -30,7 +30,7 @@ class Doubling:
             for name in kinds
             if abs(race.means.get(name, math.nan) - best) <= _SMALL_GAIN * abs(best)
         )
-        self._is_confirmed = len({kinds[name] for name in near}) > 1
+        self._is_confirmed |= len({kinds[name] for name in near}) > 1
 
     def decide(self, last: Race, earlier: str | None) -> bool:
         """Raise the budget, or record why not. `earlier` is the best at half the budget."""
@@ -43,6 +43,7 @@ class Doubling:
         has_stalled = earlier and results and not has_gained and _rules_out_a_gain(results, earlier)
         self._stalls = self._stalls + 1 if has_stalled else 0
         is_done = self._stalls >= (1 if self._is_confirmed else _MOST_STALLS)
+        self._is_confirmed = False
         has_diverged = bool(earlier) and last.ranking == [earlier]
         if not (is_done or has_diverged) and training.seconds < _LATEST_START * budget.seconds:
             training.set_budget(replace(budget, decisions=2 * budget.decisions))

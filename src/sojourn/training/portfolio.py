@@ -55,7 +55,8 @@ class Portfolio:
         if "algo" not in session.config.given and not session.can_play:
             self._entries = dict(islice(self._entries.items(), 1))
         self._warm = _to_start_warm(self._entries) if session.header.init else []
-        if 1 < len(self._entries) == len(self._warm):  # a poor rule would hold them all back
+        self._has_twin = 1 < len(self._entries) == len(self._warm)
+        if self._has_twin:  # a poor rule would hold them all back
             name, entry = next(iter(self._entries.items()))
             self._entries[f"{name} from scratch"] = entry
         self._learners = {name: self._new_learner(name) for name in self._entries}
@@ -111,8 +112,9 @@ class Portfolio:
             self._doubling.note(result, {name: self._entries[name][0] for name in entrants})
             ranking = [n for n in session.pricing.by_promise(result) if n in self._standing]
             # The first race is early for a learner that starts slowly, so it drops only a third.
-            share = 2 / 3 if is_first else 1 / 2
-            going_on = max(min(math.ceil(share * len(ranking)), len(ranking) - 1), 1)
+            # A twin must not cost a further round.
+            places = 2 / 3 * (len(ranking) - self._has_twin) if is_first else len(ranking) / 2
+            going_on = max(min(math.ceil(places), len(ranking) - 1), 1)
             is_last = going_on == 1 < len(ranking) and not session.criterion.limits
             is_tied = is_last and not result.is_surely_better(*ranking[:2])
             self._keep(ranking[: going_on + is_tied], result)

@@ -10,9 +10,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -48,8 +48,8 @@ def on_one_thread() -> Any:
 class TurnsAhead:
     """Use `turns_ahead`."""
 
-    def __init__(self, session: Session, folder: Path) -> None:
-        self._session, self._folder = session, folder
+    def __init__(self, session: Session, stack: ExitStack) -> None:
+        self._session, self._stack = session, stack
         self._futures: dict[Learner, tuple[Future[Any], Path]] = {}
         config = session.config
         is_steered = config.evaluate_every or config.stop_at is not None or config.goals.limits
@@ -58,6 +58,11 @@ class TurnsAhead:
     @property
     def helpers(self) -> int:
         return self._session.pool.spare_cores.count * self._is_possible
+
+    @cached_property
+    def _folder(self) -> Path:
+        folder = tempfile.TemporaryDirectory(prefix="sojourn-", ignore_cleanup_errors=True)
+        return Path(self._stack.enter_context(folder))
 
     def suits(self, learner: Learner) -> bool:
         """A population has all the cores in its own turn, and a replay is too large to send."""
@@ -103,11 +108,8 @@ class TurnsAhead:
 
 @contextmanager
 def turns_ahead(session: Session) -> Iterator[TurnsAhead]:
-    with (
-        tempfile.TemporaryDirectory(prefix="sojourn-", ignore_cleanup_errors=True) as folder,
-        on_one_thread(),
-    ):
-        yield TurnsAhead(session, Path(folder))
+    with ExitStack() as stack, on_one_thread():
+        yield TurnsAhead(session, stack)
 
 
 @dataclass
