@@ -43,6 +43,10 @@ class _Piece(NamedTuple):
     size: int
     left: int
 
+    @property
+    def job(self) -> ScenarioJob:
+        return self.of.job.part(self.start, self.size)
+
     def request(self) -> tuple[Any, ...]:
         return "play", self.of.packed, self.start, self.size
 
@@ -125,9 +129,7 @@ class ScenarioPool(ExitStack):
             if start < len(each.job.seeds)
         ]
         if watch:
-            played: Iterator[list[Outcome]] = (
-                local.play(p.of.job.part(p.start, p.size), watch) for p in parts
-            )
+            played: Iterator[list[Outcome]] = (local.play(part.job, watch) for part in parts)
         elif self._players or self._client:
             played = self._play_remotely(parts)
         else:
@@ -137,7 +139,7 @@ class ScenarioPool(ExitStack):
         for part in parts:
             results[part.of] += (done := list(itertools.islice(outcomes, part.size)))
             if on_outcomes:
-                on_outcomes(part.of.job.part(part.start, part.size), done)
+                on_outcomes(part.job, done)
         return list(results.values())
 
     def wait_for(self, future: Any, attend: Callable[[], None] | None) -> None:
@@ -198,8 +200,8 @@ class ScenarioPool(ExitStack):
             yield next_in_order()
 
     def _play_here(self, piece: _Piece) -> list[Outcome]:
-        began, job = time.monotonic(), piece.of.job.part(piece.start, piece.size)
-        outcomes = self.local.play(job)
+        began = time.monotonic()
+        outcomes = self.local.play(piece.job)
         self._seconds_each = each = max(time.monotonic() - began, 1e-6) / piece.size
         decisions = max(sum(outcome.decisions for outcome in outcomes) / piece.size, 1)
         seconds_left = each * max(piece.left, self.decisions_to_come() / decisions)

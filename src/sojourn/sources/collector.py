@@ -37,9 +37,8 @@ class Collector:
         self._objective = objective
         self._timing = reward_timing_of(source.metadata)
         self._contract = Contract(source.observation_space, source.action_space)
-        self._made: list[
-            tuple[Any, ...]
-        ] = []  # as `Decisions`. Those that were open at the last flush come first
+        # The columns of `Decisions`. Those that were open at the last flush come first.
+        self._made: list[tuple[Any, ...]] = []
         self._received: list[Arrivals] = []
         self._made_before: list[int] = []  # how many decisions came before each of those
         self._decisions = 0

@@ -29,8 +29,8 @@ def portable(factory: EnvFactory) -> EnvFactory:
 
 def pack(value: object) -> bytes:
     """A pickle that carries the user's own modules by value, since workers do not have them."""
-    already, users = cloudpickle.list_registry_pickle_by_value(), _users_modules()
-    modules = [module for module in users if module.__name__ not in already]
+    already = cloudpickle.list_registry_pickle_by_value()
+    modules = [module for module in _users_modules() if module.__name__ not in already]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:

@@ -21,6 +21,7 @@ from sojourn.spaces.structure import Space
 QUESTIONS_KEY = "sojourn.questions"  # of a source's metadata
 
 BOOLS = bool, np.bool_
+OWN_LABELS = {str, int, float, bool}  # the types whose values stand for themselves
 
 Label: TypeAlias = str | bool | int | float | None
 Columns: TypeAlias = dict[str, list[str] | None]  # for each feature its labels; None for a number
@@ -40,7 +41,7 @@ def are_flags(allowed: Sequence[Any], answers: Sequence[Label]) -> bool:
 
 def label_of(value: Any, place: int = 0) -> Label:
     """What stands for an answer in a file. An object without a name goes by its place."""
-    if type(value) in (str, int, float, bool) or value is None:
+    if type(value) in OWN_LABELS or value is None:
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.generic):
         return label_of(value.item(), place)

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sojourn.core.actor import Actor, Requests
-from sojourn.core.errors import ContractError, InputError, WarnOnce, place_of
+from sojourn.core.errors import ContractError, InputError, WarnOnce
 from sojourn.core.nested import Nested, take
 from sojourn.core.ragged import ragged
 from sojourn.sources.model.asked import NO_USUAL, Asked
-from sojourn.spaces.actors import RandomActor, Rule, RuleActor, RuleError
+from sojourn.spaces.actors import RandomActor, Rule, RuleActor, RuleError, rule_raised
 from sojourn.spaces.questions import Question, Unfamiliar, amount_within
 from sojourn.spaces.roles import RolesActor
 from sojourn.spaces.singly import RowAnswer, row_answer
@@ -59,9 +59,7 @@ class NamedRuleActor(RuleActor):
         try:
             value = self.rules[member % len(self.rules)](features, allowed)
         except (Exception, SystemExit) as error:
-            file, line = place_of(error)
-            fault = f"raised {type(error).__name__}: {error} at {file}, line {line}"
-            raise RuleError(0, fault) from error
+            raise rule_raised(error, 0) from error
         if self._by_labels:
             return amount_within(value, asked.bounds) if asked.bounds else value
         try:

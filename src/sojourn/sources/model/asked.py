@@ -9,6 +9,7 @@ from typing import Any
 from sojourn.core.errors import ContractError
 from sojourn.spaces.questions import (
     BOOLS,
+    OWN_LABELS,
     Label,
     Question,
     Unfamiliar,
@@ -20,7 +21,6 @@ from sojourn.spaces.questions import (
 
 MOST_ANSWERS = 1000
 MOST_LISTED_AMOUNTS = 32  # a whole amount with more values is learned as a number, and rounded
-_OWN_LABELS = {str, int, float, bool}
 
 
 class _NoUsual:
@@ -62,7 +62,7 @@ class Asked:
         if not 0 < len(values) <= MOST_ANSWERS:
             raise ContractError(f"among needs 1 to {MOST_ANSWERS:,} answers; for more, use pick")
         listed = values
-        if not _OWN_LABELS.issuperset(map(type, values)):
+        if not OWN_LABELS.issuperset(map(type, values)):
             listed = [label_of(value, place) for place, value in enumerate(values)]
         if len(options := dict(zip(listed, values, strict=True))) < len(values):
             raise ContractError(f"among has the same answer twice, or two of one name: {listed}")
