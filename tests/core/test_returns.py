@@ -1,4 +1,5 @@
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,21 +25,29 @@ def random_data(seed, shape=None):
     return SimpleNamespace(r=r, v=v, next_v=next_v, ends=tuple(ends), d=durations)
 
 
-@pytest.fixture(params=["numpy", "torch", "torch without kernels"], scope="module")
+ROUTES = ["numpy", "torch", "torch without kernels", *["cuda"] * torch.cuda.is_available()]
+
+
+@pytest.fixture(params=ROUTES, scope="module")
 def on(request):
-    """Calls a return function with NumPy arguments, by each of its three routes."""
+    """Calls a return function with NumPy arguments, by each of its routes."""
+    tensor = partial(torch.tensor, device="cuda" if request.param == "cuda" else "cpu")
+
+    def as_array(result):
+        if request.param == "numpy":
+            return result
+        assert result.is_cuda == (request.param == "cuda")
+        return result.numpy(force=True)
 
     def call(function, *arrays, **options):
         if request.param != "numpy":
-            arrays = [torch.tensor(np.asarray(array)) for array in arrays]
-            options = {
-                k: torch.tensor(v) if isinstance(v, np.ndarray) else v for k, v in options.items()
-            }
+            arrays = [tensor(np.asarray(array)) for array in arrays]
+            options = {k: tensor(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
         with pytest.MonkeyPatch.context() as patch:
             if request.param == "torch without kernels":  # the route of CUDA tensors
                 patch.setattr("sojourn.core.columns.runs_compiled", lambda device: False)
             result = function(*arrays, **options)
-        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+        return tuple(map(as_array, result)) if isinstance(result, tuple) else as_array(result)
 
     return call
 

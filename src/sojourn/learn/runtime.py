@@ -67,6 +67,21 @@ def torch_at_work() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def repeatable_on(device: str, seed: int) -> Iterator[None]:
+    """A GPU has a generator of its own, and cuDNN's fastest kernels add in no fixed order."""
+    with ExitStack() as stack:
+        if device != "cpu":
+            torch = sys.modules["torch"]
+            stack.enter_context(torch.random.fork_rng([device]))
+            torch.cuda.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+            for name, value in (("deterministic", True), ("benchmark", False)):
+                cudnn = torch.backends.cudnn
+                stack.callback(setattr, cudnn, name, getattr(cudnn, name))
+                setattr(cudnn, name, value)
+        yield
+
+
 def use_one_torch_thread() -> None:
     """Until `torch_at_work` ends, or else for good."""
     if torch := sys.modules.get("torch"):

@@ -11,7 +11,7 @@ from sojourn.core.errors import RunFileError, SojournError, warn
 from sojourn.core.generators import seeded_globals
 from sojourn.core.jit import before_compiling
 from sojourn.learn.checkpoint import Diverged, load_learner
-from sojourn.learn.runtime import torch_at_work
+from sojourn.learn.runtime import repeatable_on, torch_at_work
 from sojourn.runs.run import Run, UsersCode
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.store.header import Header
@@ -59,6 +59,7 @@ class TrainingLoop:
                 stack.enter_context(before_compiling(say_compiling))
             stack.enter_context(torch_at_work())
             stack.enter_context(seeded_globals(derived_seed(config.seed, "globals")))
+            stack.enter_context(repeatable_on(config.device, derived_seed(config.seed, "device")))
             client = stack.enter_context(config.connect())
             source = stack.enter_context(closing(config.open_source(config.learner_type)))
             training.metadata, opened = source.metadata, stack.enter_context(ExitStack())
