@@ -1,3 +1,4 @@
+import random
 import warnings
 
 import gymnasium
@@ -76,6 +77,24 @@ def test_other_processes_send_back_only_totals(where):
     assert there.episodes()["decisions"].sum() == here.episodes()["decisions"].sum()
     assert there.episodes()["height"].count() > 250
     assert len(there.transitions()) < len(here.transitions()) / 3
+
+
+def guessing(agents, seed):
+    """It draws from the global generator, which each process has to find out for itself."""
+    for _ in range(20):
+        sign = random.random()
+        agents["a"].reward(sign * agents["a"].ask({"sign": sign}, between=(0.0, 1.0)))
+
+
+@pytest.mark.parametrize("env", [Aim, guessing])
+def test_the_sample_is_recorded_alike_wherever_it_is_played(env):
+    here, there = (
+        sojourn.train(env, algo="search", decisions=4000, trial=20, workers=n) for n in (0, 3)
+    )
+    assert weights(there) == weights(here)
+    for column in ("stream", "obs", "action", "reward", "terminated", "truncated"):
+        assert np.array_equal(*(getattr(run.transitions(), column) for run in (here, there)))
+    assert len(here.transitions()) >= 400
 
 
 def test_a_member_that_never_lets_time_pass_or_never_ends_is_cut_off():

@@ -39,6 +39,7 @@ class Batch:
         limit: the decisions in all after which the batch is cut off, fair or not.
         least_scenarios: how many to spread the decisions over, if scenarios can be cut.
         policy_name: what messages call a policy.
+        is_watched_late: as in `ScenarioJob`.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Batch:
     least_scenarios: int = 1
     policy_name: str = "the policy"
     watch: Watch | None = None
+    is_watched_late: bool = False
 
 
 class BatchPlayer:
@@ -131,6 +133,7 @@ class BatchPlayer:
         seeds = scenario_seeds(self._seed, range(count), f"{batch.name} {self._batches}")
         seeds = np.repeat(seeds, members).tolist()
         cuts = {"warmup": self._warmup, "until": until, "most_decisions": most}
+        cuts["is_watched_late"] = batch.is_watched_late
         jobs = [
             ScenarioJob(actor, seeds, 0, batch.policy_name, members, is_final=False, **cuts)  # type: ignore[arg-type]
             for actor in actors

@@ -32,6 +32,8 @@ class ScenarioJob:
         most_decisions: cut each scenario short after about this many.
         is_final: whether the outcomes go to the user, and do not only steer a search. Every
             scenario is then checked for state that it shares with others, and not just a few.
+        is_watched_late: whether a watcher can wait for a scenario's decisions until it is over, so
+            that workers may play it.
         by_episodes: whether the outcomes' sums by episode are to be discounted and cut exactly.
         opponent: in a game, it takes every seat but the one in `seats`, which alone counts.
         seats: for each scenario, the place in `possible_agents` that `actor` takes.
@@ -47,6 +49,7 @@ class ScenarioJob:
     until: float = math.inf
     most_decisions: float = math.inf
     is_final: bool = True
+    is_watched_late: bool = False
     by_episodes: bool = False
     opponent: Actor | None = None
     opponent_name: str | None = None

@@ -3,52 +3,27 @@
 import itertools
 import math
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sojourn.core.errors import InputError, SojournError, whole_number
 from sojourn.core.generators import seeded_globals
 from sojourn.scenarios.jobs import ScenarioJob, Watch
 from sojourn.scenarios.outcomes import Outcome
+from sojourn.scenarios.pieces import PackedJob, Piece, groups_of, guided_pieces
 from sojourn.scenarios.player import ScenarioPlayer
-from sojourn.scenarios.remote import RemotePlayer, RemotePlayers, close_on_cluster, play_on_cluster
+from sojourn.scenarios.remote import RemotePlayer, RemotePlayers, wait_for
 from sojourn.scenarios.spare_cores import SpareCores
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.packing import pack, portable
 
+if TYPE_CHECKING:
+    from sojourn.scenarios.cluster import ClusterPlayers
+
 _PIECE_SECONDS = 0.25
-_WAITING_SECONDS = 0.05
-
-
-class _Job:
-    """Packed once, however many pieces of it travel."""
-
-    def __init__(self, job: ScenarioJob, packer: Callable[[ScenarioJob], bytes]) -> None:
-        self.job, self._packer = job, packer
-
-    @cached_property
-    def packed(self) -> bytes:
-        return self._packer(self.job)
-
-
-class _Piece(NamedTuple):
-    """Scenarios that one process plays at a stretch. `left` is how many come after them."""
-
-    of: _Job
-    start: int
-    size: int
-    left: int
-
-    @property
-    def job(self) -> ScenarioJob:
-        return self.of.job.part(self.start, self.size)
-
-    def request(self) -> tuple[Any, ...]:
-        return "play", self.of.packed, self.start, self.size
 
 
 class ScenarioPool(ExitStack):
@@ -77,8 +52,7 @@ class ScenarioPool(ExitStack):
             raise InputError("give workers or cluster, not both")
         self.factory, self._gamma, self._copies = factory, gamma, copies
         self._workers, self._cluster = workers, cluster
-        self._players: RemotePlayers | None = None
-        self._client: Any = None
+        self._players: RemotePlayers | ClusterPlayers | None = None
         self.spare_cores = SpareCores(self._setup_for_helpers)
         self.decisions_to_come: Callable[[], float] = lambda: 0
         self._seconds_each = math.inf  # of the last scenarios that were played here
@@ -87,16 +61,20 @@ class ScenarioPool(ExitStack):
         try:
             self.enter_context(seeded_globals(None))  # each scenario seeds them
             setup = pack(self._recipe) if self._workers or self._cluster is not None else b""
+            started = []
             if self._workers:
                 self._players = RemotePlayers(RemotePlayer, setup, self._workers)
                 self.callback(self._players.close)
+                started = self._players.started
             self.local = ScenarioPlayer(self.factory, self._gamma, self._copies)
             self.callback(self.local.close)
             self.callback(self.spare_cores.close)
-            for started in self._players.started if self._players else ():
-                started.result()
+            for each in started:
+                each.result()
             if self._cluster is not None:
-                self._connect(setup)
+                from sojourn.scenarios.cluster import ClusterPlayers
+
+                self._players = self.enter_context(ClusterPlayers(self._cluster, setup))
         except BaseException:
             self.close()
             raise
@@ -113,74 +91,46 @@ class ScenarioPool(ExitStack):
         """For each job, the outcome of each of its scenarios. They are the same wherever played.
 
         Args:
-            jobs: they take turns, so that a fault in the last shows early.
-            watch: gets every decision. All is then played in this process.
+            jobs: what to play.
+            watch: gets every decision. All is then played here, unless it may be watched late.
             on_outcomes: is told of each part of a job as it is done.
             attend: is called many times a second, and may raise to end the play.
         """
-        local, own = self.local, [_Job(job, self._pack) for job in jobs]
+        local, own = self.local, [PackedJob(job, self._pack) for job in jobs]
         local.expect(jobs)
         local.heartbeat.listener = attend
-        size = local.chunk if local.copies == 1 else local.copies
-        starts = range(0, max((len(job.seeds) for job in jobs), default=0), size)
-        parts = [
-            _Piece(each, start, min(size, len(each.job.seeds) - start), 0)
-            for start, each in itertools.product(starts, own)
-            if start < len(each.job.seeds)
-        ]
-        if watch:
-            played: Iterator[list[Outcome]] = (local.play(part.job, watch) for part in parts)
-        elif self._players or self._client:
-            played = self._play_remotely(parts)
+        groups = groups_of(own, local)
+        if self._players and (not watch or all(job.is_watched_late for job in jobs)):
+            played = self._play_remotely(groups, watch)
+        elif watch:
+            played = (local.play(group.job, watch) for group in groups)
         else:
-            played = self._play_with_spare_cores(parts)
+            played = self._play_with_spare_cores(groups)
         outcomes = itertools.chain.from_iterable(played)
-        results: dict[_Job, list[Outcome]] = {each: [] for each in own}
-        for part in parts:
-            results[part.of] += (done := list(itertools.islice(outcomes, part.size)))
+        results: dict[PackedJob, list[Outcome]] = {each: [] for each in own}
+        for group in groups:
+            results[group.of] += (done := list(itertools.islice(outcomes, group.size)))
             if on_outcomes:
-                on_outcomes(part.job, done)
+                on_outcomes(group.job, done)
         return list(results.values())
 
-    def wait_for(self, future: Any, attend: Callable[[], None] | None) -> None:
-        """`future` may be Dask's."""
-        while not future.done():
-            with suppress(Exception):  # if it is more than the wait that has ended, it comes again
-                future.result(_WAITING_SECONDS)
-            if attend:
-                attend()
-
-    def _pieces(self, parts: list[_Piece], processes: Callable[[], int]) -> Iterator[_Piece]:
-        """Ever smaller towards the end, so that all finish together (guided self-scheduling).
-
-        Scenarios that go side by side stay together, so that even their rounding is the same.
-        """
-        left, is_remote = sum(part.size for part in parts), self._players or self._client
-        for of, start, size, _ in parts:
-            end, is_single = start + size, self.local.plays_singly(of.job)
-            while start < end:
-                if is_single or (is_remote and of.job.members > 1):
-                    shares = 2 * processes() if is_single and processes() > 1 else processes()
-                    size = math.ceil(
-                        min((left if is_single else len(of.job.seeds)) / shares, end - start)
-                    )
-                if is_single and not is_remote:
-                    size = math.ceil(min(size, max(_PIECE_SECONDS / self._seconds_each, 1)))
-                yield _Piece(of, start, size, left := left - size)
-                start += size
-
-    def _play_with_spare_cores(self, parts: list[_Piece]) -> Iterator[list[Outcome]]:
+    def _play_with_spare_cores(self, groups: list[Piece]) -> Iterator[list[Outcome]]:
         spare, attend = self.spare_cores, self.local.heartbeat.listener
-        pieces, futures, ours = deque[_Piece](), dict[_Piece, Any](), dict[_Piece, list[Outcome]]()
+        pieces, futures, ours = deque[Piece](), dict[Piece, Any](), dict[Piece, list[Outcome]]()
 
         def next_in_order() -> list[Outcome]:
             if (piece := pieces.popleft()) in ours:
                 return ours.pop(piece)
-            self.wait_for(future := futures.pop(piece), attend)
+            wait_for(future := futures.pop(piece), attend)
             outcomes: list[Outcome] = spare.result_or(future, partial(self._play_here, piece))
             return outcomes
 
-        for piece in self._pieces(parts, lambda: 1 + spare.count * spare.is_ready):
+        for piece in guided_pieces(
+            groups,
+            self.local,
+            lambda: 1 + spare.count * spare.is_ready,
+            lambda: _PIECE_SECONDS / self._seconds_each,
+        ):
             pieces.append(piece)
             under_way = sum(not future.done() for future in futures.values())
             # Each helper has one piece more, to go on with while this process is playing.
@@ -199,7 +149,7 @@ class ScenarioPool(ExitStack):
         while pieces:
             yield next_in_order()
 
-    def _play_here(self, piece: _Piece) -> list[Outcome]:
+    def _play_here(self, piece: Piece) -> list[Outcome]:
         began = time.monotonic()
         outcomes = self.local.play(piece.job)
         self._seconds_each = each = max(time.monotonic() - began, 1e-6) / piece.size
@@ -211,19 +161,28 @@ class ScenarioPool(ExitStack):
             self.spare_cores.call_in(piece.request, outcomes)
         return outcomes
 
-    def _request_for_helpers(self, piece: _Piece) -> tuple[Any, ...] | None:
+    def _request_for_helpers(self, piece: Piece) -> tuple[Any, ...] | None:
         """A rule may be one that cannot travel, or one whose notes the user will look at."""
         with suppress(Exception):
             return None if self.local.reason_to_stay else piece.request()
         return None
 
-    def _play_remotely(self, parts: list[_Piece]) -> Iterator[list[Outcome]]:
-        players, attend = self._players, self.local.heartbeat.listener
-        count = players.count if players else len(self._client.nthreads()) or 1
-        submit = players.submit if players else self._submit_to_cluster
-        for future in [submit(*piece.request()) for piece in self._pieces(parts, lambda: count)]:
-            self.wait_for(future, attend)
-            yield future.result() if players else _result_on_cluster(future)
+    def _play_remotely(self, groups: list[Piece], watch: Watch | None) -> Iterator[list[Outcome]]:
+        players = self._players
+        assert players
+        count = players.count
+        pieces = list(guided_pieces(groups, self.local, lambda: count, splits_populations=True))
+        futures = players.submit_all(
+            [each.request("watch" if watch else "play") for each in pieces]
+        )
+        for piece, future in zip(pieces, futures, strict=True):
+            wait_for(future, self.local.heartbeat.listener)
+            outcomes = players.result_of(future)
+            if watch:
+                outcomes, seen = outcomes
+                for watched in seen:
+                    watch(piece.as_in_its_group(watched))
+            yield outcomes
 
     @cached_property
     def _recipe(self) -> tuple[Any, ...]:
@@ -236,24 +195,3 @@ class ScenarioPool(ExitStack):
         if reason := self.local.reason_to_stay:
             raise SojournError(reason)
         return pack(self._recipe)
-
-    def _connect(self, setup: bytes) -> None:
-        from sojourn.sources.cluster import dask
-
-        self._client, key = self.enter_context(dask.connect(self._cluster)), uuid.uuid4().hex
-        self._submit_to_cluster = partial(dask.submit, self._client, play_on_cluster, key, setup)
-
-        @self.callback
-        def close() -> None:
-            with suppress(Exception):  # a worker that does not answer is not waited for
-                self._client.run(close_on_cluster, key, wait=False)
-
-
-def _result_on_cluster(future: Any) -> list[Outcome]:
-    from sojourn.sources.cluster import dask
-
-    try:
-        outcomes: list[Outcome] = dask.result_of(future)
-    except dask.LOST as error:
-        raise SojournError(f"the cluster could not finish a scenario: {error}") from None
-    return outcomes

@@ -1,11 +1,10 @@
 """The players in other processes, whose environments outlive each job."""
 
-import asyncio
 import pickle
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
@@ -13,10 +12,13 @@ from queue import SimpleQueue
 from typing import Any
 
 from sojourn.core.errors import SojournWarning
+from sojourn.scenarios.jobs import Watch, Watched
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.player import ScenarioPlayer
 from sojourn.sources.confinement import confined
 from sojourn.sources.workers import Processes, Worker
+
+_WAITING_SECONDS = 0.05
 
 
 class RemotePlayer:
@@ -29,13 +31,26 @@ class RemotePlayer:
 
     def play(self, packed: bytes, start: int, count: int) -> Any:
         """`packed` has a job; and a setup of its own, if its rules share state with the model."""
-        job, recipe = pickle.loads(packed)
-        with closing(ScenarioPlayer(*recipe)) if recipe else nullcontext(self._player) as player:
-            player.expect([job], forget_earlier=True)
-            return player.play(job.part(start, count))
+        return self._play(packed, start, count, None)
+
+    def watch(self, packed: bytes, start: int, count: int) -> tuple[list[Outcome], list[Watched]]:
+        seen = list[Watched]()
+
+        def note(watched: Watched) -> None:
+            if watched.opens:  # this process may have had to find a safer way, and play them anew
+                seen[:] = [each for each in seen if each.scenario.max() < watched.opens.start]
+            seen.append(watched)
+
+        return self._play(packed, start, count, note), seen
 
     def call(self, packed: bytes) -> Any:
         return pickle.loads(packed)()
+
+    def _play(self, packed: bytes, start: int, count: int, watch: Watch | None) -> list[Outcome]:
+        job, recipe = pickle.loads(packed)
+        with closing(ScenarioPlayer(*recipe)) if recipe else nullcontext(self._player) as player:
+            player.expect([job], forget_earlier=True)
+            return player.play(job.part(start, count), watch)
 
 
 class Helper(RemotePlayer):
@@ -84,6 +99,12 @@ class RemotePlayers:
         future.add_done_callback(self._under_way.discard)
         return future
 
+    def submit_all(self, requests: Sequence[tuple[Any, ...]]) -> list[Future[Any]]:
+        return [self.submit(*request) for request in requests]
+
+    def result_of(self, future: Future[Any]) -> Any:
+        return future.result()
+
     def close(self, patience: float = 5) -> None:
         """One that is still busy after so many seconds cannot close its env, and is killed."""
         sys.setswitchinterval(self._interval)
@@ -106,21 +127,11 @@ class RemotePlayers:
             self._idle.put(worker)
 
 
-# Dask's own threads draw from the global `random`, so each worker plays in a subprocess.
-_players: dict[str, Processes] = {}
-_PLAYING = threading.Lock()  # a worker may have several threads
-
-
-def play_on_cluster(key: str, setup: bytes, *request: Any) -> list[Outcome]:
-    with _PLAYING:
-        if key not in _players:
-            _players[key] = Processes(partial(RemotePlayer, setup), [1])
-        (worker,) = _players[key].workers
-        worker.send(request)
-        outcomes: list[Outcome] = worker.receive()
-    return outcomes
-
-
-async def close_on_cluster(key: str) -> None:
-    if player := _players.pop(key, None):
-        await asyncio.to_thread(player.close)
+def wait_for(future: Any, attend: Callable[[], None] | None) -> None:
+    """`future` may be Dask's. `attend` is called many times a second, and may raise."""
+    # Not `result(timeout)`: when that runs out in Dask, it can cancel another result's transfer.
+    is_done = threading.Event()
+    future.add_done_callback(lambda _: is_done.set())
+    while not (future.done() or is_done.wait(_WAITING_SECONDS)):
+        if attend:
+            attend()

@@ -56,9 +56,8 @@ def _show_sample(session: Session, budget: Stretch, actor: Actor) -> None:
     least = _SAMPLE[0] if learner.generations else _FIRST_SAMPLE
     decisions = min(max(budget.decisions / 2000, least), _SAMPLE[1])
     name = f"sample {session.training.decisions}"
-    session.batches.prepare(
-        batch := Batch(name, decisions, budget.decisions_left, watch=seen.append)
-    )
+    batch = Batch(name, decisions, budget.decisions_left, watch=seen.append, is_watched_late=True)
+    session.batches.prepare(batch)
     session.batches.play([actor], batch)
     if seen:
         learner.learn(Transitions.concatenate([each.batch for each in seen]), budget.progress)

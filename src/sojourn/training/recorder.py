@@ -85,7 +85,7 @@ class TrainingRecorder:
             self.attend()
 
         if watch or self._wants_every_decision:
-            results = pool.play(jobs, watch=take)
+            results = pool.play(jobs, watch=take, attend=self.attend)
             self.interrupt()
             return results
         results = pool.play(jobs, on_outcomes=self._record_totals, attend=self.attend)

@@ -8,7 +8,6 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
@@ -18,12 +17,11 @@ from sojourn.scenarios.jobs import ScenarioJob, Watch
 from sojourn.scenarios.outcomes import Outcome
 from sojourn.scenarios.pilot import SHORT_SCENARIO, Pilot
 from sojourn.scenarios.pool import ScenarioPool
-from sojourn.scenarios.remote import RemotePlayer, RemotePlayers
+from sojourn.scenarios.remote import RemotePlayer, RemotePlayers, wait_for
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.packing import pack, portable
 from sojourn.spaces.actors import RandomActor
 from sojourn.training.budget import BudgetShare, Stretch
-from sojourn.training.recorder import TICK_SECONDS
 from sojourn.training.session import Session
 
 _COPIES = 3
@@ -66,9 +64,8 @@ def _length_if_time_matters(session: Session, copies: int) -> float:
             future = players.submit(
                 "call", pack(partial(_look, factory, *arguments, lambda: False))
             )
-            while not (training.stopping or wait([future], TICK_SECONDS).done):
-                pass
-            return float(future.result(0))
+            wait_for(future, partial(_give_up_if, lambda: training.stopping))
+            return float(future.result())
     return 0
 
 
@@ -82,10 +79,7 @@ def _look(
     is_stopped: Callable[[], bool],
 ) -> float:
     deadline = time.monotonic() + seconds
-
-    def attend() -> None:
-        if is_stopped() or time.monotonic() > deadline:
-            raise TimeoutError
+    attend = partial(_give_up_if, lambda: is_stopped() or time.monotonic() > deadline)
 
     def play(jobs: Sequence[ScenarioJob], watch: Watch | None) -> list[list[Outcome]]:
         with warnings.catch_warnings(action="ignore", category=SojournWarning):
@@ -100,3 +94,8 @@ def _look(
         if (matters := pilot.depends_on_time(budget)) is None and warns:
             pilot.warn_of_unseen_times(budget)
         return pilot.decisions if matters else 0
+
+
+def _give_up_if(is_time: Callable[[], bool]) -> None:
+    if is_time():
+        raise TimeoutError

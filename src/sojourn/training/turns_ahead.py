@@ -23,6 +23,7 @@ from sojourn.core.transitions import Transitions
 from sojourn.learn.learner import Learner
 from sojourn.learn.replay_learner import ReplayLearner
 from sojourn.learn.team import kind_of
+from sojourn.scenarios.remote import wait_for
 from sojourn.sources.collector import Collector
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.packing import pack, portable
@@ -93,7 +94,7 @@ class TurnsAhead:
         if not (future and path) or future.cancel():
             train_here()
             return learner
-        session.pool.wait_for(future, session.recorder.attend)
+        wait_for(future, session.recorder.attend)
         if not (trained := session.pool.spare_cores.result_or(future, train_here)):
             return learner
         session.pricing.hand_over(learner, *trained)

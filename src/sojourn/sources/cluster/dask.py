@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import pickle
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -83,10 +83,17 @@ def ask_for_a_worker(client: Any) -> Any:
 
 
 def submit(client: Any, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Run one of Sojourn's functions on a worker. `result_of` reads the future.
+    return submit_all(client, function, [arguments], **options)[0]
 
-    The call travels as bytes, so the scheduler needs no Sojourn, and the worker checks its own
-    version before it looks inside.
+
+def submit_all(
+    client: Any, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], **options: Any
+) -> list[Any]:
+    """Run one of Sojourn's functions on workers, once for each of `calls`, its arguments.
+
+    `result_of` reads the futures. A call travels as bytes, so the scheduler needs no Sojourn, and
+    the worker checks its own version before it looks inside. They go in one graph, since each
+    graph keeps the scheduler busy for milliseconds.
     """
     if client.status != "running":
         raise SojournError(SCHEDULER_LOST)
@@ -103,7 +110,8 @@ def submit(client: Any, function: Callable[..., Any], *arguments: Any, **options
 
         return run_payload(payload)
 
-    return client.submit(call, pickle.dumps((function, arguments)), pure=False, **options)
+    payloads = [pickle.dumps((function, arguments)) for arguments in calls]
+    return list(client.map(call, payloads, pure=False, **options))
 
 
 @tolerating_closed_output()
