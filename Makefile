@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 BENCH_PIP := .venv-bench/bin/python -m pip install --quiet
 # A fresh name each time, because a run file is never overwritten.
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-guards test-slow lint docs bench
 
 demo: .venv/installed
 	$(BIN)/sojourn train examples/shop.py:shop --algo search --decisions 200000 --horizon 2000 \
@@ -14,10 +15,13 @@ demo: .venv/installed
 		learned=$(DEMO).db --scenarios 32 --measure tardiness --out $(DEMO).html
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST)
+
+test-guards: .venv/installed-dev
+	$(PYTEST) -m "guard and not slow"
 
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m slow
+	$(PYTEST) -m "guard or slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

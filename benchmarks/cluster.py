@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import distributed
-import gymnasium
 
 from sojourn.envs.workshop import Workshop
 from sojourn.training.callbacks import TimedCallback
@@ -18,6 +17,11 @@ from sojourn.training.training import Training
 from tests.support.dask import Cluster
 
 SECONDS = 20
+# On a real cluster, each worker's watch over itself would not take from the others' cores.
+QUIET = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+}
 
 
 class Waiting(Workshop):
@@ -26,12 +30,19 @@ class Waiting(Workshop):
         return super().step(action)
 
 
-def waiting_evenly() -> Any:
-    """Its scenarios are all equally long, where the Workshop's differ with the policy."""
-    return gymnasium.wrappers.TimeLimit(Waiting(), 25)
+class WaitingLonger(Workshop):
+    """Sixteen workers with shorter waits would fill two cores. A scenario has 10 to 40 steps."""
 
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        start = super().reset(seed=seed, options=options)
+        self.steps_left = self.np_random.integers(10, 41)
+        return start
 
-SEARCHES = {"search": Waiting, "even-search": waiting_evenly}
+    def step(self, action: Any) -> Any:
+        time.sleep(0.02)
+        self.steps_left -= 1
+        obs, reward, terminated, truncated, info = super().step(action)
+        return obs, reward, terminated, truncated or not self.steps_left, info
 
 
 class Stopwatch(TimedCallback):
@@ -65,7 +76,7 @@ def measure(client: Any, workers: int, algo: str) -> float:
 
 
 def search_rate(client: Any, workers: int, job: str) -> float:
-    """Over 16 generations of a long search, with the sample that comes with so many."""
+    """Over the generations from one sample of single decisions to the next, with that sample."""
     marks = []
 
     class Generations(TimedCallback):
@@ -75,10 +86,14 @@ def search_rate(client: Any, workers: int, job: str) -> float:
             if len(marks) == 2:
                 training.stop()
 
-    first, count = (17, 16) if workers > 1 else (1, 1)
+    first, count = (9, 8) if workers > 1 else (1, 1)
     with tempfile.TemporaryDirectory() as folder:
-        options = {"decisions": 1_000_000, "trial": 200, "out": Path(folder, "run.db")}
-        config = TrainingConfig(SEARCHES[job], algo="search", cluster=client, **options)
+        options = {
+            "decisions": 1_000_000,
+            "trial": 200 if workers > 1 else 25,
+            "out": Path(folder, "run.db"),
+        }
+        config = TrainingConfig(WaitingLonger, algo="search", cluster=client, **options)
         TrainingLoop(config, [Generations()]).run()
     decisions, seconds = (after - before for before, after in zip(*marks, strict=True))
     print(f"{job}, {workers} workers: {decisions / seconds:.0f} decisions a second")
@@ -91,12 +106,12 @@ with (
     distributed.Client(cluster.address) as client,
 ):
     rates = {}
-    for workers, algos in [(1, ("ppo", *SEARCHES)), (8, ("ppo", "dqn")), (16, (*SEARCHES,))]:
+    for workers, algos in [(1, ("ppo", "search")), (8, ("ppo", "dqn")), (16, ("search",))]:
         for _ in range(workers - len(client.nthreads())):
-            cluster.add_worker()
+            cluster.add_worker(**QUIET)
         client.wait_for_workers(workers)
         for algo in filter((sys.argv[1:] or algos).__contains__, algos):
-            rate = (search_rate if algo in SEARCHES else measure)(client, workers, algo)
+            rate = (search_rate if algo == "search" else measure)(client, workers, algo)
             if workers > 1 and algo in rates:
                 print(f"  {rate / rates[algo]:.2f} times the rate of one")
             rates.setdefault(algo, rate)

@@ -16,7 +16,7 @@ import sojourn
 from sojourn.cli import app
 from sojourn.learn.algorithms import online_algorithms
 from sojourn.training.options import OPTIONS, SB3_NAMES
-from tests.test_public_interface import MODULES
+from tests.support.interface import MODULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,17 +37,15 @@ SMALLER = {
 }
 
 
-def examples(page):
-    blocks = BLOCK.findall(re.sub("|".join(SMALLER), lambda m: SMALLER[m[0]], page.read_text()))
+def examples(text):
+    blocks = BLOCK.findall(text)
     return [(kind, code) for skip, kind, code in blocks if not skip and kind in ("python", "sh")]
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, cli, monkeypatch):
-    monkeypatch.setattr("sojourn.training.config.DEFAULT_DECISIONS", 3000)
+def run_examples(page, text, cli):
     shutil.copytree(ROOT / "examples", "examples")
     names, left_out = {"__name__": "example"}, []
-    for kind, code in examples(page):
+    for kind, code in examples(text):
         if kind == "python":
             exec(compile(code, str(page), "exec"), names)
             continue
@@ -63,6 +61,29 @@ def test_examples_run(page, cli, monkeypatch):
                 left_out.append(line)
     if left_out:
         pytest.skip(f"the rest ran, but these need the sqlite3 shell: {left_out}")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, cli, monkeypatch):
+    monkeypatch.setattr("sojourn.training.config.DEFAULT_DECISIONS", 3000)
+    run_examples(page, re.sub("|".join(SMALLER), lambda m: SMALLER[m[0]], page.read_text()), cli)
+
+
+@pytest.mark.slow
+def test_the_tutorial_beats_todays_rule_within_its_limits_at_its_real_budget(cli):
+    page = ROOT / "docs/tutorial.md"
+    run_examples(page, page.read_text(), cli)
+    run = sojourn.open_run("ward.db")
+    assert "the learned policy is ahead of usual" in run.verdict
+    assert "Who is seen next" in Path("report.html").read_text()
+
+    model, policies = "examples/models/emergency.py:emergency", {"usual": "usual", "learned": run}
+    fresh = sojourn.compare(model, policies, scenarios=400, seed=77)
+    assert fresh.mean("learned").mean < 0.8 * fresh.mean("usual").mean
+    assert fresh.mean("learned", "p90:wait").mean < 240
+    assert fresh.mean("learned", "longest wait").mean < 480
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -17,15 +17,9 @@ from sojourn.cli.options import TRAINING_FLAGS
 from sojourn.learn.algorithms import online_algorithms
 from sojourn.sources.options import EnvOptions
 from sojourn.training.options import OPTIONS
+from tests.support.interface import MODULES
 
 LISTED = Path(__file__).with_name("public_interface.txt")
-MODULES = [
-    "sojourn",
-    "sojourn.oar",
-    "sojourn.steps",
-    "sojourn.sources.simpy",
-    "sojourn.interop.sb3",
-]
 MANUAL = "\n".join(page.read_text() for page in Path(__file__).parent.parent.glob("docs/*.md"))
 
 

@@ -28,6 +28,7 @@ def run_without_torch(tmp_path):
     return run
 
 
+@pytest.mark.guard
 def test_every_learner_trains_resumes_and_exports(run_without_torch):
     run_without_torch("""
 from pathlib import Path

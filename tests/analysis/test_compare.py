@@ -36,7 +36,7 @@ def test_the_kpis_of_an_mm1_queue_match_theory():
     assert result.notes == []
 
 
-@pytest.mark.slow
+@pytest.mark.guard
 def test_the_paired_interval_covers_the_true_difference_as_often_as_it_says():
     covered, exact = 0, 1 / (RATES[0] - 1) - 1 / (RATES[1] - 1)
     for seed in range(200):

@@ -4,7 +4,7 @@ import pytest
 from benchmarks import verdicts
 
 
-@pytest.mark.slow
+@pytest.mark.guard
 def test_few_verdicts_are_false_and_most_real_leads_are_found():
     false = [verdicts.false_verdicts(name, 100) for name in verdicts.KINDS]
     assert np.mean(false) <= 0.07

@@ -1,7 +1,6 @@
 """Limits and what-ifs in `compare`, `tune` and `explain`."""
 
 import json
-import random
 from functools import partial
 from pathlib import Path
 
@@ -12,22 +11,7 @@ from gymnasium.spaces import Box, Discrete
 
 import sojourn
 from sojourn import SojournError
-from tests.support.limited import FastServer
-
-
-def shop(agents, seed, demand=1.0):
-    """Each hour of overtime takes 10 off the wait."""
-    rng = random.Random(seed)
-    hours = agents["boss"].ask({"x": 0}, between=(0.0, 2.0), usual=0.0)
-    return {
-        "wait": 30 * demand - 10 * hours + rng.gauss(0, 1),
-        "overtime": hours + rng.gauss(0, 0.1),
-    }
-
-
-def working(hours):
-    return lambda features, allowed=None: hours
-
+from tests.support.limited import FastServer, shop, working
 
 RULES = {"usual": "usual", "some": working(0.4), "much": working(1.0)}
 
@@ -45,6 +29,7 @@ def test_a_policy_that_breaks_a_limit_is_behind_all_that_keep_it():
     assert result.leaders == ["some"]
 
 
+@pytest.mark.guard
 def test_at_the_limit_nobody_can_tell_and_nobody_is_called_ahead():
     options = {"measure": "wait", "at_most": {"overtime": 0.4}, "scenarios": 30}
     rules = {"usual": "usual", "some": working(0.4)}
@@ -82,7 +67,7 @@ def test_bad_goals_are_refused(options, message):
 
 
 def test_there_is_a_verdict_at_each_level_and_todays_comes_first(cli):
-    rules = "from tests.analysis.test_limits import shop, working\nsome = working(0.4)\n"
+    rules = "from tests.support.limited import shop, working\nsome = working(0.4)\n"
     Path("m.py").write_text(rules)
     flags = "--measure", "wait", "--at-most", "wait=29", "--vary", "demand=0.8,1,1.2", "--json"
     found = json.loads(cli("compare", "m.py:shop", "usual", "m.py:some", *flags).out)
@@ -94,6 +79,7 @@ def test_there_is_a_verdict_at_each_level_and_todays_comes_first(cli):
     assert all(f"With {label}:" in found["verdict"] for label in statuses)
 
 
+@pytest.mark.guard
 def test_tune_goes_up_to_the_limit_and_finds_its_price():
     def rule(features, allowed=None, hours=0.0):
         return hours

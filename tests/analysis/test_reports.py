@@ -92,6 +92,7 @@ def ward(agents, seed, demand=1.0):
 
 
 @pytest.mark.parametrize("width", [PHONE, DESKTOP])
+@pytest.mark.guard
 def test_a_managers_report_has_its_parts_and_their_words_stay_text(show, width):
     def hurry(features, allowed=None):
         return 1
@@ -135,6 +136,7 @@ def controls():
     ],
 )
 @pytest.mark.filterwarnings("ignore::sojourn.SojournWarning")
+@pytest.mark.guard
 def test_odd_results_still_make_a_sound_page(show, env, policies, scenarios, headline):
     sojourn.compare(env, policies, scenarios=scenarios).save("report.html")
     page = show("report.html", PHONE)
@@ -153,6 +155,7 @@ def test_a_wrong_name_is_refused_before_any_work_and_nothing_is_lost(cli):
         assert "Wrote new/a.html" in cli(*command, "--out", "new/a.html").out
 
 
+@pytest.mark.guard
 def test_an_explanation_shows_its_verdict_its_tree_and_code_that_runs(show):
     env = guessing(corner, feature_names=["age", "size", "load"], action_names=["wait", "go"])
     result = sojourn.explain(corner, env, scenarios=30)

@@ -61,7 +61,7 @@ def test_the_90th_percentile_of_an_mm1_wait_is_theorys():
     assert "90th percentile of wait" in result.verdict
 
 
-@pytest.mark.slow
+@pytest.mark.guard
 def test_the_interval_of_a_percentile_covers_95_times_in_100():
     options = {"scenarios": 300 * 30, "measure": "p90:wait", "env_args": {"customers": 1000}}
     every = sojourn.compare(mm1, {"usual": "usual"}, **options)
@@ -98,6 +98,7 @@ def test_timers_that_still_run_count_in_a_percentile(jobs):
         assert result.mean("usual", column).mean == pytest.approx(truth, rel=0.005), column
 
 
+@pytest.mark.guard
 def test_memory_is_flat_in_a_scenarios_length():
     def peak(jobs):
         tracemalloc.start()

@@ -34,6 +34,7 @@ def test_it_finds_known_values_and_judges_them_on_fresh_scenarios():
     assert not set(seeds[-34:]) & set(seeds[:-34])
 
 
+@pytest.mark.guard
 def test_workers_change_nothing():
     options = {"decisions": 2000, "scenarios": 2}
     here, there = (sojourn.tune(Aim, line, RANGES, workers=n, **options) for n in (0, 2))

@@ -265,6 +265,7 @@ def test_scenarios_that_differ_count_each_even_if_their_results_do_not():
     assert "too few scenarios" in sojourn.compare(env, BOTH, scenarios=3).verdict
 
 
+@pytest.mark.guard
 def test_among_ten_equal_policies_a_winner_is_rare():
     env = partial(OneChoice, lambda action, rng: (rng.normal(size=10)[action], {}))
     policies = {str(k): lambda obs, mask, k=k: k for k in range(10)}
@@ -272,6 +273,7 @@ def test_among_ten_equal_policies_a_winner_is_rare():
     assert sum("is ahead of" in verdict for verdict in verdicts) <= 6
 
 
+@pytest.mark.guard
 def test_a_cost_with_a_heavy_tail_is_not_ahead_of_its_own_mean():
     env = partial(OneChoice, lambda a, rng: (-rng.lognormal(0, 2) if a else -math.exp(2), {}))
     verdicts = [sojourn.compare(env, BOTH, seed=seed).verdict for seed in range(100)]

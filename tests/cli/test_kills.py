@@ -19,6 +19,7 @@ TABLE = f"{MACHINES} --episode machine --date time --action job --reward profit 
 TABLE += " --terminated scrapped"
 
 # Each writes into the folder `out`.
+KILLS = 6
 COMMANDS = {
     "csv": "export run.db --to csv --out out/result.csv",
     "parquet": "export run.db --to parquet --out out/result.parquet",
@@ -72,11 +73,9 @@ def seconds_of_writing(command, stop=None):
     return changed - began
 
 
-@pytest.mark.parametrize(
-    ("name", "kills"),
-    [("csv", 1), *(pytest.param(name, 6, marks=pytest.mark.slow) for name in COMMANDS)],
-)
-def test_a_kill_leaves_the_whole_result_or_nothing(cli, name, kills, record_property):
+@pytest.mark.guard
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_kill_leaves_the_whole_result_or_nothing(cli, name, record_property):
     command, rng = COMMANDS[name].split(), random.Random(name)
     sojourn.train("CartPole-v1", decisions=4000, out="run.db")
     assert cli("export", "run.db", "--to", "csv", "--out", "table.csv").code == 0
@@ -85,7 +84,7 @@ def test_a_kill_leaves_the_whole_result_or_nothing(cli, name, kills, record_prop
     window, result = seconds_of_writing(command), Path(command[-1])
     whole = contents(result)
 
-    for kill in range(kills):
+    for kill in range(KILLS):
         seconds_of_writing(command, (rng.uniform(0, 1.2 * window), SIGNALS[kill % len(SIGNALS)]))
         finished = last_file(command)
         record_property("outcome", "whole" if finished.exists() else "nothing")

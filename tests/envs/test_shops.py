@@ -28,6 +28,7 @@ def text_of(instance):
     ("rule", "gap"),
     [(shops.shortest_time, 25.9), (shops.most_work_left, 19.2), (shops.most_operations_left, 20.5)],
 )
+@pytest.mark.guard
 def test_the_rules_have_their_published_gaps_on_taillards_instances(rule, gap):
     gaps = [
         shops.schedule(STATIC, rule, instance=name).makespan / optimum - 1

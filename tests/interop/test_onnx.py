@@ -205,6 +205,7 @@ class Function(torch.nn.Module):
         return self.function(x)
 
 
+@pytest.mark.guard
 def test_your_own_encoder_goes_with_it():
     network = network_for(VECTOR, Box(-99, 99), Function(lambda x: torch.cat([x.sin(), x], 1)))
     export(network)

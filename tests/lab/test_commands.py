@@ -87,7 +87,7 @@ def test_the_lab_stays_open_while_stopped_and_after_a_failure(bench, monkeypatch
     assert [sojourn.open_run(run).settings["learning_rate"] for run in runs] == [0.5, 0.5]
 
 
-@pytest.mark.slow
+@pytest.mark.guard
 def test_the_labs_process_saves_when_the_screen_closes_and_passes_on_a_mistake(bench):
     with host(WORKSHOP, {}) as hosted:
         client = bench.client(hosted.endpoint.address, hosted.endpoint.keys)
@@ -98,7 +98,7 @@ def test_the_labs_process_saves_when_the_screen_closes_and_passes_on_a_mistake(b
         pass
 
 
-@pytest.mark.slow
+@pytest.mark.guard
 def test_three_programs_survive_a_frozen_and_then_killed_router(bench):
     router = bench.command("router", "--bind", ANY_PORT)
     address = router.stdout.readline().split()[2]

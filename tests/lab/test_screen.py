@@ -41,6 +41,7 @@ class Showing(App):
 
 
 @piloted
+@pytest.mark.guard
 async def test_a_finished_run_is_browsed_at_both_sizes_and_left_untouched(bench):
     sojourn.train("sojourn/Snake-v0", decisions=1200, envs=4, out=RUN, env_args={"size": 5})
     before = RUN.read_bytes()
@@ -82,6 +83,7 @@ async def test_kpis_and_the_names_of_actions_are_shown(bench):
 
 
 @piloted
+@pytest.mark.guard
 async def test_keys_steer_a_live_run(bench):
     training = bench.train(algo="dqn")
     app = Lab(bench.client(RUN))
@@ -120,6 +122,7 @@ async def test_a_run_that_ends_gives_way_to_its_recorded_episodes(bench):
 
 
 @piloted
+@pytest.mark.guard
 async def test_another_algorithm_gets_the_learning_rate_that_the_form_shows(bench, monkeypatch):
     class SlowerDQN(DQN):
         class Settings(DQN.Settings):
@@ -136,6 +139,7 @@ async def test_another_algorithm_gets_the_learning_rate_that_the_form_shows(benc
 
 
 @piloted
+@pytest.mark.guard
 async def test_text_from_an_env_or_a_run_is_shown_as_text(bench):
     def make():
         return Errands(picture=HOSTILE)

@@ -77,6 +77,7 @@ def test_snake_labs_requests_are_answered_from_the_run(bench):
     assert scores[-1] == table("SELECT epoch, score FROM game_score")[-1]
 
 
+@pytest.mark.guard
 def test_snake_labs_client_gets_its_live_feed_and_its_settings_apply(bench):
     training, peer = open_run(bench, algo="dqn", **SNAKE)
     peer.send("heartbeat", "me")
@@ -272,6 +273,7 @@ def test_a_frozen_router_holds_up_neither_training_nor_its_end(bench):
     assert list(Path().iterdir()) == [RUN]
 
 
+@pytest.mark.guard
 def test_a_client_of_a_file_follows_it_from_live_to_ended_to_resumed(bench):
     training = bench.train()
     client = bench.live_client(RUN)
@@ -285,6 +287,7 @@ def test_a_client_of_a_file_follows_it_from_live_to_ended_to_resumed(bench):
     assert_knows_all(client)
 
 
+@pytest.mark.guard
 def test_being_watched_does_not_change_what_is_learned(bench):
     arguments = {"decisions": 400, "envs": 2, "hidden": [8], "rollout": 16}
     arguments |= {"epochs": 1, "minibatches": 1}
@@ -306,6 +309,7 @@ def test_being_watched_does_not_change_what_is_learned(bench):
     assert rows(RUN, weights) == rows("alone.db", weights)
 
 
+@pytest.mark.guard
 def test_the_live_game_is_the_current_policys_on_an_env_of_its_own(bench):
     training = bench.train(lambda: Errands(picture="at {}"))
     client = bench.live_client(RUN)

@@ -34,6 +34,7 @@ def dial(fixed):
     ],
     ids=["sac", "ppo", "search", "imitation"],
 )
+@pytest.mark.guard
 def test_the_other_control_is_learned_and_exported(options):
     policy = sojourn.train(dial(1000), **options).policy()
     export_onnx(policy, PATH)

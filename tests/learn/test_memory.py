@@ -157,6 +157,7 @@ def test_under_the_average_objective_a_termination_leads_to_a_blank_memory():
     assert rollout.truncated.sum() == 12
 
 
+@pytest.mark.guard
 def test_it_adds_up_durations_in_any_unit_and_cannot_without_memory():
     options = {"env_args": {"unit": 3600}, "decisions": 25_000}
     runs = (sojourn.train(Stopwatch, memory=memory, **options) for memory in (True, False))

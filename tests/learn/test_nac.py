@@ -39,6 +39,7 @@ class Climbing(gymnasium.Env):
         return np.zeros(1, np.float32), pay, True, False, {}
 
 
+@pytest.mark.guard
 def test_the_parts_of_an_action_coordinate_where_ppos_do_not(cli):
     apart, joint = (sojourn.train(Climbing, algo=algo, decisions=20_000) for algo in ("ppo", "nac"))
     assert apart.policy()([0]).tolist() != [0, 0]

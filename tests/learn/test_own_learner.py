@@ -79,6 +79,7 @@ def test_its_own_state_is_saved_under_any_name():
     assert run.metrics()["score"].count() == 2  # reported, though it told of no update
 
 
+@pytest.mark.guard
 def test_it_runs_on_a_local_cluster():
     run = sojourn.train(WORKSHOP_ID, algo=ALGO, cluster="local:2")
     assert value_of(run.policy()) > 0.99 * 45.023

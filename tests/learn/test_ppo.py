@@ -110,6 +110,7 @@ class Matching(gymnasium.Env):
         return self.observe(0), reward, True, False, {}
 
 
+@pytest.mark.guard
 def test_learns_from_images_with_masked_choices_and_controls():
     policy, env = (
         sojourn.train(Matching, decisions=12_000, rollout=256, epochs=2).policy(),

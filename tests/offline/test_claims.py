@@ -105,6 +105,7 @@ def test_no_gain_is_claimed_for_a_policy_that_never_ends_without_a_discount():
     assert report.gain.low <= 0
 
 
+@pytest.mark.guard
 def test_a_gain_over_the_log_is_no_claim_unless_the_departures_beat_the_usual_action():
     """Any policy gains by leaving out the blunders. The two sound jobs are worth the same."""
     rng = np.random.default_rng(0)
@@ -117,7 +118,7 @@ def test_a_gain_over_the_log_is_no_claim_unless_the_departures_beat_the_usual_ac
     assert any("beats the log's usual action" in run.report().reason for run in runs)
 
 
-@pytest.mark.slow
+@pytest.mark.guard
 def test_intervals_cover_the_truth_and_no_claim_is_false():
     hits = []
     for name, problem in PROBLEMS.items():

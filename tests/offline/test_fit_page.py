@@ -30,6 +30,7 @@ def repairs(column, label, action):
     return oar(range(2000), [0] * 2000, pay, term1_end=True, **columns)
 
 
+@pytest.mark.guard
 def test_the_estimate_the_departures_and_the_limits(show, cli):
     repairs("model", "old", "fix").to_parquet("log.parquet")
     assert "Wrote a.html" in cli("fit", "log.parquet", "--out", "a.db", "--report", "a.html").out

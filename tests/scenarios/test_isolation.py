@@ -128,6 +128,7 @@ def test_each_scenario_has_a_round_robin_of_its_own(kind):
 
 
 @pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.guard
 def test_so_it_has_in_other_processes(spread):
     rules = {"closure": by_closure(), "object": ByAttribute()}
     assert set(sojourn.compare(TwoServers, rules, scenarios=35, **spread).table["score"]) == {100}
@@ -166,6 +167,7 @@ def from_the_backlog(rng):
 
 
 @pytest.mark.parametrize("spread", [{}, *SPREADS])
+@pytest.mark.guard
 def test_a_list_at_the_top_of_a_module_starts_empty_in_each_scenario(spread):
     def alone(rng, own={}):  # noqa: B006
         own[rng] = own.get(rng, 0) + rng.random()
@@ -204,6 +206,7 @@ DRAWS = {
 
 
 @pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.guard
 def test_any_generator_gives_each_scenario_numbers_of_its_own(spread):
     model = paying(lambda rng: sum(draw(rng) for draw in DRAWS.values()))
     here, there = (
@@ -265,6 +268,7 @@ model = Simulation(build, Box(0, 1, (1,)), Discrete(2), 10)
 
 
 @pytest.mark.parametrize("spread", [{}, {"workers": 2}])
+@pytest.mark.guard
 def test_a_rule_that_reads_its_models_globals_sees_its_own_scenarios(cli, spread):
     Path("shared.py").write_text(SHARED)
     flags = [f"--{name}={value}" for name, value in spread.items()]

@@ -49,6 +49,7 @@ def helped(monkeypatch):
     assert set(psutil.Process().children()) <= before
 
 
+@pytest.mark.guard
 def test_a_comparison_is_the_same(helped):
     options = {"policies": {"rule": threshold_rule, "chance": "random"}, "horizon": 50}
     alone = sojourn.compare(criss_cross, **options, workers=0)
@@ -72,6 +73,7 @@ def parcels(agents, seed):
         pytest.param(parcels, {"measure": "cost"}, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.guard
 def test_a_portfolio_trains_side_by_side_to_the_same_run(helped, env, options):
     options = options | {"algo": "auto", "decisions": 60_000}
     alone, together = sojourn.train(env, **options, workers=0), sojourn.train(env, **options)
@@ -123,6 +125,7 @@ def unlike_elsewhere(agents, seed):
         (unlike_elsewhere, "plays otherwise in another process"),
     ],
 )
+@pytest.mark.guard
 def test_a_model_that_is_not_safe_elsewhere_stays_here_and_that_is_said(helped, model, reason):
     with warnings.catch_warnings(action="error", category=sojourn.SojournWarning):
         alone = sojourn.compare(model, {"usual": "usual"}, scenarios=8, workers=0)

@@ -47,6 +47,7 @@ def test_global_generators_repeat_and_are_left_as_they_were(name):
     assert results[0] == results[1] != results[2]
 
 
+@pytest.mark.guard
 def test_they_repeat_in_workers_and_differ_between_them_and_after_a_resume():
     model = drawing(lambda: random.random())
     one, same = (sojourn.train(model, decisions=40, envs=2, workers=2) for _ in range(2))

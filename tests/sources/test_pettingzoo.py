@@ -102,6 +102,7 @@ def test_self_play_solves_nim():
         assert policy(obs, obs["action_mask"]) + 1 == stones % 4
 
 
+@pytest.mark.guard
 def test_the_command_with_workers(cli):
     nim = f"{Path(__file__).parents[2]}/examples/nim.py:Nim"
     arguments = "--decisions", 300, "--envs", 2, "--workers", 2, "--out", "run.db", "--no-serve"

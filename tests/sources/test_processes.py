@@ -30,6 +30,7 @@ def make(context):
     ("name", "context"),
     [("my_model", "spawn"), ("my-model", "spawn"), ("queue", "forkserver")],
 )
+@pytest.mark.guard
 def test_a_files_vector_env_may_start_fresh_interpreters(name, context):
     if context not in multiprocessing.get_all_start_methods():
         pytest.skip(f"no {context} here")

@@ -30,6 +30,7 @@ ONE, TWO, THREE = map(spaces.Discrete, (1, 2, 3))
     ],
     ids=str,
 )
+@pytest.mark.guard
 def test_two_roles_reach_the_joint_optimum(options):
     run = sojourn.train(port.port, **options)
     assert rate_of(run.policy(role="crane"), run.policy(role="truck")) == best_rate()
@@ -90,6 +91,7 @@ def test_each_role_has_its_own_observations_actions_masks_and_clock(workers):
     assert sojourn.check(garden).ok
 
 
+@pytest.mark.guard
 def test_compare_takes_a_policy_for_each_role_and_counts_the_team_once():
     run = sojourn.train(port.port, algo="ppo", decisions=30_000)
     mixed = {"crane": port.never_box, "truck": run}
@@ -104,6 +106,7 @@ def test_compare_takes_a_policy_for_each_role_and_counts_the_team_once():
     assert held.table["reward_rate"].tolist() == result.table.loc["mixed", "reward_rate"].tolist()
 
 
+@pytest.mark.guard
 def test_one_role_of_a_run_can_be_explained():
     run = sojourn.train(port.port, algo="ppo", decisions=30_000)
     with pytest.raises(SojournError, match="explain takes one role at a time"):
@@ -118,6 +121,7 @@ def test_roles_start_from_their_rules_and_are_judged_against_them():
     assert "fresh scenarios" in run.verdict
 
 
+@pytest.mark.guard
 def test_auto_races_teams():
     run = sojourn.train(port.port, algo="auto", decisions=40_000)
     assert set(run.reader.header().race.figures) >= {"ppo", "dqn", "nac", "search", "linear"}
@@ -140,6 +144,7 @@ def test_a_role_that_never_learned_is_named():
         sojourn.train(garden, decisions=1600)
 
 
+@pytest.mark.guard
 def test_a_role_among_candidates_learns_beside_another_or_a_fixed_one():
     def build(sim, agents, rng):
         def work():

@@ -299,3 +299,30 @@ def vary_gap(**options):
 
     best = min(cost_of(lambda state, k=k: state[0] >= k) for k in range(1, 12))
     return cost_of(partial(chains[0].action_of, run.policy())) / best - 1
+
+
+def offers(agents, seed):
+    """Twenty jobs, each worth 0 to 1, and each taking a unit of effort if it is done.
+
+    With effort for a share b of them, the best gain is b - b^2 / 2, and its slope is 1 - b.
+    """
+    rng = random.Random(seed)
+    for _ in range(20):
+        takes = agents["owner"].ask({"worth": (worth := rng.random())}, among=[0, 1])
+        agents.record("gain", worth * takes)
+        agents.record("effort", takes)
+        agents.record("missed", worth * (1 - takes))
+
+
+def shop(agents, seed, demand=1.0):
+    """Each hour of overtime takes 10 off the wait."""
+    rng = random.Random(seed)
+    hours = agents["boss"].ask({"x": 0}, between=(0.0, 2.0), usual=0.0)
+    return {
+        "wait": 30 * demand - 10 * hours + rng.gauss(0, 1),
+        "overtime": hours + rng.gauss(0, 0.1),
+    }
+
+
+def working(hours):
+    return lambda features, allowed=None: hours

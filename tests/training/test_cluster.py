@@ -70,6 +70,7 @@ def assert_episodes_are_whole(run):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.guard
 def test_a_users_files_reach_the_workers(staffed, algo):
     Path(f"rules_{algo}.py").write_text("def bonus(): return 1000")
     Path("shop.py").write_text(f"""
@@ -84,6 +85,7 @@ def make():
     assert np.isfinite(run.metrics()["loss"]).all()
 
 
+@pytest.mark.guard
 def test_a_simpy_simulation_with_several_agents(staffed):
     Path("cranes.py").write_text("""
 from gymnasium.spaces import Discrete
@@ -118,6 +120,7 @@ class Faulty(Workshop):
         sojourn.train("faulty.py:Faulty", algo="ppo", cluster=staffed)
 
 
+@pytest.mark.guard
 def test_a_sweep_on_the_cluster_gives_the_runs_that_it_gives_here(staffed, cli):
     command = ("sweep", "sojourn/Workshop-v0", "--seeds", "2", "--set", "horizon=20")
     assert cli(*command, "--decisions", "1100", "--out", "here").code == 0
@@ -129,6 +132,7 @@ def test_a_sweep_on_the_cluster_gives_the_runs_that_it_gives_here(staffed, cli):
     assert (there.env, len(there.transitions())) == ("sojourn/Workshop-v0", 1600)
 
 
+@pytest.mark.guard
 def test_workers_may_freeze_die_and_join(cluster):
     first = cluster.add_worker()
 
@@ -177,6 +181,7 @@ def test_two_workers_reach_the_workshops_optimum(cluster, algo, kill):
         ("__version__ = '9'", "has Sojourn 9"),
     ],
 )
+@pytest.mark.guard
 def test_a_worker_without_this_sojourn_is_named(cluster, cli, source, message):
     (cluster.folder / "shadow").mkdir()
     (cluster.folder / "shadow/sojourn.py").write_text(source)

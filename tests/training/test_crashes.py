@@ -16,6 +16,10 @@ import pytest
 import sojourn
 from tests.support.processes import ENV, logged_episodes, names_in, sql, training, wait_until
 
+pytestmark = pytest.mark.guard
+
+KILLS = 6
+
 
 def assert_sound():
     assert sql("run.db", "PRAGMA integrity_check") == [("ok",)]
@@ -38,12 +42,10 @@ def resume_briefly(path="run.db"):
     assert len(run.transitions()) >= before + 500
 
 
-@pytest.mark.parametrize(
-    ("seed", "kills"), [(0, 2), *(pytest.param(s, 6, marks=pytest.mark.slow) for s in range(1, 9))]
-)
-def test_sigkill_at_random_moments(seed, kills):
+@pytest.mark.parametrize("seed", range(8))
+def test_sigkill_at_random_moments(seed):
     rng = random.Random(seed)
-    for kill in range(kills):
+    for kill in range(KILLS):
         Path("episodes.log").unlink(missing_ok=True)
         with training("--seconds", "600", *["--resume"] * (kill > 0)) as process:
             wait_until(Path("run.db-wal" if kill == 0 and seed else "episodes.log").exists, process)
@@ -105,7 +107,6 @@ def test_a_terminal_that_closes_leaves_a_checkpoint():
     assert sql("run.db", "SELECT kind FROM events") == [("start",), ("stop",)]
 
 
-@pytest.mark.slow
 def test_nohup_is_obeyed():
     with training("--seconds", "2", **with_hangups(signal.SIG_IGN)) as process:
         wait_until(logged_episodes, process)
@@ -118,16 +119,11 @@ def test_nohup_is_obeyed():
     "line",
     [
         "{train} --workers 1 2>&1 | head -1",
-        *(
-            pytest.param(line, marks=pytest.mark.slow)
-            for line in (
-                "{train} 2>&1 | head -1",
-                "{train} --cluster local:1 2>&1 | head -1",
-                "{train} --workers 1 >&- 2>&-",
-                "{train} 2>/dev/full",
-                "{python} script.py 2>&1 | head -1",
-            )
-        ),
+        "{train} 2>&1 | head -1",
+        "{train} --cluster local:1 2>&1 | head -1",
+        "{train} --workers 1 >&- 2>&-",
+        "{train} 2>/dev/full",
+        "{python} script.py 2>&1 | head -1",
     ],
 )
 def test_training_goes_on_when_nobody_reads_its_output(line):
@@ -163,7 +159,6 @@ def test_hung_workers_end_with_their_parent():
             child.kill()
 
 
-@pytest.mark.slow
 def test_trainings_started_together_get_a_file_each():
     command = [sys.executable, "-m", "sojourn", "train", "CartPole-v1", "--decisions", "2000"]
     processes = [subprocess.Popen(command) for _ in range(3)]
@@ -187,7 +182,6 @@ def test_a_file_size_limit_stops_training_with_the_file_intact():
     resume_briefly()
 
 
-@pytest.mark.slow
 def test_a_full_disk_stops_training_with_the_file_intact(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()

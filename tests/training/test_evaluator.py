@@ -136,6 +136,7 @@ sojourn.train("sojourn/Workshop-v0", callbacks=listener, **options)
 """
 
 
+@pytest.mark.guard
 def test_a_kill_while_the_verdict_is_played_loses_neither_it_nor_the_last_weights():
     Path("script.py").write_text(KILLED)
     assert subprocess.run([sys.executable, "script.py", "kill"]).returncode == -signal.SIGKILL

@@ -9,20 +9,7 @@ import pytest
 
 import sojourn
 from sojourn import SojournError
-from tests.support.limited import PROBLEMS, vary_gap
-
-
-def offers(agents, seed):
-    """Twenty jobs, each worth 0 to 1, and each taking a unit of effort if it is done.
-
-    With effort for a share b of them, the best gain is b - b^2 / 2, and its slope is 1 - b.
-    """
-    rng = random.Random(seed)
-    for _ in range(20):
-        takes = agents["owner"].ask({"worth": (worth := rng.random())}, among=[0, 1])
-        agents.record("gain", worth * takes)
-        agents.record("effort", takes)
-        agents.record("missed", worth * (1 - takes))
+from tests.support.limited import PROBLEMS, offers, vary_gap
 
 
 def share_taken(run):
@@ -30,6 +17,7 @@ def share_taken(run):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "nac", "linear"])
+@pytest.mark.guard
 def test_a_learner_goes_up_to_the_limit_and_finds_its_price(algo):
     goals = {"measure": "max:gain", "at_most": {"effort": 0.3}}
     run = sojourn.train(offers, algo=algo, decisions=80_000, **goals)
@@ -48,6 +36,7 @@ def test_a_learner_goes_up_to_the_limit_and_finds_its_price(algo):
         ({"measure": "effort", "at_least": {"gain": 0.375}}, 0.5),
     ],
 )
+@pytest.mark.guard
 def test_other_kinds_of_limit_are_priced_too(goals, share):
     run = sojourn.train(offers, algo="ppo", decisions=80_000, against=False, **goals)
     assert share_taken(run) == pytest.approx(share, abs=0.06)
@@ -63,6 +52,7 @@ def offers_in_sum(agents, seed):
     return {"effort": effort / 100}
 
 
+@pytest.mark.guard
 def test_a_figure_that_comes_only_at_the_end_is_shared_out_among_the_decisions():
     goals = {"at_most": {"effort": 0.3}, "against": False}
     assert (
@@ -72,6 +62,7 @@ def test_a_figure_that_comes_only_at_the_end_is_shared_out_among_the_decisions()
     )
 
 
+@pytest.mark.guard
 def test_a_limit_that_does_not_bind_costs_nothing():
     run = sojourn.train(
         offers, algo="ppo", decisions=40_000, measure="max:gain", at_most={"missed": 0.4}
@@ -128,6 +119,7 @@ def clinic(agents, seed, demand=1.0):
     ],
     ids=["workers", "discounted", "seconds", "report"],
 )
+@pytest.mark.guard
 def test_limits_go_with_roles_groups_and_the_other_options(options):
     goals = {"measure": "p90:stay", "at_most": {"effort": 1.5, "stay[kind=a]": 2}}
     run = sojourn.train(clinic, vary={"demand": (0.9, 1.1)}, **goals, **options)
@@ -149,9 +141,10 @@ def test_a_warm_up_is_not_learned_from(algo, warmup, answer):
     assert run.policy()({"x": 0}) == answer
 
 
+@pytest.mark.guard
 def test_a_sweep_over_a_limit_draws_the_trade_off(cli):
     Path("m.py").write_text(
-        "from tests.training.test_limits import offers\n"
+        "from tests.support.limited import offers\n"
         "def all_of_them(features, allowed=None): return 1\n"
     )
     flags = "--measure", "max:gain", "--algo", "ppo", "--against", "m.py:all_of_them"

@@ -40,6 +40,7 @@ def workshop(agents, seed, has_clock=True):
         pytest.param("dqn", False, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.guard
 def test_the_workshop_reaches_its_optimum_and_only_with_its_clock(algo, has_clock):
     model = Model(workshop, gamma=WORKSHOP.gamma)
     policy = sojourn.train(model, algo=algo, env_args={"has_clock": has_clock}).policy()
@@ -111,6 +112,7 @@ def test_a_resumed_run_keeps_its_measure_and_its_opponent(algo):
     assert "cost" in run.verdict
 
 
+@pytest.mark.guard
 def test_workers_and_dask_give_the_same_figures_and_can_train(trained, tmp_path):
     Path("model.py").write_text(f"import random\n{inspect.getsource(parcels)}")
     model, policies = "model.py:parcels", {"learned": trained, "usual": "usual"}
@@ -123,6 +125,7 @@ def test_workers_and_dask_give_the_same_figures_and_can_train(trained, tmp_path)
             assert len(run.episodes()) > 200
 
 
+@pytest.mark.guard
 def test_on_the_command_line_it_is_a_file_and_a_name(cli):
     shutil.copy(EXAMPLES / "emergency.py", ".")
     model = "emergency.py:emergency"
@@ -153,6 +156,7 @@ def depot(agents, seed, seen=None):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "auto"])
+@pytest.mark.guard
 def test_picks_learn_beside_other_questions_and_are_recorded(algo, cli):
     assert sojourn.check(depot).ok
     run = sojourn.train(depot, algo=algo, decisions=40_000, out="run.db")

@@ -84,6 +84,7 @@ def test_where_only_one_learner_applies_it_gets_every_decision():
     assert run.metrics()["loss"].last_valid_index() >= 10_240
 
 
+@pytest.mark.guard
 def test_a_winner_that_then_goes_bad_is_not_what_is_handed_out():
     class Spoils(sojourn.Callback):
         def on_transitions(self, training, batch):
@@ -96,6 +97,7 @@ def test_a_winner_that_then_goes_bad_is_not_what_is_handed_out():
     assert sojourn.compare("CartPole-v1", policies, scenarios=10).is_ahead("chosen", "latest")
 
 
+@pytest.mark.guard
 def test_a_rule_to_beat_starts_some_of_them_and_is_kept_until_it_is_surely_beaten():
     with pytest.warns(SojournWarning, match="Keep your rule"):
         run = sojourn.train(WORKSHOP_ID, algo="auto", against=optimal, decisions=20_000)
@@ -104,6 +106,7 @@ def test_a_rule_to_beat_starts_some_of_them_and_is_kept_until_it_is_surely_beate
     assert age < 4000
 
 
+@pytest.mark.guard
 def test_a_contender_that_diverges_drops_out(monkeypatch):
     monkeypatch.setattr(PPO, "learn", lambda *_: {"loss": np.nan})
     run = sojourn.train(WORKSHOP_ID, algo="auto", decisions=40_000)
@@ -111,6 +114,7 @@ def test_a_contender_that_diverges_drops_out(monkeypatch):
     assert run.winner not in ("ppo", None)
 
 
+@pytest.mark.guard
 def test_it_can_be_stopped_and_resumed_in_every_stage(cli):
     options = {"algo": "auto", "decisions": 40_000, "out": "run.db"}
     for number, stop in enumerate([900, 2500, 11_000, 14_000, 20_000, 35_000]):
@@ -132,6 +136,7 @@ def test_a_seed_repeats_it():
     assert weights(first) == weights(second)
 
 
+@pytest.mark.guard
 def test_with_no_budget_it_doubles_until_that_brings_no_gain(cli, monkeypatch):
     monkeypatch.setattr("sojourn.training.config.DEFAULT_DECISIONS", 30_000)
     result = cli("train", WORKSHOP_ID, "--algo", "auto", "--out", "run.db", "--no-serve")
@@ -158,6 +163,7 @@ def test_what_it_cannot_do_is_refused():
         sojourn.train(gymnasium.make(WORKSHOP_ID), algo="auto")
 
 
+@pytest.mark.guard
 def test_envs_that_cannot_play_scenarios_or_never_end_still_train_by_default(monkeypatch):
     monkeypatch.setattr("sojourn.training.config.FEWEST_TO_RACE", (0, 0))
 

@@ -36,6 +36,7 @@ def steps_in(run):
 
 @each_kind
 @pytest.mark.parametrize("objective", ["discounted", "average"])
+@pytest.mark.guard
 def test_it_is_recorded_resumed_compared_and_exported(env, options, role, objective, cli):
     options = options | {"objective": objective, "decisions": 3000, "envs": 4}
     run = sojourn.train(env, out="run.db", **options)
@@ -63,11 +64,13 @@ def test_it_is_recorded_resumed_compared_and_exported(env, options, role, object
 
 
 @pytest.mark.parametrize("kind", ["sac", "roles with memory"])
+@pytest.mark.guard
 def test_it_trains_on_a_cluster(kind):
     env, options, _ = KINDS[kind]
     assert all(steps_in(sojourn.train(env, cluster="local:2", decisions=4000, **options)))
 
 
+@pytest.mark.guard
 def test_a_search_of_several_roles_is_the_same_in_workers():
     options = {"algo": "search", "decisions": 12_000}
     here, there = (arrays_in(sojourn.train(port.port, workers=n, **options)) for n in (0, 2))

@@ -70,6 +70,7 @@ def test_a_stop_within_a_generation_saves_the_run():
 
 
 @pytest.mark.parametrize("where", [{"workers": 2}, {"cluster": "local:1"}], ids=str)
+@pytest.mark.guard
 def test_other_processes_send_back_only_totals(where):
     options = {"algo": "search", "decisions": 3000, "trial": 10, "measure": "height"}
     here, there = sojourn.train(Aim, **options, keep="all"), sojourn.train(Aim, **options, **where)

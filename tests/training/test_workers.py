@@ -46,6 +46,7 @@ class Versioned(sojourn.Actor):
         self.version = int(weights["version"])
 
 
+@pytest.mark.guard
 def test_each_worker_acts_by_itself_and_always_with_the_latest_policy():
     batches = []
 
@@ -80,6 +81,7 @@ class Watching(sojourn.Callback):
     ],
     ids=["agents on their own clocks", "a replay"],
 )
+@pytest.mark.guard
 def test_a_seed_repeats_its_run_however_the_reports_are_timed(env, options, monkeypatch):
     def train(seconds, **more):
         monkeypatch.setattr(worker_collector, "_REPORT_SECONDS", seconds)
@@ -92,6 +94,7 @@ def test_a_seed_repeats_its_run_however_the_reports_are_timed(env, options, monk
     np.testing.assert_equal(read_checkpoint(saved), read_checkpoint(saved_again))
 
 
+@pytest.mark.guard
 def test_what_came_before_an_error_in_a_worker_is_kept():
     with pytest.raises(WorkerTraceback, match="the conveyor jammed"):
         sojourn.train(
@@ -100,6 +103,7 @@ def test_what_came_before_an_error_in_a_worker_is_kept():
     assert len(sojourn.open_run("run.db").transitions()) == 2 * 22
 
 
+@pytest.mark.guard
 def test_an_encoder_that_cannot_travel_stays_with_the_learner():
     lock = threading.Lock()
 

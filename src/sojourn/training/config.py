@@ -12,7 +12,7 @@ from typing import Any, cast
 import msgspec
 
 from sojourn.analysis.policies import as_playable, name_of_policy, read_baselines
-from sojourn.core.discount import choose_gamma, given_gamma, log_of
+from sojourn.core.discount import given_gamma
 from sojourn.core.errors import InputError, positive_number, whole_number
 from sojourn.core.objective import choose_objective
 from sojourn.learn.algorithms import (
@@ -34,9 +34,7 @@ from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
 from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.sources.options import EnvOptions, env_options
-from sojourn.spaces.names import fitting_names
-from sojourn.spaces.roles import ROLES_KEY
-from sojourn.store.header import Header, StoredOptions, to_json
+from sojourn.store.header import Header
 from sojourn.store.paths import refuse_existing, unused_path
 from sojourn.store.reader import RunReader
 from sojourn.store.retention import DEFAULT_KEEP, parse_keep
@@ -99,9 +97,9 @@ class TrainingConfig:
         self.memory = self._memory()
         self.device = find_device(options["device"])
         self.seed = whole_number("seed", options["seed"], minimum=0)
-        self._gamma = given_gamma(options.get("gamma"), options.get("half_life"))
-        self._objective = options.get("objective")
-        choose_objective(self._objective, self._gamma is not None)
+        self.given_gamma = given_gamma(options.get("gamma"), options.get("half_life"))
+        self.given_objective = options.get("objective")
+        choose_objective(self.given_objective, self.given_gamma is not None)
         self.budget = self._budget(is_portfolio=self.is_portfolio)
 
         self.env_name = self.factory.name
@@ -152,7 +150,7 @@ class TrainingConfig:
 
     def criterion_for(self, header: Header, metadata: Mapping[str, Any]) -> Criterion:
         """What policies are judged by, wherever this training compares them."""
-        return self.goals.criterion(header.objective, self._gamma is not None, metadata)
+        return self.goals.criterion(header.objective, self.given_gamma is not None, metadata)
 
     def take_usual(self, metadata: Mapping[str, Any]) -> None:
         """A Model's usual answers are the baseline, and a baseline is the start, unless told."""
@@ -192,76 +190,12 @@ class TrainingConfig:
         self.path = writer.path
         return writer
 
-    def would_make(self, header: Header) -> bool:
-        """Whether this config, but for its budget, is the one that made the run with `header`."""
-        ours = self.env_name, self.algo, self.factory.stored_options, self._stored_envs
-        stored = EnvFactory(None, **env_options({}, header.env_options)).stored_options
-        theirs = header.env, header.algo, stored, header.options.envs
-        then = header.options
-        aims = (
-            (self._gamma, self._objective, self.goals.stored),
-            (then.gamma, then.objective, then.goals),
-        )
-        is_alike = to_json((ours, self.memory)) == to_json((theirs, header.memory))
-        is_alike &= aims[0] == aims[1]
-        return is_alike and self.settings == self.settings.changed(header.settings)
-
-    def header_for(self, source: Source) -> Header:
-        """What the run file should now say. A resumed run must be the same problem."""
-        metadata, has_gamma = source.metadata, self._gamma is not None
-        objective = choose_objective(self._objective, has_gamma, metadata.get("objective"))
-        if self.resumed and not self.given.keys() & {"objective", "gamma", "half_life"}:
-            objective = self.resumed.objective
-        is_average = objective == "average"
-        header = Header.new(
-            source.observation_space,
-            source.action_space,
-            env=self.env_name,
-            env_options=self.factory.stored_options,
-            objective=objective,
-            gamma=1.0 if is_average else choose_gamma(self._gamma, declared=metadata.get("gamma")),
-            init=self.init[0] if self.init else self.resumed and self.resumed.init,
-            awaiting_init=self.resumed.awaiting_init if self.resumed else [],
-            against=list(self.against),
-            algo=self.algo,
-            settings=self.settings.as_data(),
-            custom_encoder=self.encoder is not None,
-            memory=self.memory,
-            roles=metadata.get(ROLES_KEY, []),
-            names=fitting_names(source.metadata, source.observation_space, source.action_space),
-            seed=self.seed,
-            options=StoredOptions(
-                gamma=self._gamma,
-                decisions=self.budget.decisions,
-                seconds=self.budget.seconds,
-                is_open=self.budget.is_open,
-                envs=self._stored_envs,
-                objective=self._objective,
-                **self.goals.stored,
-                keep=str(self.keep),
-                evaluate_every=self.evaluate_every,
-                stop_at=self.stop_at,
-            ),
-        )
-        if before := self.resumed:
-            for name in ("objective", "roles"):
-                if getattr(header, name) != getattr(before, name):
-                    self._refuse_change(name, getattr(before, name), getattr(header, name))
-            if not math.isclose(log_of(header.gamma), log_of(before.gamma), rel_tol=1e-9):
-                self._refuse_change("gamma", before.gamma, header.gamma)
-            for i, name in enumerate(["observation_space", "action_space"]):
-                if getattr(header, name) != getattr(before, name):
-                    self._refuse_change(name, before.spaces[i], header.spaces[i])
-        return header
+    def refuse_change(self, name: str, before: object, now: object) -> None:
+        raise InputError(f"cannot resume {self.path}: its {name} was {before}, and is now {now}")
 
     @property
     def _is_budget_given(self) -> bool:
         return bool(self.given.keys() & {"decisions", "seconds"})
-
-    @property
-    def _stored_envs(self) -> int | None:
-        """Each contender of a race has its own default."""
-        return self.options.get("envs") if self.is_portfolio else self.envs
 
     def _path(self) -> Path:
         if (out := self.given.get("out")) is None:
@@ -302,7 +236,7 @@ class TrainingConfig:
         if "algo" not in self.given:
             return online_algorithm(name_of(stored_learner(self.path, before, None)))
         if name_of(kind := find_learner(self.given["algo"])) != before:
-            self._refuse_change("algo", before, name_of(kind))
+            self.refuse_change("algo", before, name_of(kind))
         return kind
 
     def _can_race(self) -> bool:
@@ -318,7 +252,7 @@ class TrainingConfig:
         settings = before.changed(changes)
         for name in self.learner_type.structural_settings if self.resumed else ():
             if getattr(settings, name) != getattr(before, name):
-                self._refuse_change(name, getattr(before, name), getattr(settings, name))
+                self.refuse_change(name, getattr(before, name), getattr(settings, name))
         return settings
 
     def _init(self) -> Any:
@@ -349,7 +283,7 @@ class TrainingConfig:
         encoder = self.options.get("encoder")
         if self.resumed and (was_own := self.resumed.custom_encoder) != (encoder is not None):
             kinds = ["the default", "your own"]
-            self._refuse_change("encoder", kinds[was_own], kinds[not was_own])
+            self.refuse_change("encoder", kinds[was_own], kinds[not was_own])
         return find_encoder(encoder)
 
     def _memory(self) -> bool:
@@ -357,7 +291,7 @@ class TrainingConfig:
         if not isinstance(memory := self.given.get("memory", before), bool):
             raise InputError(f"memory must be true or false, not {memory!r}")
         if self.resumed and memory != before:
-            self._refuse_change("memory", before, memory)
+            self.refuse_change("memory", before, memory)
         if memory and not self.learner_type.offers_memory:
             raise InputError(f"{self.algo} cannot learn a policy with memory; use ppo")
         return memory
@@ -395,9 +329,6 @@ class TrainingConfig:
         if score is not None and not (isinstance(score, Real) and math.isfinite(score)):
             raise InputError(f"stop_at must be a score, not {score!r}")
         return None if score is None else float(score)
-
-    def _refuse_change(self, name: str, before: object, now: object) -> None:
-        raise InputError(f"cannot resume {self.path}: its {name} was {before}, and is now {now}")
 
 
 def _can_be_imitated(policy: Any) -> bool:

@@ -23,6 +23,7 @@ from sojourn.sources.base import Source
 from sojourn.training.budget import BudgetShare
 from sojourn.training.callbacks import Callback
 from sojourn.training.evaluator import Evaluator
+from sojourn.training.headers import header_for
 from sojourn.training.pricing import Pricing
 from sojourn.training.recorder import TrainingRecorder
 from sojourn.training.training import Training
@@ -44,7 +45,7 @@ class Session:
     ) -> None:
         self.training, self.config, self.callbacks = training, training.config, callbacks
         self.source, self.client, self._stack = source, client, stack
-        self.header = header = self.config.header_for(source)
+        self.header = header = header_for(self.config, source)
         self.criterion = self.config.criterion_for(header, source.metadata)
         self.staggered_length: float | None = None  # as `staggering` finds it
         self.evaluator = Evaluator(training, callbacks, self.criterion, lambda: self.pool)

@@ -16,6 +16,7 @@ from sojourn.sources.packing import pack, portable
 from sojourn.store.reader import RunReader
 from sojourn.store.writer import RunWriter, write_whole_run
 from sojourn.training.config import TrainingConfig
+from sojourn.training.headers import would_make
 from sojourn.training.loop import TrainingLoop
 from sojourn.training.signals import run_until_signal
 
@@ -45,7 +46,7 @@ class SweepRun:
         if (before := config.resumed) is None:
             return False
         fresh = TrainingConfig(self.env, out=self.path.with_suffix(".unused"), **self.arguments)
-        if not fresh.would_make(before):
+        if not would_make(fresh, before):
             raise InputError(f"{self.path} was made with other options; choose another --out")
         decisions, then = RunReader(self.path).totals().decisions, before.options
         is_same = (then.decisions, then.seconds) == (config.budget.decisions, config.budget.seconds)

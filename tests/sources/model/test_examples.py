@@ -13,6 +13,7 @@ import pytest
 
 import sojourn
 from sojourn.sources.loading import load_object
+from tests.support.learning import first_quick
 
 FOLDER = Path(__file__).parents[3] / "examples/models"
 MEASURES = {"emergency": "delay", "desks": "stay", "repairs": "lost output", "products": None}
@@ -62,7 +63,7 @@ def alive(process):
     return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("name", ["desks", "repairs"])
+@pytest.mark.parametrize("name", first_quick(["desks", "repairs"]))
 def test_a_simulators_global_state_does_not_tie_results_to_the_workers(name):
     options = {"scenarios": 6, "measure": MEASURES[name], "env_args": SHORTER[name]}
     here, spread = (
@@ -72,7 +73,7 @@ def test_a_simulators_global_state_does_not_tie_results_to_the_workers(name):
     assert here.equals(spread)
 
 
-@pytest.mark.parametrize("name", ["desks", "repairs"])
+@pytest.mark.parametrize("name", first_quick(["desks", "repairs"]))
 def test_nor_to_the_number_of_copies(name):
     options = {"measure": MEASURES[name], "env_args": SHORTER[name], "decisions": 600, **UNAIDED}
     one, many = (sojourn.train(example(name), envs=n, **options).episodes() for n in (1, 5))
@@ -81,7 +82,9 @@ def test_nor_to_the_number_of_copies(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["emergency", "desks", "repairs"])
-def test_with_only_a_measure_training_beats_the_usual_rule(name):
-    run = sojourn.train(example(name), measure=MEASURES[name])
+@pytest.mark.parametrize(
+    ("name", "decisions"), [("emergency", None), ("desks", 200_000), ("repairs", 50_000)]
+)
+def test_with_only_a_measure_training_beats_the_usual_rule(name, decisions):
+    run = sojourn.train(example(name), measure=MEASURES[name], decisions=decisions)
     assert "the learned policy is ahead of usual" in run.verdict

@@ -170,6 +170,7 @@ def test_an_exception_keeps_its_own_traceback_and_the_run_is_saved():
 
 
 @pytest.mark.parametrize("count", [1000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.guard
 def test_an_abandoned_replication_runs_its_finally_blocks_and_leaves_nothing_behind(count):
     open_now = [0]
 

@@ -43,8 +43,8 @@ class Simulation:
         observation_space: that of one agent; or a dict of them by role, for `agents.role`. Leave
             both spaces out to use `ask`, `pick` and `resource`, as in a `Model`.
         action_space: likewise.
-        horizon: each agent's episode is truncated at its first decision at or after this time.
-            An action that is running then goes on to its end, and is learned from whole. When
+        horizon: required. Each agent's episode is truncated at its first decision from this time
+            on. An action that is running then goes on to its end, and is learned from whole. When
             policies are judged, only what happens before this time counts.
         gamma: the problem's own discount per unit of time.
         half_life: instead of gamma, the time after which a reward counts half.
@@ -73,6 +73,8 @@ class Simulation:
                 "build must not yield: move that part to a function of its own, "
                 "and start it from build with sim.process(...)"
             )
+        if horizon is None:
+            raise InputError("a Simulation needs a horizon: the time at which each run ends")
         has_spaces = not (observation_space is action_space is None)
         self.by_role = _spaces_by_role(observation_space, action_space) if has_spaces else {}
         self.build, self.horizon = build, positive_number("horizon", horizon)
