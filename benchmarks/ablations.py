@@ -42,6 +42,10 @@ SWITCHES = {
     },
     "nac": {"repeats": replacing("policy.joint._REPEAT_CHANCE", 0)},
     "linear": {"restarts": replacing("learn.linear._RESTARTS", 0)},
+    "auto": {
+        "rescaling": replacing("training.by_scenarios._SETTLED", 0),
+        "patience": replacing("training.doubling._MOST_STALLS", 1),
+    },
 }
 
 
@@ -70,7 +74,7 @@ if __name__ == "__main__":
     parser.add_argument("algo", choices=SWITCHES)
     parser.add_argument("heuristics", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--decisions", type=int, default=DECISIONS)
+    parser.add_argument("--decisions", type=int, default=DECISIONS, help="0 for no budget")
     parser.add_argument("--problems", nargs="+", default=[], help="of the suite")
     given = parser.parse_args()
     problems = {name: partial(gap_after_training, name) for name in given.problems} or PROBLEMS

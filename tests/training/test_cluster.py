@@ -208,7 +208,7 @@ def test_a_scheduler_that_dies_ends_the_run_with_its_checkpoint(cluster):
     cluster.add_worker()
 
     def steps(training):
-        yield lambda: training.decisions
+        yield lambda: training.decisions > 10_000  # so that it has learned something
         cluster.scheduler.kill()
 
     config = TrainingConfig(

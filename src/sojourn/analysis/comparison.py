@@ -104,7 +104,13 @@ class Comparison(PairedResults):
     @property
     def notes(self) -> list[str]:
         """What to bear in mind when reading the figures."""
-        return list(notes_on(self, is_game=self.setup.opponent is not None))
+        notes = list(notes_on(self, is_game=self.setup.opponent is not None))
+        if self.setup.warmup and self.setup.returned:
+            notes.append(
+                f"the warm-up is not taken out of {', '.join(self.setup.returned)}, which the "
+                "model works out itself. Leave it out there, or note each case with agents.record"
+            )
+        return notes
 
     def save(
         self,
@@ -206,7 +212,7 @@ class Comparison(PairedResults):
             gaps.append([label, *(str(self.joint_difference(n, first, column)) for n in others)])
         setup, together = (
             self.setup,
-            ", which for the differences hold together" * (len(others) > 1),
+            ". Those of the differences are widened, so that all hold at once" * (len(others) > 1),
         )
         after = f", after a warm-up of {setup.warmup:g}" * bool(setup.warmup)
         method = (

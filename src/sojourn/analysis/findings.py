@@ -104,7 +104,10 @@ def _fields(findings: Findings) -> dict[str, object]:
         kept = float((findings.gamma**findings.durations).mean())
         reach = f"about {1 / (1 - kept):,.0f} decisions" if kept < 1 else "without limit"
         fields["look-ahead"] = f"{reach}: an action keeps {kept:.4g} of what follows, on average"
-    return _in_a_models_words(fields, findings.survey) if findings.survey else fields
+    if not findings.survey:
+        return fields
+    fields["stepped"] = f"{findings.decisions:,} random decisions"
+    return _in_a_models_words(fields, findings.survey)
 
 
 def _in_a_models_words(fields: dict[str, object], survey: Survey) -> dict[str, object]:
@@ -114,6 +117,10 @@ def _in_a_models_words(fields: dict[str, object], survey: Survey) -> dict[str, o
     own |= {f"{each.role} asks".strip(): _in_words(each) for each in survey.questions}
     own["usual"] = "given in every call" if survey.has_usual else "not given in every call"
     own["reward"] = "paid" if survey.is_paid else "none, so name a KPI with --measure"
+    own["clock"] = "the model's own"
+    if not survey.has_clock:
+        own["clock"] = "not set, so each decision takes 1; if the model has one, set agents.clock"
+        unneeded.add("durations")
     own["KPIs"] = ", ".join(survey.kpis) or "none"
     return own | {name: value for name, value in fields.items() if name not in unneeded}
 

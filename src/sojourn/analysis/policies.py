@@ -26,8 +26,9 @@ AnyPolicy: TypeAlias = Rule | Policy | Run | str | os.PathLike[str] | dict[str, 
 Playable: TypeAlias = Rule | Policy | Literal["random", "usual"] | dict[str, Any]
 
 _NEEDS_ONE_FOR_EACH = (
-    "the agents have the roles {}: give a policy for each, as a dict by role, or hold all but one "
-    "to a rule with --fixed or fixed="
+    "the agents have the roles {}: give a policy for each, as a dict by role. For the command "
+    'line, write mine = {{"ROLE": rule, ...}} in a file, and name it as FILE.py:mine. Or hold all '
+    "roles but one to a rule under every policy, with --fixed or fixed="
 )
 
 

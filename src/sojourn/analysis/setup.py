@@ -15,12 +15,13 @@ from sojourn.envs.horizon import HORIZON_KEY
 from sojourn.scenarios.jobs import ScenarioJob
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.sources.variation import is_range
 
 
 @dataclass(frozen=True)
 class Setup:
-    """`settings` are the env's, as text, by name."""
+    """`settings` are the env's, as text, by name. `returned` KPIs come whole, at a model's end."""
 
     env: str
     settings: dict[str, str]
@@ -29,13 +30,17 @@ class Setup:
     warmup: float
     opponent: str | None
     seat: str | None
+    returned: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, pool: ScenarioPool, job: ScenarioJob, seed: int) -> Self:
         player, seats = pool.local, set(job.seats)
         settings = settings_of(pool.factory, player.metadata)
         seat = str(player.seats[seats.pop()]) if len(seats) == 1 else None
-        return cls(player.name, settings, player.gamma, seed, job.warmup, job.opponent_name, seat)
+        survey = player.metadata.get(SURVEY_KEY)
+        returned = tuple(sorted(survey.only_returned)) if survey else ()
+        game = job.opponent_name, seat
+        return cls(player.name, settings, player.gamma, seed, job.warmup, *game, returned)
 
     def __str__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())

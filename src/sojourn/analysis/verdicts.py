@@ -149,7 +149,7 @@ def _notes_on_pairing(results: PairedResults) -> Iterator[str]:
             return
         if (both[0] - both[1]).var() > _LITTLE_GAIN * both.var(axis=1).sum():
             yield (
-                f"playing the same scenarios gained little for {a} and {b}. If the model draws "
-                "everything from one generator, give arrivals, service times and so on "
-                "separate random streams, as with rng.spawn(3), and the intervals may narrow"
+                f"the margins are wider than they need be, since {a} and {b} meet different luck "
+                "in the same scenario. If the model draws everything from one generator, give "
+                "arrivals, service times and so on separate random streams, each from the seed"
             )

@@ -73,7 +73,7 @@ ENV_FLAGS = {
         list[str], "NAME", "One of Gymnasium's wrappers, or FILE.py:NAME; repeatable.", "--wrapper"
     ),
     "roles": _flag(list[str], "ROLE=A,B*", "The PettingZoo agents of a role; repeatable."),
-    "fixed": _flag(list[str], "ROLE=POLICY", "Hold a role to a RUN, FILE.py:RULE or random."),
+    "fixed": _flag(list[str], "ROLE=POLICY", "Hold a role to RUN, FILE.py:RULE, usual or random."),
 }
 LIMIT_FLAGS = {
     "at_most": _flag(list[str], "NAME=X", "A limit on a figure's mean; repeatable."),

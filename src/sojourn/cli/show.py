@@ -94,6 +94,12 @@ def summarise(run: "Run") -> dict[str, Any]:
     return facts
 
 
+def _is_scored_by_a_kpi(facts: dict[str, Any]) -> bool:
+    kpi = (facts["kpis"] or {}).get((facts["measure"] or "").rpartition(":")[2])
+    is_whole = facts["gamma"] == 1 and facts["closing_scenarios"]
+    return bool(is_whole and kpi and math.isclose(abs(kpi), abs(facts["recent_score"] or 0)))
+
+
 def print_summary(run: "Run", *, brief: bool = False) -> None:
     facts = summarise(run)
     options = {**facts["env_options"]}
@@ -136,6 +142,8 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     if kpis := facts["kpis"]:
         means = (f"{name} {math.nan if mean is None else mean:.4g}" for name, mean in kpis.items())
         fields["KPIs"] = ", ".join(means)
+    if _is_scored_by_a_kpi(facts):  # these would only puzzle
+        fields |= {"score": None, "gamma": None}
     fields["stopped"] = facts["stop_reason"]
     fields.setdefault("verdict", facts["verdict"])
     if not brief:

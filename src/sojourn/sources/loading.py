@@ -35,7 +35,7 @@ def find_env(name: str) -> Any:
         return partial(UnityScene, name.removeprefix("unity:"))
     where, _, last = name.rpartition(":")
     if name.endswith(".py"):
-        raise InputError(f"name the function or class that builds the env, as in {name}:make_env")
+        raise InputError(f"name the function or class in that file too, as in {name}:NAME")
     if name in gymnasium.registry or not where:
         return _registered(name)
     module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)

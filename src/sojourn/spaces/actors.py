@@ -63,11 +63,11 @@ class RuleError(ContractError):
     """A rule has raised, or has given an action that cannot be taken, for this row of a batch."""
 
     def __init__(self, row: int, fault: str, message: str | None = None) -> None:
-        super().__init__(message or f"the policy {fault}")
-        self.row, self.fault = row, fault
+        super().__init__(row, fault, message)  # SimPy and pickle both rebuild it from its `args`
+        self.row, self.fault, self._message = row, fault, message
 
-    def __reduce__(self) -> tuple[type, tuple[int, str, str]]:
-        return type(self), (self.row, self.fault, str(self))
+    def __str__(self) -> str:
+        return self._message or f"the policy {self.fault}"
 
 
 class RuleActor(Actor):

@@ -16,6 +16,7 @@ from sojourn.reports.page import save_report
 from sojourn.scenarios.outcomes import MEASURES
 from sojourn.scenarios.results import PairedResults, Standing
 
+_MOST_SIDE_EFFECTS, _NOTABLE = 3, 0.1
 _MEANINGS = {
     "score": "the result of a whole scenario",
     "plain_return": "all that was earned, less all costs",
@@ -43,6 +44,7 @@ def save_page(
         # A plot of nothing but zeros would say no more than the table.
         "gaps": gaps if any(map(any, gaps.values())) else {},
         "change": _change,
+        "side_effects": _side_effects(comparison, _telling_columns(comparison, units)),
         "meanings": _MEANINGS,
         "half_life": half_life_of(comparison.setup.gamma),
         "spreads": spreads_of(comparison, baseline, units),
@@ -62,6 +64,17 @@ def _telling_columns(results: PairedResults, units: Units) -> list[str]:
         if not any(np.allclose(values(kpi), values(each), 1e-9, 0, True) for each in columns):
             columns.append(kpi)
     return columns
+
+
+def _side_effects(comparison: Any, columns: list[str]) -> dict[str, str]:
+    """The leader's largest clear changes in figures that had no part in the verdict."""
+    leader, baseline, shares = comparison.ranking[0], comparison.baseline, {}
+    for column in columns[len(comparison.criterion.columns) :]:
+        if "%" in _change(comparison, leader, baseline, column):
+            ratio = comparison.mean(leader, column).mean / comparison.mean(baseline, column).mean
+            shares[column] = abs(ratio - 1)
+    largest = sorted(shares, key=shares.__getitem__, reverse=True)[:_MOST_SIDE_EFFECTS]
+    return {c: _change(comparison, leader, baseline, c) for c in largest if shares[c] >= _NOTABLE}
 
 
 def _differences(results: PairedResults, baseline: str) -> dict[str, Estimate]:
@@ -90,4 +103,4 @@ def _change(results: PairedResults, policy: str, baseline: str, column: str) -> 
     if not base.low * base.high > 0 or base.mean * (base.mean + gap.mean) < 0:
         return "higher" if gap.mean > 0 else "lower"
     share = abs(gap.mean / base.mean)
-    return f"{share:,.{0 if share >= 0.1 else 1}%} {'higher' if gap.mean > 0 else 'lower'}"
+    return f"{share:,.{0 if share >= 1 else 1}%} {'higher' if gap.mean > 0 else 'lower'}"

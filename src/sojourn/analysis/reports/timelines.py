@@ -1,8 +1,12 @@
 """The start of one scenario under each policy, laid out on one axis of time."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import groupby
 from typing import NamedTuple
+
+import numpy as np
 
 from sojourn.analysis.timelines import Action
 from sojourn.reports.intervals import Axis
@@ -10,6 +14,8 @@ from sojourn.reports.palette import COLOURS, GREY
 
 _MOST_LANES = 6
 _ACTIONS_IN_A_LANE = 40
+_BANDS = 3
+_AMOUNT = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 _BY_REWARD = {"earned something": COLOURS[2], "cost something": COLOURS[3]}
 
 
@@ -68,8 +74,27 @@ def _colours(actions: list[Action]) -> tuple[dict[str, str], Callable[[Action], 
     options = {action.option: action.label for action in actions if action.option is not None}
     if options and max(options) < len(COLOURS):  # each keeps its colour, in every picture
         return {options[i]: COLOURS[i] for i in sorted(options)}, lambda action: action.label
-    counts = Counter(action.label for action in actions).most_common(len(COLOURS))
-    if 2 * sum(count for _, count in counts) >= len(actions):
-        return dict(zip(sorted(dict(counts)), COLOURS, strict=False)), lambda action: action.label
+    kinds = {action.label: action.label for action in actions}
+    kinds |= _bands(kinds) if len(kinds) > len(COLOURS) else {}
+    counts = dict(Counter(kinds[action.label] for action in actions).most_common(len(COLOURS)))
+    if 2 * sum(counts.values()) >= len(actions):
+        in_order = sorted(counts, key=_name_and_amount)
+        return dict(zip(in_order, COLOURS, strict=False)), lambda action: kinds[action.label]
     earned, cost = _BY_REWARD
     return _BY_REWARD, lambda a: earned if a.reward > 0 else cost if a.reward < 0 else ""
+
+
+def _bands(labels: Iterable[str]) -> dict[str, str]:
+    """Labels such as "order 17" become "order 12 to 20": a low, a middle and a high band."""
+    bands: dict[str, str] = {}
+    amounts = sorted(filter(_AMOUNT.fullmatch, labels), key=_name_and_amount)
+    for _, own in groupby(amounts, lambda label: _name_and_amount(label)[0]):
+        for band in np.array_split(np.array([*own], object), _BANDS):
+            if len(band) > 1:
+                bands |= dict.fromkeys(band, f"{band[0]} to {band[-1].rpartition(' ')[2]}")
+    return bands
+
+
+def _name_and_amount(label: str) -> tuple[str, float]:
+    found = _AMOUNT.match(label)
+    return (found[1], float(found[2])) if found else (label, 0)

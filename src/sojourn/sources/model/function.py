@@ -38,7 +38,10 @@ class ModelFunction:
         except TypeError as error:
             name = getattr(self, "__name__", "the model")
             given = "".join(f", {key}=..." for key in arguments)
-            raise InputError(f"cannot call {name}(agents, seed{given}): {error}") from None
+            raise InputError(
+                f"cannot call {name}(agents, seed{given}): {error}; each further argument of the "
+                "function needs a default, or a value from --env-arg"
+            ) from None
         changed = copy.copy(self)
         changed.function = partial(self.function, **arguments)
         return changed

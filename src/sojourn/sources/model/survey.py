@@ -35,6 +35,7 @@ class Survey:
         only_returned: the columns of those that come with the end alone.
         has_usual: whether every call carried the answer of today's rule.
         is_paid: whether the model has a reward.
+        has_clock: whether it tells the time.
         has_fixed_length: whether all ended at about the same time on the model's own clock.
     """
 
@@ -43,6 +44,7 @@ class Survey:
     only_returned: frozenset[str]
     has_usual: bool
     is_paid: bool
+    has_clock: bool
     has_fixed_length: bool
 
     @property
@@ -82,7 +84,8 @@ def survey_of(model: ModelFunction) -> Survey:
         only_returned=frozenset(column_name(n) for run in runs for n in run.kpis.only_returned),
         has_usual=notes.has_usual,
         is_paid=any(run.is_paid for run in runs),
-        has_fixed_length=bool(runs[0].clock.function) and max(ends) - min(ends) <= 0.02 * max(ends),
+        has_clock=(has_clock := bool(runs[0].clock.function)),
+        has_fixed_length=has_clock and max(ends) - min(ends) <= 0.02 * max(ends),
     )
 
 
