@@ -37,7 +37,7 @@ def test_the_verdict_comes_first_and_the_page_agrees_with_the_result(show):
     assert tops == sorted(tops)
     cells = [cell.splitlines() for cell in page.locator("tr.decisive td").all_inner_texts()]
     slow, fast = (result.mean(name, "wait") for name in ("slow", "fast"))
-    assert cells == [[str(slow)], [str(fast), f"{1 - fast.mean / slow.mean:.0%} lower"]]
+    assert cells == [[str(slow)], [str(fast), f"{1 - fast.mean / slow.mean:.1%} lower"]]
     assert "return" not in page.inner_text("#figures")
     row = page.locator("#differences .row").first
     assert row.inner_text().split() == f"fast {result.difference('fast', 'slow')} better".split()
