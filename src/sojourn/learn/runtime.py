@@ -74,7 +74,8 @@ def repeatable_on(device: str, seed: int) -> Iterator[None]:
         if device != "cpu":
             torch = sys.modules["torch"]
             stack.enter_context(torch.random.fork_rng([device]))
-            torch.cuda.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
             for name, value in (("deterministic", True), ("benchmark", False)):
                 cudnn = torch.backends.cudnn
                 stack.callback(setattr, cudnn, name, getattr(cudnn, name))

@@ -11,6 +11,7 @@ from sojourn.scenarios.results import PairedResults
 
 _ROUNDS = 4
 _LEAST_SCENARIOS = 4  # in a round, if they can be cut
+_FEWEST_WINS = 6  # in a row, which chance gives once in 64 times
 
 
 class Race(NamedTuple):
@@ -25,6 +26,13 @@ class Race(NamedTuple):
         if not self.results or a not in self.results.policies:
             return False
         return b not in self.results.policies or self.results.is_surely_better(a, b)
+
+    def wins_every_scenario(self, a: str, b: str) -> bool:
+        """A sign test. It tells of a lead that is too erratic for a few scenarios to measure."""
+        results = self.results
+        if not (results and {a, b} <= {*results.policies}):
+            return False
+        return results.wins(a, b) == results.scenarios >= _FEWEST_WINS
 
 
 def race(
