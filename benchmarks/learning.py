@@ -50,7 +50,7 @@ show("PPO, random problems", partial(share_of_optimum, "ppo", 60_000), UNSEEN_PR
 for env in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0"):
     show(f"PPO, {env}", partial(score, env, "ppo"))
 without_novelty = partial(score, "MountainCar-v0", "ppo", seek_novelty=False)
-show("PPO, MountainCar-v0 without seek_novelty", without_novelty, seeds=[0])
+show("PPO, MountainCar-v0 without seek_novelty", without_novelty)
 show("DQN, Workshop", partial(workshop, "sojourn/Workshop-v0", "dqn"))
 show("DQN, random problems", partial(share_of_optimum, "dqn", 30_000), UNSEEN_PROBLEMS)
 show("DQN, CartPole-v1", partial(score, "CartPole-v1", "dqn"))

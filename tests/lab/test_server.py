@@ -86,7 +86,7 @@ def test_snake_labs_client_gets_its_live_feed_and_its_settings_apply(bench):
     assert int(peer.expect("epoch")) > 0
     for elem, data in [("epsilon_min", 0.25), ("mem_type", "random_game"), ("move_delay", "0.5")]:
         peer.send(elem, data)
-    order(peer, "pause")
+    until(lambda: order(peer, "pause") == "paused")  # on a busy machine, the first reply is early
     settings = training.learner.settings
     assert (settings.epsilon_floor, settings.replay) == (0.25, "episode")
     until(lambda: {"move_delay": 0.5} in events(RUN, "settings"))

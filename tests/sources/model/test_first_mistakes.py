@@ -56,7 +56,7 @@ def test_a_warm_up_is_not_claimed_for_what_the_model_returns():
 
 def test_check_says_whether_there_is_a_clock():
     shown = [str(sojourn.check(laundry, env_args={"has_clock": each})) for each in (True, False)]
-    assert ["set agents.clock" in each for each in shown] == [False, True]
+    assert ["set agents.clock" in " ".join(each.split()) for each in shown] == [False, True]
 
 
 def test_a_role_given_as_a_checkpoint_is_pointed_to_its_keyword():
