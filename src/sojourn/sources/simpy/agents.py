@@ -10,12 +10,10 @@ from sojourn.core.tallies import Tally
 from sojourn.sources.agents import AgentAccount, RunState
 from sojourn.sources.base import Window
 from sojourn.sources.roles import NO_ROLE, RoleLogs
-from sojourn.sources.simpy.actions import as_python
 from sojourn.sources.simpy.environment import OWN_ENVIRONMENT, Environment, is_inside_a_step
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import Candidates
 from sojourn.spaces.masks import offered_in
-from sojourn.spaces.singly import RowAnswer
 
 # ruff: noqa: SLF001 (SimPy's properties for its clock cost a call each, which shows)
 
@@ -32,53 +30,6 @@ class SimPyRun(RunState):
         self.sim, self.logs, self.is_building = Environment(), logs, False
         super().__init__(self.sim, horizon, streams, window, tallies)
         self.asking: dict[Any, Agent] = {}  # by stream, in the order of their rows in the log
-        # For answering in place: the policy, how often it may still be asked, and what it said.
-        self.policy: RowAnswer
-        self.answers_left = 0
-        self.notes: list[Any] | None = None
-        self.listeners: Sequence[Any] = ()  # the callbacks of the event that is being processed
-
-    def action_for(self, agent: "Agent") -> Any:
-        row = agent.asked
-        self.answers_left -= 1
-        action = self.policy(row[1], row[2])
-        if self.notes is not None:
-            self.notes += *row[:3], action, len(self.logs)
-        return action if type(action) is int else as_python(action)
-
-
-class _AnsweredOnYield(simpy.Event):
-    """A question that spares its process the suspension, where nothing else could run meanwhile.
-
-    SimPy looks at the `callbacks` of what a process yields, and goes straight on if they are None.
-    """
-
-    _callbacks: Any = ()  # until the first look
-
-    def __init__(self, agent: "Agent") -> None:
-        self.env, self._agent = agent._sim, agent
-
-    @property
-    def callbacks(self) -> Any:
-        if self._callbacks == ():
-            agent = self._agent
-            process: Any = self.env._active_proc
-            run, listeners, self._callbacks = agent._run, agent._run.listeners, []
-            if (
-                process
-                and not process._generator.gi_running  # it has yielded, so this look is SimPy's
-                and (len(listeners) == 1 or (listeners and listeners[-1] == process._resume))
-                and len(run.asking) == 1
-                and not (run.ending or agent._ends_once_answered)
-            ):
-                run.asking.clear()
-                self._ok, self._value = True, run.action_for(agent)
-                self._callbacks = agent._question = None
-        return self._callbacks
-
-    @callbacks.setter
-    def callbacks(self, callbacks: Any) -> None:
-        self._callbacks = callbacks
 
 
 class Agent(AgentAccount):
@@ -103,9 +54,7 @@ class Agent(AgentAccount):
         now, process = sim._now, sim._active_proc
         if process is not self._asker or self._question or self._is_ending or run.is_building:
             self._admit(process)
-        self._question = question = (
-            _AnsweredOnYield(self) if run.answers_left > 0 else simpy.Event(sim)
-        )
+        self._question = question = simpy.Event(sim)
         self._obs = obs
         if mask is None and type(obs) is dict:
             mask = offered_in(obs)

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Generator
 from heapq import heappush
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,6 @@ OWN_ENVIRONMENT = (
 class Environment(simpy.Environment):
     # SimPy binds only those that a class has of its own, and the others cost a call more.
     timeout, event = BoundClass(simpy.Timeout), BoundClass(simpy.Event)
-    # Models read these all the time, and SimPy's own each cost a Python call.
-    now, active_process = property(attrgetter("_now")), property(attrgetter("_active_proc"))
 
     def __init__(self) -> None:
         super().__init__()

@@ -10,6 +10,7 @@ import simpy
 from simpy.core import EmptySchedule
 
 from sojourn.core.errors import ContractError, WarnOnce, unknown_name
+from sojourn.core.nested import Nested, map_leaves
 from sojourn.core.tallies import Tally
 from sojourn.sources.accounts import Totals
 from sojourn.sources.agents import Team
@@ -99,32 +100,34 @@ class Replication(SimPyRun):
 
     def answer_in_place(self, policy: RowAnswer, most: int, notes: list[Any] | None) -> int:
         """As `InPlaceSource.answer`."""
-        self.policy, self.answers_left, self.notes, asking = policy, most, notes, self.asking
-        while self.answers_left > 0 and not self.over:
-            due = [*asking.values()]
+        made, asking = 0, self.asking
+        while made < most and not self.over:
+            due, made = [*asking.values()], made + len(asking)
             asking.clear()
             for agent in due:
-                agent.receive(self.action_for(agent))
+                row = agent.asked
+                action = policy(row[1], row[2])
+                if notes is not None:
+                    notes += *row[:3], action, len(self.logs)
+                agent.receive(action if type(action) is int else _as_python(action))
             if not asking:
                 self.run_to_decision()
-        del self.policy  # its cache would otherwise wait for the garbage collector
-        made, self.answers_left = most - self.answers_left, 0
         return made
 
     def run_to_decision(self) -> None:
         """Run until an agent asks, or the run is over."""
-        sim, asking, ending, horizon = self.sim, self.asking, self.ending, self.horizon
-        if asking:
-            return
-        queue = sim._queue
-        for _ in _USUAL_EVENTS:  # for as long as nothing but the next question can happen
-            if asking or ending or sim._now >= horizon or not queue:
-                break
-            self.listeners = queue[0][3].callbacks
-            sim.step()
-        self.listeners = ()
-        if asking and ending:
-            self.advance()
+        sim = self.sim
+        try:
+            for _ in _USUAL_EVENTS:  # for as long as nothing but the next question can happen
+                if self.asking or self.ending or sim._now >= self.horizon:
+                    break
+                sim.step()
+                if self.asking:
+                    if self.ending:
+                        self.advance()
+                    return
+        except EmptySchedule:
+            pass  # `advance` meets it too, and explains it
         while not (self.asking or self.over):
             self.advance()
 
@@ -194,3 +197,17 @@ class Replication(SimPyRun):
                 self._warn("unclaimed", unclaimed_reward(agent.name, amount))
             agent.release_stream()
         self.over = True
+
+
+def in_float64(actions: Nested) -> Nested:
+    """A float32 would pass its coarseness on to any time that the model adds it to."""
+    if type(actions) is np.ndarray:
+        return actions.astype(float) if actions.dtype.kind == "f" else actions
+    return map_leaves(in_float64, actions) if isinstance(actions, dict | tuple) else actions
+
+
+def _as_python(action: Nested) -> Any:
+    """One action, as a model gets it from a batch."""
+    if isinstance(action, np.generic):
+        return action.item()
+    return map_leaves(lambda leaf: in_float64(np.array(leaf))[()], action)

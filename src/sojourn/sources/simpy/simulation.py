@@ -20,9 +20,8 @@ from sojourn.sources.base import Arrivals, StaggeredStarts, Window
 from sojourn.sources.fixed_rules import FixedRule
 from sojourn.sources.model.function import ModelFunction, objective_metadata
 from sojourn.sources.roles import NO_ROLE, RoleLogs, names_of
-from sojourn.sources.simpy.actions import in_float64
 from sojourn.sources.simpy.environment import OWN_ENVIRONMENT, Environment
-from sojourn.sources.simpy.replication import Build, Replication
+from sojourn.sources.simpy.replication import Build, Replication, in_float64
 from sojourn.sources.streams import StreamPool
 from sojourn.spaces.candidates import is_choice
 from sojourn.spaces.names import read_names
