@@ -69,7 +69,7 @@ def test_the_report_tells_of_side_effects_and_puts_amounts_in_bands():
     (result := compare()).save("report.html")
     page = " ".join(Path("report.html").read_text().split())
     rise = result.mean("mine", "cost").mean / result.mean("usual", "cost").mean - 1
-    assert f"Other figures change too: cost is {rise:.1%} higher than under today" in page
+    assert f"s rule: cost is {rise:.1%} higher." in page
     legend = page.split('class="legend"')[1].split("</p>")[0]
     assert (legend.count(" to 1"), "amount 120 to" in legend) == (3, True)
     assert "anything else" not in legend

@@ -67,9 +67,9 @@ def _telling_columns(results: PairedResults, units: Units) -> list[str]:
 
 
 def _side_effects(comparison: Any, columns: list[str]) -> dict[str, str]:
-    """The leader's largest clear changes in figures that had no part in the verdict."""
+    """The leader's largest clear changes in other figures than the measure."""
     leader, baseline, shares = comparison.ranking[0], comparison.baseline, {}
-    for column in columns[len(comparison.criterion.columns) :]:
+    for column in (each for each in columns if each != comparison.criterion.column):
         if "%" in _change(comparison, leader, baseline, column):
             ratio = comparison.mean(leader, column).mean / comparison.mean(baseline, column).mean
             shares[column] = abs(ratio - 1)
