@@ -75,7 +75,7 @@ def measure(client: Any, workers: int, algo: str) -> float:
     return rate
 
 
-def search_rate(client: Any, workers: int, job: str) -> float:
+def search_rate(client: Any, workers: int) -> float:
     """Over the generations from one sample of single decisions to the next, with that sample."""
     marks = []
 
@@ -96,7 +96,7 @@ def search_rate(client: Any, workers: int, job: str) -> float:
         config = TrainingConfig(WaitingLonger, algo="search", cluster=client, **options)
         TrainingLoop(config, [Generations()]).run()
     decisions, seconds = (after - before for before, after in zip(*marks, strict=True))
-    print(f"{job}, {workers} workers: {decisions / seconds:.0f} decisions a second")
+    print(f"search, {workers} workers: {decisions / seconds:.0f} decisions a second")
     return decisions / seconds
 
 
@@ -111,7 +111,9 @@ with (
             cluster.add_worker(**QUIET)
         client.wait_for_workers(workers)
         for algo in filter((sys.argv[1:] or algos).__contains__, algos):
-            rate = (search_rate if algo == "search" else measure)(client, workers, algo)
+            rate = (
+                search_rate(client, workers) if algo == "search" else measure(client, workers, algo)
+            )
             if workers > 1 and algo in rates:
                 print(f"  {rate / rates[algo]:.2f} times the rate of one")
             rates.setdefault(algo, rate)

@@ -112,7 +112,7 @@ class Run:
             algo: as for `train`.
             role: whose policy, in a run of several roles.
         """
-        if checkpoint in self.roles and checkpoint not in get_args(CheckpointName):
+        if checkpoint not in get_args(CheckpointName) and checkpoint in self.roles:
             raise InputError(f"{checkpoint!r} is a role, so write policy(role={checkpoint!r})")
         whole = self.whole_policy(checkpoint, encoder, algo)
         return policy_of_role(whole, role, self.roles, self.path)

@@ -20,12 +20,8 @@ _ACTS = {
     "opens a connection": "socket.bind socket.connect socket.sendto sqlite3.connect",
 }
 _ACT_OF = {event: act for act, events in _ACTS.items() for event in events.split()}
-_HARMLESS = {
-    "importlib",
-    "numba",
-    "ctypes",
-    "platform",
-}  # they fill caches, or ask about the system
+# They fill caches, or ask about the system.
+_HARMLESS = {"importlib", "numba", "ctypes", "platform"}
 
 _attempts: list[list[str]] = []  # one list for each block that is under way
 

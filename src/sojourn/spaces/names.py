@@ -93,7 +93,7 @@ def describe_action(action: Nested, space: Space, names: Sequence[str] | None) -
     """One action in a few words: by its names if there are any, and else by its numbers."""
     if not names:
         values = (value for leaf in leaves(action) for value in np.ravel(leaf)[:8].tolist())
-        return " ".join(short_number(v) if isinstance(v, float) else f"{v:d}" for v in values)
+        return " ".join(_short_number(v) if isinstance(v, float) else f"{v:d}" for v in values)
     codec, parts = ActionCodec(space), parts_of(space)
     batch = map_leaves(lambda _, value: np.asarray(value)[None], parts, action)
     flags = codec.encode(batch)[0][0] + codec.branches.cumsum() - codec.branches
@@ -101,10 +101,10 @@ def describe_action(action: Nested, space: Space, names: Sequence[str] | None) -
     controls = [v for part, values in pairs if isinstance(part, spaces.Box) for v in values.ravel()]
     labels = names[len(names) - len(controls) :]
     settings = (
-        f"{name} {short_number(value)}" for name, value in zip(labels, controls, strict=True)
+        f"{name} {_short_number(value)}" for name, value in zip(labels, controls, strict=True)
     )
     return ", ".join([*(names[flag] for flag in flags), *settings])
 
 
-def short_number(value: float) -> str:
+def _short_number(value: float) -> str:
     return f"{value:.0f}" if 10 <= abs(value) < 1e6 else f"{value:.2g}"

@@ -49,9 +49,8 @@ def race_for_the_run(
     actors = {name: kept.actor for name, kept in entrants.items()}
     result = race(session.batches, actors, batch, needed=needed)
     leader = result.ranking[0]
-    is_beaten = result.is_surely_better(leader, holder) or result.wins_every_scenario(
-        leader, holder
-    )
+    pair = leader, holder
+    is_beaten = result.is_surely_better(*pair) or result.wins_every_scenario(*pair)
     is_held = evaluator.holds_a_start and not is_beaten
     if not is_held and entrants[leader] is not evaluator.best:
         evaluator.choose(entrants[leader])

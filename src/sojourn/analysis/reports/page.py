@@ -34,17 +34,18 @@ def save_page(
         name: units.scaled(gap, criterion.column)
         for name, gap in _differences(comparison, baseline).items()
     }
+    columns = _telling_columns(comparison, units)
     values = {
         "comparison": comparison,
         "setup": comparison.setup,
         "subject": comparison.setup.env.strip("<>"),
         "units": units,
         "policies": sorted(comparison.policies, key=lambda name: name != baseline),
-        "columns": _telling_columns(comparison, units),
+        "columns": columns,
         # A plot of nothing but zeros would say no more than the table.
         "gaps": gaps if any(map(any, gaps.values())) else {},
         "change": _change,
-        "side_effects": _side_effects(comparison, _telling_columns(comparison, units)),
+        "side_effects": _side_effects(comparison, columns),
         "meanings": _MEANINGS,
         "half_life": half_life_of(comparison.setup.gamma),
         "spreads": spreads_of(comparison, baseline, units),
@@ -68,13 +69,16 @@ def _telling_columns(results: PairedResults, units: Units) -> list[str]:
 
 def _side_effects(comparison: Any, columns: list[str]) -> dict[str, str]:
     """The leader's largest clear changes in other figures than the measure."""
-    leader, baseline, shares = comparison.ranking[0], comparison.baseline, {}
-    for column in (each for each in columns if each != comparison.criterion.column):
-        if "%" in _change(comparison, leader, baseline, column):
-            ratio = comparison.mean(leader, column).mean / comparison.mean(baseline, column).mean
-            shares[column] = abs(ratio - 1)
+    leader, baseline = comparison.ranking[0], comparison.baseline
+    others = (each for each in columns if each != comparison.criterion.column)
+    changes = {column: _change(comparison, leader, baseline, column) for column in others}
+    shares = {
+        c: abs(comparison.mean(leader, c).mean / comparison.mean(baseline, c).mean - 1)
+        for c, words in changes.items()
+        if "%" in words
+    }
     largest = sorted(shares, key=shares.__getitem__, reverse=True)[:_MOST_SIDE_EFFECTS]
-    return {c: _change(comparison, leader, baseline, c) for c in largest if shares[c] >= _NOTABLE}
+    return {column: changes[column] for column in largest if shares[column] >= _NOTABLE}
 
 
 def _differences(results: PairedResults, baseline: str) -> dict[str, Estimate]:
