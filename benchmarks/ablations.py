@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import sojourn
+from benchmarks import models
 from benchmarks.suite.__main__ import gap_after_training
 from sojourn.learn.ppo import PPO
 from sojourn.learn.search import _Defaults
@@ -39,12 +40,14 @@ SWITCHES = {
         "amounts": replacing("learn.search.is_amount", lambda *_: False),
         "loosening": search_defaults(loosens=False),
         "growing trials": search_defaults(trials=(1, 1.001)),
+        "rescaling": replacing("training.by_scenarios._SETTLED", 0),
     },
     "nac": {"repeats": replacing("policy.joint._REPEAT_CHANCE", 0)},
     "linear": {"restarts": replacing("learn.linear._RESTARTS", 0)},
     "auto": {
-        "rescaling": replacing("training.by_scenarios._SETTLED", 0),
         "patience": replacing("training.doubling._MOST_STALLS", 1),
+        "ties": replacing("training.portfolio._are_tied", lambda *_: False),
+        "sign test": replacing("scenarios.racing._FEWEST_WINS", math.inf),
     },
 }
 
@@ -56,6 +59,18 @@ def built_in(env, arguments, cost, optimum, decisions, **options):
         return cost(run.policy().actor.greedy, **arguments) / optimum - 1, None
 
 
+def on_a_model(name, decisions, **options):
+    model, measure, rule, _ = models.PROBLEMS[name]
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        options |= {"measure": measure, "out": Path(folder, "run.db")}
+        run = sojourn.train(model, decisions=decisions, **options)
+        return models.gaps(model, measure, rule, run.policy())["learned"], None
+
+
+def named(name):
+    return partial(on_a_model if name in models.PROBLEMS else gap_after_training, name)
+
+
 def crossing(regime):
     arguments, optimum = {"regime": regime}, criss_cross.OPTIMA[regime]
     return partial(built_in, "CrissCross", arguments, criss_cross.policy_cost, optimum)
@@ -63,7 +78,7 @@ def crossing(regime):
 
 SALES = {"penalty": 9, "lead_time": 2}
 PROBLEMS = {
-    **{name: partial(gap_after_training, name) for name in ("routing", "perishable-1", "staffing")},
+    **{name: named(name) for name in ("routing", "perishable-1", "staffing")},
     "BM": crossing("BM"),
     "BH": crossing("BH"),
     "sales": partial(built_in, "LostSales", SALES, lost_sales.policy_cost, lost_sales.OPTIMA[9, 2]),
@@ -75,14 +90,15 @@ if __name__ == "__main__":
     parser.add_argument("heuristics", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--decisions", type=int, default=DECISIONS, help="0 for no budget")
-    parser.add_argument("--problems", nargs="+", default=[], help="of the suite")
+    parser.add_argument("--problems", nargs="+", default=[], help="of the suite, or models")
     given = parser.parse_args()
-    problems = {name: partial(gap_after_training, name) for name in given.problems} or PROBLEMS
+    problems = {name: named(name) for name in given.problems} or PROBLEMS
     for name in given.heuristics or ["nothing", *SWITCHES[given.algo]]:
         with SWITCHES[given.algo].get(name, ExitStack)():
             gaps = {
                 problem: [
-                    gap(given.decisions, algo=given.algo, seed=seed)[0] for seed in given.seeds
+                    gap(given.decisions or None, algo=given.algo, seed=seed)[0]
+                    for seed in given.seeds
                 ]
                 for problem, gap in problems.items()
             }

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from matplotlib.colors import to_hex
 
 import sojourn
+from examples import port
 from sojourn import SojournError
 from sojourn.sources.simpy import Simulation
 from tests.support.browser import DESKTOP, PHONE, chromium
@@ -52,6 +53,15 @@ def test_a_block_of_the_timeline_is_as_wide_as_its_action_is_long(show):
     blocks = show("report.html").locator(".lane rect").all()
     widths = [block.evaluate("block => block.getBBox().width") for block in blocks]
     assert [width / widths[0] for width in widths] == pytest.approx([1, 3, 4])
+
+
+def test_the_rows_of_the_timeline_are_named_by_role(show):
+    sojourn.compare(port.port, {"rules": port.rules}, scenarios=2).save("report.html")
+    page = show("report.html")
+    roles = page.locator("#timeline figure small").all_inner_texts()
+    firsts = page.locator(".lane rect:first-child title").all_text_contents()
+    assert roles == [title.partition(":")[0] for title in firsts]
+    assert set(roles) == {"crane", "truck"}
 
 
 def named(name):

@@ -185,13 +185,14 @@ def test_a_file_size_limit_stops_training_with_the_file_intact():
 def test_a_full_disk_stops_training_with_the_file_intact(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]).returncode:
+    # A commit may hold 16 MB, and a fast machine has that much for its first one.
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", disk]).returncode:
         pytest.skip("cannot mount a small disk here")
     try:
         with training("--seconds", "600", "--out", "disk/run.db") as process:
             assert_stops_for_space(process)
         assert len(sojourn.open_run("disk/run.db").episodes()) > 0
-        subprocess.run(["mount", "-o", "remount,size=64m", disk], check=True)
+        subprocess.run(["mount", "-o", "remount,size=128m", disk], check=True)
         assert sql("disk/run.db", "PRAGMA integrity_check") == [("ok",)]
         resume_briefly("disk/run.db")
     finally:

@@ -74,6 +74,20 @@ def test_a_measure_is_enough_and_usual_is_the_start_and_the_opponent(trained):
     assert ways == ["bike", "van"]
 
 
+def test_the_summary_has_a_score_and_a_gamma_only_if_the_model_pays_rewards(trained, cli):
+    def paid(agents, seed):
+        figures = parcels(agents, seed)
+        agents.reward(-figures["cost"])
+        return figures
+
+    def labels(run):
+        return {line.split()[0] for line in cli("show", run.path).out.splitlines()}
+
+    assert labels(trained) & {"score", "gamma", "KPIs"} == {"KPIs"}
+    run = sojourn.train(paid, algo="ppo", measure="cost", decisions=2000, against=False)
+    assert labels(run) >= {"score", "gamma", "KPIs"}
+
+
 def test_explain_speaks_in_the_models_words_and_its_code_is_a_rule_for_it(trained):
     explanation = sojourn.explain(trained, parcels, scenarios=30)
     explanation.save("rule.py")

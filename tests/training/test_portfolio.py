@@ -124,7 +124,7 @@ def test_it_can_be_stopped_and_resumed_in_every_stage(cli):
     run = sojourn.train(WORKSHOP_ID, out="run.db", resume=True)
     (race,) = events(run, "race")
     assert race["figures"][race["winner"]] == max(filter(None, race["figures"].values()))
-    assert f"won after {race['decisions']:,} decisions" in cli("show", "run.db").out
+    assert f"the best after {race['decisions']:,} decisions" in cli("show", "run.db").out
     before = weights(run), run.verdict
     with pytest.warns(SojournWarning, match="has spent its budget"):
         run = sojourn.train(WORKSHOP_ID, out="run.db", resume=True)

@@ -10,7 +10,7 @@ from sojourn.core.actor import Actor
 from sojourn.scenarios.jobs import ScenarioJob, Watched
 from sojourn.scenarios.pool import ScenarioPool
 from sojourn.spaces.candidates import RowIndex
-from sojourn.spaces.roles import RoleSpaces, describe_decisions
+from sojourn.spaces.roles import RoleSpaces, describe_decisions, roles_in
 
 _DECISIONS = 200
 
@@ -19,6 +19,7 @@ class Action(NamedTuple):
     """One decision on a timeline."""
 
     agent: int
+    role: str  # empty where all agents have the same one
     start: float
     duration: float
     label: str
@@ -39,6 +40,7 @@ def timelines_of(
 def _timeline_of(pool: ScenarioPool, job: ScenarioJob) -> list[Action]:
     player, actions = pool.local, list[Action]()
     space, spaces = player.action_space, RoleSpaces(player.observation_space, player.action_space)
+    roles = [role.name for role in roles_in(*spaces)]
 
     def note(watched: Watched) -> None:
         batch = watched.batch
@@ -49,7 +51,8 @@ def _timeline_of(pool: ScenarioPool, job: ScenarioJob) -> list[Action]:
         rows = zip(labels, *(column.tolist() for column in columns), strict=True)
         for row, (label, agent, start, duration, reward) in enumerate(rows):
             option = int(batch.action[row] - space.start) if isinstance(space, Discrete) else None
-            actions.append(Action(agent, start, duration, label, reward, option))
+            role = roles[batch.obs["role"][row]] if roles else ""
+            actions.append(Action(agent, role, start, duration, label, reward, option))
 
     pool.play([replace(job.part(0, 1), most_decisions=_DECISIONS, is_final=False)], watch=note)
     return actions

@@ -94,12 +94,6 @@ def summarise(run: "Run") -> dict[str, Any]:
     return facts
 
 
-def _is_scored_by_a_kpi(facts: dict[str, Any]) -> bool:
-    kpi = (facts["kpis"] or {}).get((facts["measure"] or "").rpartition(":")[2])
-    is_whole = facts["gamma"] == 1 and facts["closing_scenarios"]
-    return bool(is_whole and kpi and math.isclose(abs(kpi), abs(facts["recent_score"] or 0)))
-
-
 def print_summary(run: "Run", *, brief: bool = False) -> None:
     facts = summarise(run)
     options = {**facts["env_options"]}
@@ -126,7 +120,7 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
         for kind in ("at_most", "at_least")
         for name, bound in (facts[kind] or {}).items()
     )
-    fields |= {"began as": facts["init"], "race": facts["race"] and _race(facts["race"])}
+    fields |= {"began as": facts["init"], "algorithm": facts["race"] and _race(facts["race"])}
     if count := facts["closing_scenarios"]:
         label, figure = ("score", facts["recent_score"])
         if facts["objective"] == "average":
@@ -142,8 +136,8 @@ def print_summary(run: "Run", *, brief: bool = False) -> None:
     if kpis := facts["kpis"]:
         means = (f"{name} {math.nan if mean is None else mean:.4g}" for name, mean in kpis.items())
         fields["KPIs"] = ", ".join(means)
-    if _is_scored_by_a_kpi(facts):  # these would only puzzle
-        fields |= {"score": None, "gamma": None}
+    if kpis and not run.reader.header().is_paid:  # these would only puzzle
+        fields |= {"score": None} | ({"gamma": None} if facts["gamma"] == 1 else {})
     fields["stopped"] = facts["stop_reason"]
     fields.setdefault("verdict", facts["verdict"])
     if not brief:
@@ -171,7 +165,7 @@ def _race(race: dict[str, Any]) -> str:
         return f"only {race['winner']} applies"
     figures = [f"{name} {x:.5g}" for name, x in race["figures"].items() if x is not None]
     others = [name for name, x in race["figures"].items() if x is None and name != race["winner"]]
-    story = f"{race['winner']} won after {race['decisions']:,} decisions"
+    story = f"{race['winner']}, the best after {race['decisions']:,} decisions"
     story += f" ({race['measure'].replace('_', ' ')}: {', '.join(figures)})" * bool(figures)
     return story + f"; also tried: {', '.join(others)}" * bool(others)
 

@@ -132,13 +132,18 @@ class BatchPlayer:
         self._batches += 1
         seeds = scenario_seeds(self._seed, range(count), f"{batch.name} {self._batches}")
         seeds = np.repeat(seeds, members).tolist()
-        cuts = {"warmup": self._warmup, "until": until, "most_decisions": most}
-        cuts["is_watched_late"] = batch.is_watched_late
-        jobs = [
-            ScenarioJob(actor, seeds, 0, batch.policy_name, members, is_final=False, **cuts)  # type: ignore[arg-type]
-            for actor in actors
-        ]
-        played = self._play(jobs, batch.watch)
+        job = ScenarioJob(
+            actors[0],
+            seeds,
+            name=batch.policy_name,
+            members=members,
+            warmup=self._warmup,
+            until=until,
+            most_decisions=most,
+            is_final=False,
+            is_watched_late=batch.is_watched_late,
+        )
+        played = self._play([replace(job, actor=actor) for actor in actors], batch.watch)
         every = [outcome for own in played for outcome in own]
         self.ran_short = any(o.decisions >= share and not o.has_reached(until) for o in every)
         if not self.ran_short:

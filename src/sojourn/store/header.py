@@ -110,6 +110,7 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     memory: bool = False
     roles: list[str] = []  # those that learn; with several, the spaces are their joint ones
     objective: Literal["discounted", "average"] = "discounted"  # the latter with a gamma of 1
+    is_paid: bool = True  # False for a Model with no rewards, whose score is then its measure
     names: Names = Names()
     masked: bool = False  # whether a mask has ever forbidden an action
     seed: int | None = None

@@ -6,6 +6,7 @@ from sojourn.core.discount import choose_gamma, log_of
 from sojourn.core.objective import choose_objective
 from sojourn.sources.base import Source
 from sojourn.sources.factory import EnvFactory
+from sojourn.sources.model.source import SURVEY_KEY
 from sojourn.sources.options import env_options
 from sojourn.spaces.names import fitting_names
 from sojourn.spaces.roles import ROLES_KEY
@@ -52,6 +53,7 @@ def header_for(config: TrainingConfig, source: Source) -> Header:
         custom_encoder=config.encoder is not None,
         memory=config.memory,
         roles=metadata.get(ROLES_KEY, []),
+        is_paid=SURVEY_KEY not in metadata or metadata[SURVEY_KEY].is_paid,
         names=fitting_names(source.metadata, source.observation_space, source.action_space),
         seed=config.seed,
         options=StoredOptions(

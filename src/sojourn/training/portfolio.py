@@ -116,7 +116,7 @@ class Portfolio:
             places = 2 / 3 * (len(ranking) - self._has_twin) if is_first else len(ranking) / 2
             going_on = max(min(math.ceil(places), len(ranking) - 1), 1)
             is_last = going_on == 1 < len(ranking) and not session.criterion.limits
-            is_tied = is_last and not result.is_surely_better(*ranking[:2])
+            is_tied = is_last and _are_tied(result, *ranking[:2])
             self._keep(ranking[: going_on + is_tied], result)
         session.pricing.is_last_turn = True
         finals = self._round(1 - shares.to_choose, train)
@@ -223,6 +223,10 @@ class Portfolio:
 
     def _new_learner(self, name: str) -> Learner:
         return self._session.new_learner(*self._entries[name], name, is_warm=name in self._warm)
+
+
+def _are_tied(race: Race, leader: str, second: str) -> bool:
+    return not race.is_surely_better(leader, second)
 
 
 def _for_a_kpi(entries: _Entries) -> _Entries:
