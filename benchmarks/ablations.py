@@ -47,6 +47,7 @@ SWITCHES = {
     "auto": {
         "patience": replacing("training.doubling._MOST_STALLS", 1),
         "ties": replacing("training.portfolio._are_tied", lambda *_: False),
+        "faithfulness": replacing("training.warm_start._MOST_ERROR", math.inf),
         "sign test": replacing("scenarios.racing._FEWEST_WINS", math.inf),
     },
 }

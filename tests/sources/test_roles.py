@@ -111,8 +111,11 @@ def test_one_role_of_a_run_can_be_explained():
     run = sojourn.train(port.port, algo="ppo", decisions=30_000)
     with pytest.raises(SojournError, match="explain takes one role at a time"):
         sojourn.explain(run)
-    rule = sojourn.explain(run, fixed={"truck": run}, scenarios=10).rule
-    assert [rule(0, None), rule(1, None)] == [0, 1]
+    with pytest.raises(SojournError, match="did you mean 'crane'"):
+        sojourn.explain(run, role="crame")
+    for which in ({"fixed": {"truck": run}}, {"role": "crane"}):
+        rule = sojourn.explain(run, **which, scenarios=10).rule
+        assert [rule(0, None), rule(1, None)] == [0, 1]
 
 
 def test_roles_start_from_their_rules_and_are_judged_against_them():

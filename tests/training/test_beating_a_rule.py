@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import gymnasium
@@ -21,6 +22,22 @@ def test_a_start_from_the_optimal_rule_is_never_lost(algo):
     assert WORKSHOP.actions_of(run.policy("best"))[:3] == OPTIMUM[:3]
     assert "have the same discounted return in every scenario" in run.verdict
     assert 5000 <= sql(run.path, "SELECT sum(decisions) FROM episodes")[0][0] < 6030
+
+
+@pytest.mark.parametrize("algo", ["ppo", "auto"])
+@pytest.mark.parametrize("draws_lots", [False, True])
+def test_a_start_is_held_only_if_it_acts_as_the_rule_does(algo, draws_lots):
+    def doors(agents, seed):
+        rng = random.Random(seed)
+        for _ in range(20):
+            x = rng.random()
+            usual = int((rng.random() if draws_lots else x) > 0.5)
+            agents["door"].ask({"x": x}, among=[0, 1], usual=usual)
+        return {"cost": rng.random()}
+
+    run = sojourn.train(doors, measure="cost", algo=algo, decisions=4000)
+    assert ("clearly beat the start" in run.verdict) != draws_lots
+    assert run.reader.header().holds_a_start != draws_lots
 
 
 def test_imitation_covers_continuous_actions_and_the_states_that_it_reaches_itself():

@@ -121,6 +121,11 @@ def _replay(
             "one seed gives different episodes, so no run will repeat and no comparison is paired; "
             "draw every random number from the seed that it is given, and keep no global state"
         )
+    if findings.survey and determinism.ignores_its_seed(open_one, _STEPS_TO_REPLAY, seconds / 4):
+        findings.advice.append(
+            "two seeds gave the same replication, so no verdict can be reached; draw the random "
+            "numbers from the seed that the model is given, as in random.Random(seed)"
+        )
     if found.outlasts_reset:
         findings.advice.append(
             f"its {found.outlasts_reset} depend on earlier episodes, as under a wrapper that keeps "

@@ -36,12 +36,12 @@ from sojourn.analysis.policies import (
 from sojourn.analysis.subject import Subject, read_scenarios, read_warmup, refuse_unmeasured, seated
 from sojourn.core.actor import Actor
 from sojourn.core.discount import given_gamma
-from sojourn.core.errors import InputError, fraction, whole_number
+from sojourn.core.errors import InputError, fraction, unknown_name, whole_number
 from sojourn.core.estimate import Estimate
 from sojourn.core.nested import Array
 from sojourn.policy.policy import Policy
 from sojourn.progress import progress_bar
-from sojourn.runs.run import as_run
+from sojourn.runs.run import Run, as_run
 from sojourn.scenarios.criterion import Criterion
 from sojourn.scenarios.jobs import ScenarioJob, scenario_seeds
 from sojourn.scenarios.limits import Bounds
@@ -61,6 +61,7 @@ def explain(
     policy: AnyPolicy,
     env: Any = None,
     *,
+    role: str | None = None,
     scenarios: int = 100,
     max_leaves: int = MAX_LEAVES,
     tolerance: float = TOLERANCE,
@@ -86,6 +87,7 @@ def explain(
     Args:
         policy: a rule `(obs, mask) -> action`, a `Policy`, a `Run` or a run's path.
         env: as for `train`. Default: the run's own.
+        role: the one to explain, of a run with several. The others follow the run, unless `fixed`.
         scenarios: how many to play with each tree.
         max_leaves: the largest tree to try, 32 at most.
         tolerance: the loss that counts as about as well: this share of the policy's result, or of
@@ -112,6 +114,8 @@ def explain(
     chosen = as_callable(run or policy, "the policy comes first, and the env after it")
     if env is None and not run:
         raise InputError("explain needs an env as well, unless the policy is a run")
+    if role is not None:
+        options["fixed"] = _other_roles(run, role) | dict(options.get("fixed") or {})
     subject = Subject(run if env is None else env, runs, given_gamma(gamma, half_life), options)
     if type(chosen) is Policy:
         subject.factory.questions = chosen.names.questions
@@ -124,6 +128,14 @@ def explain(
         criterion = subject.criterion(pool.local.metadata, measure, limits)
         refuse_unmeasured(pool.local.metadata, measure, criterion)
         return explain_actor(pool, job, criterion, seed, max_leaves, tolerance, progress)
+
+
+def _other_roles(run: Run | None, role: str) -> dict[str, Any]:
+    if not (run and run.roles):
+        raise InputError("role is for a run with roles; beside a rule, hold the others with fixed")
+    if role not in run.roles:
+        raise unknown_name("role", role, run.roles)
+    return {other: run for other in run.roles if other != role}
 
 
 def explain_actor(

@@ -65,7 +65,8 @@ class Findings:
             for label, lines in [("warning", self.advice), ("breach", self.breaches)]
             for line in lines
         ]
-        verdict = ["The contract holds." + " See the warnings above." * bool(self.advice)] * self.ok
+        passed = "No fault was found." if self.survey else "The contract holds."
+        verdict = [passed + " See the warnings above." * bool(self.advice)] * self.ok
         return "\n".join([format_fields(_fields(self)), "", *remarks, *verdict])
 
 
@@ -111,16 +112,16 @@ def _fields(findings: Findings) -> dict[str, object]:
 
 
 def _in_a_models_words(fields: dict[str, object], survey: Survey) -> dict[str, object]:
-    unneeded = {"observations", "actions", "reward timing", "masks"}
+    unneeded = {"observations", "actions", "durations", "reward timing", "masks"}
     unneeded |= set() if survey.is_paid else {"gamma", "look-ahead"}
     own: dict[str, object] = {"env": fields["env"]}
     own |= {f"{each.role} asks".strip(): _in_words(each) for each in survey.questions}
     own["usual"] = "given in every call" if survey.has_usual else "not given in every call"
     own["reward"] = "paid" if survey.is_paid else "none, so name a KPI with --measure"
-    own["clock"] = "the model's own"
     if not survey.has_clock:
         own["clock"] = "not set, so each decision takes 1; if the model has one, set agents.clock"
-        unneeded.add("durations")
+    else:
+        own["clock"] = f"the model's own; the time between decisions has {fields['durations']}"
     own["KPIs"] = ", ".join(survey.kpis) or "none"
     return own | {name: value for name, value in fields.items() if name not in unneeded}
 

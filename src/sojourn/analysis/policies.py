@@ -151,9 +151,10 @@ def actor_of(policy: AnyPolicy, source: HasSpaces) -> Actor:
 
 def refuse_several_roles(command: str, source: HasSpaces) -> None:
     if len(names := source.metadata.get(ROLES_KEY, [])) > 1:
+        own = "name one with --role or role=, or " * (command == "explain")
         raise InputError(
-            f"{command} takes one role at a time: hold all but one of {', '.join(names)} to a rule "
-            "or a run, with --fixed ROLE=POLICY or fixed="
+            f"{command} takes one role at a time: {own}hold all but one of {', '.join(names)} to a "
+            "rule or a run, with --fixed ROLE=POLICY or fixed="
         )
 
 

@@ -40,7 +40,7 @@ def timelines_of(
 def _timeline_of(pool: ScenarioPool, job: ScenarioJob) -> list[Action]:
     player, actions = pool.local, list[Action]()
     space, spaces = player.action_space, RoleSpaces(player.observation_space, player.action_space)
-    roles = [role.name for role in roles_in(*spaces)]
+    roles = roles_in(*spaces)
 
     def note(watched: Watched) -> None:
         batch = watched.batch
@@ -51,8 +51,11 @@ def _timeline_of(pool: ScenarioPool, job: ScenarioJob) -> list[Action]:
         rows = zip(labels, *(column.tolist() for column in columns), strict=True)
         for row, (label, agent, start, duration, reward) in enumerate(rows):
             option = int(batch.action[row] - space.start) if isinstance(space, Discrete) else None
-            role = roles[batch.obs["role"][row]] if roles else ""
-            actions.append(Action(agent, role, start, duration, label, reward, option))
+            role = roles[batch.obs["role"][row]] if roles else None
+            is_pick = role and isinstance(role.spaces.action_space, RowIndex)
+            name = role.name if role else ""
+            text = f"{name}: picks the next" if is_pick else label
+            actions.append(Action(agent, name, start, duration, text, reward, option))
 
     pool.play([replace(job.part(0, 1), most_decisions=_DECISIONS, is_final=False)], watch=note)
     return actions

@@ -14,7 +14,7 @@ from sojourn.scenarios.results import PairedResults, Standing
 _LITTLE_GAIN = 0.5  # of the variance that the difference would have without pairing
 SEED_ADVICE = (
     "If the model has any chance in it, it must draw from the seed that it is given: "
-    "the rng of build, or self.np_random"
+    "a model's seed, the rng of build, or self.np_random"
 )
 
 
@@ -95,7 +95,7 @@ def _on_the_measure(results: PairedResults, a: str, b: str, units: Units) -> str
             "scenarios. That tail is too heavy to judge from so few, and more scenarios may tell."
         )
     return (
-        f"{a} against {b} is too close to call: the lead in {measure} is {by}, "
+        f"{a} against {b} is too close to call: {a} leads in {measure} by {by}, "
         "which could be chance; more scenarios would narrow that."
     )
 

@@ -38,6 +38,7 @@ def explain(
         list[Path] | None,
         option("FILE", "Write the rule (.py), a report (.html) or the map (.png); repeatable."),
     ] = None,
+    role: Annotated[str | None, option("NAME", "Which of a run's roles to explain.")] = None,
     scenarios: Annotated[int, option("N", "Scenarios to play with each tree. Default: 100.")] = 100,
     max_leaves: Annotated[int, option("N", "The largest tree to try. Default: 32.")] = 32,
     tolerance: Annotated[
@@ -66,6 +67,7 @@ def explain(
         result = explain(
             run.choosing(checkpoint_name(best, latest), encoder, algo) if run else policy,
             env,
+            role=role,
             scenarios=scenarios,
             max_leaves=max_leaves,
             tolerance=tolerance,

@@ -139,6 +139,9 @@ class Policy:
         questions = self.names.questions
         if len(questions) == 1 and NamedCall.fits(questions[0], obs):
             return NamedCall(questions[0], obs, mask)
+        is_pick = len(questions) == 1 and questions[0].is_pick
+        if is_pick and isinstance(obs, Mapping) and "candidates" not in obs:
+            raise InputError("this policy picks an item: give it a list, with a dict for each one")
         return None
 
     def _batch_of_one(self, obs: Any, mask: Any) -> tuple[Nested, Array | None]:

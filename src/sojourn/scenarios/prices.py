@@ -88,7 +88,12 @@ class Prices:
         return np.asarray(fitness)
 
     def worth(self) -> dict[str, float]:
-        """What one more unit of each limit would gain. It is 0 for one that costs nothing."""
+        """What one more unit of each limit would gain. It is 0 for one that costs nothing.
+
+        None is known while a limit is still well missed, since its price then only climbs.
+        """
+        if (self._late[1] > _SLACK).any():
+            return {}
         worth = np.exp(self._late[0]) * self._units * (self._late[1] > -_SLACK)
         pairs = sorted(zip(worth.tolist(), self._criterion.limits, strict=True))
         return {limit.column: price for price, limit in pairs}  # of two bounds, the dearer

@@ -62,6 +62,12 @@ def replay(open_one: Opener, steps: int, seconds: float, seed: int = 0) -> Repla
         return found._replace(outlasts_reset=changed)
 
 
+def ignores_its_seed(open_one: Opener, steps: int, seconds: float) -> bool:
+    with globals_kept(), closing(open_one()) as source:
+        one = trace(source, 0, steps, seconds / 2)
+        return first_difference(one, trace(source, 1, len(one), action_seed=0)) is None
+
+
 def native_difference(open_single: Opener, open_native: Opener, steps: int) -> str | None:
     """What a native vector env of one copy does otherwise than the single env, if anything.
 

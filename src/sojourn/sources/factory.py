@@ -315,7 +315,9 @@ def _build(target: Any, name: str, given: dict[str, Any], drawn: dict[str, Any])
 
 def _refuse_misfit(name: str, creator: Any, arguments: dict[str, Any]) -> None:
     if misfit := _misfit(creator, arguments, complete=True):
-        raise InputError(f"cannot build {name}: {misfit}")
+        hint = "; a model's first two arguments must be agents and seed"
+        is_like_a_model = "'seed'" in misfit or "'agents'" in misfit
+        raise InputError(f"cannot build {name}: {misfit}{hint * is_like_a_model}")
 
 
 def _is_instance(value: object, module: str, *classes: str) -> bool:

@@ -119,6 +119,7 @@ class Header(msgspec.Struct, kw_only=True, dict=True):
     seconds: float = 0.0  # of training, over all sittings
     options: StoredOptions = StoredOptions()
     init: str | None = None  # what the policy began as
+    holds_a_start: bool = False  # whether the best checkpoint is still a faithful copy of that
     awaiting_init: list[str] = []  # the learners that have yet to begin as that
     against: list[str] = []  # the policies that the verdict is against
     is_evaluated: bool = False  # whether evaluations chose the best checkpoint

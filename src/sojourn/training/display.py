@@ -36,9 +36,12 @@ def _status(training: Training) -> str:
     has_no_score = score is None and training.config.plays_scenarios  # they may all be cut short
     if (training.learner.objective.is_average or has_no_score) and training.recent_rate is not None:
         recent = f"reward rate {training.recent_rate:.4g}"
+    status = f"{'paused at ' * training.is_paused}{training.decisions:,} decisions"
+    if training.writer.header.is_paid:  # or else the score is in no unit that the user knows
+        status += f", {recent}"
     if training.config.is_portfolio:
-        recent += f" ({name_of(kind_of(training.learner))})"
-    return f"{'paused at ' * training.is_paused}{training.decisions:,} decisions, {recent}"
+        status += f" (algorithm: {name_of(kind_of(training.learner))})"
+    return status
 
 
 class ProgressBar(TimedCallback):

@@ -78,7 +78,7 @@ class Evaluator:
 
     def take_up(self, best: Kept, score: float | None) -> None:
         """Go on from the best checkpoint of an earlier sitting."""
-        self.best, self.holds_a_start = best, self._training.writer.header.init is not None
+        self.best, self.holds_a_start = best, self._training.writer.header.holds_a_start
         self._best_score = -math.inf if score is None else score
 
     def leave_choosing(self) -> None:
@@ -107,14 +107,14 @@ class Evaluator:
         if not self._config.evaluate_every:
             self._stop_at_target(score)
 
-    def note_warm_start(self) -> None:
-        """It is known to be good, so only a checkpoint that is clearly better replaces it."""
+    def note_warm_start(self, *, is_faithful: bool) -> None:
+        """A faithful one is known to be good, so only a clearly better checkpoint replaces it."""
         if not self.chooses:
             return
         if self.best is None:
-            self.choose(self.snapshot(), is_warm_start=True)
+            self.choose(self.snapshot(), is_warm_start=is_faithful)
         else:
-            self._evaluate(is_warm_start=True)
+            self._evaluate(is_warm_start=is_faithful)
 
     def evaluate_if_due(self, *, has_learned: bool = True) -> None:
         training, period, (decisions, progress) = (
@@ -196,7 +196,7 @@ class Evaluator:
         training.writer.update_header(verdict=None)  # first, so that no kill leaves it standing
         score = None if score is None or math.isnan(score) else score
         training.writer.set_checkpoint("best", kept.decisions, score, kept.checkpoint)
-        training.writer.update_header(is_evaluated=True)
+        training.writer.update_header(is_evaluated=True, holds_a_start=is_warm_start)
 
     def _report(self, outcomes: list[Outcome]) -> None:
         training = self._training

@@ -201,7 +201,8 @@ def _learn(
         if warm_start:
             warm_start.give_to(training.learner)
             training.checkpoint()
-            session.evaluator.note_warm_start()
+            is_faithful = warm_start.is_faithful(training.learner.actor)
+            session.evaluator.note_warm_start(is_faithful=is_faithful)
             training.writer.update_header(awaiting_init=[])
         train_alone(session, train, training.progress if warm_start else 0)
     if training.stopping and training.progress < 1 and not training.reached_target:

@@ -179,7 +179,7 @@ class Portfolio:
 
     def _begin_warm(self, warm_start: WarmStart) -> None:
         """The closest of the imitations is the start."""
-        training, starts = self._training, {}
+        training, evaluator, starts = self._training, self._session.evaluator, {}
         for name in list(awaiting := self._session.header.awaiting_init):
             if name in self._learners:
                 self._turn_to(name)
@@ -187,10 +187,10 @@ class Portfolio:
                 starts[name] = self._saved_as(name)
             awaiting.remove(name)
         if len(self._learners) == 1:
-            self._session.evaluator.note_warm_start()
+            evaluator.note_warm_start(is_faithful=warm_start.is_faithful(training.learner.actor))
         elif starts:
             closest = min(starts.values(), key=lambda kept: warm_start.error_of(kept.actor))
-            self._session.evaluator.choose(closest, is_warm_start=True)
+            evaluator.choose(closest, is_warm_start=warm_start.is_faithful(closest.actor))
         training.checkpoint()
         training.writer.update_header(awaiting_init=[])
 

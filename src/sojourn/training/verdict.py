@@ -55,7 +55,7 @@ def give_verdict(session: Session) -> Sequence[Outcome]:
     session.criterion.refuse_unknown(result.figures)
     result.baseline = next(name for name in result.ranking if name != ours)
     result.units = Units(result.figures, config.goals.units)
-    if result.status(ours) != "broken":
+    if result.status(ours) != "broken" and not evaluator.holds_a_start:
         result.prices = session.pricing.worth()
     _record(session, result, ours, chosen.decisions)
     if config.report:
@@ -88,6 +88,8 @@ def _record(session: Session, result: Comparison, ours: str, decisions: int) -> 
         lost = [name for name in others if result.is_ahead(name, ours)]
         opening = f"Training lost to {' and '.join(lost)}. " * bool(lost)
         own = "" if session.evaluator.baselines else ", if you have one"
+        if session.evaluator.holds_a_start:
+            verdict += " Nothing that was learned clearly beat the start, so that is the policy."
         verdict = f"{opening}{verdict} Keep your rule{own}. {_advice(session, result)}"
         warn(verdict)
     training.writer.update_header(verdict=verdict, is_ahead=is_ahead, prices=result.prices)
@@ -108,6 +110,8 @@ def _out_of_reach(result: Comparison) -> str:
 
 
 def _advice(session: Session, result: Comparison) -> str:
+    if result.standing(*result.ranking[:2]) is Standing.ONE_SCENARIO:
+        return "Mend that, and train again."
     training, has_rule = session.training, bool(session.evaluator.baselines)
     is_endless = result.criterion.column == "score" and not training.has_terminated
     ideas = {

@@ -23,6 +23,7 @@ from sojourn.training.session import Session
 
 _SHARE, _MOST_DECISIONS = 0.08, 200_000
 _ROUNDS = 4
+_MOST_ERROR = 0.2  # of a faithful imitation, in standard deviations of the actions
 _SCENARIO_DECISIONS = 2500  # several side by side are far quicker than one long one
 _STEPS_A_ROUND = 100, 1200  # the bounds; between them, it goes by the number of examples
 
@@ -64,7 +65,11 @@ class WarmStart:
             for ours, theirs in zip(leaves(actions), leaves(own.action), strict=True):
                 gaps = ours != theirs if ours.dtype.kind != "f" else abs(ours - theirs)
                 errors.append(gaps.mean() / (theirs.std() or 1))
-        return sum(errors)
+        return float(sum(errors))
+
+    def is_faithful(self, actor: Actor) -> bool:
+        """A rule that draws lots, or looks at what no feature shows, cannot be imitated."""
+        return self.error_of(actor) <= _MOST_ERROR
 
     def _all_examples(self) -> Transitions:
         return Transitions.concatenate(self._examples)

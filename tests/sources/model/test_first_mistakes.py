@@ -73,3 +73,25 @@ def test_the_report_tells_of_side_effects_and_puts_amounts_in_bands():
     legend = page.split('class="legend"')[1].split("</p>")[0]
     assert (legend.count(" to 1"), "amount 120 to" in legend) == (3, True)
     assert "anything else" not in legend
+
+
+def test_check_notices_a_seed_that_is_ignored():
+    def stuck(agents, seed):
+        return laundry(agents, 42)
+
+    assert ["two seeds gave the same" in str(sojourn.check(m)) for m in (stuck, laundry)] == [1, 0]
+
+
+def test_a_model_that_lacks_agents_is_told_so():
+    with pytest.raises(sojourn.SojournError, match="first two arguments must be agents and seed"):
+        sojourn.check(lambda seed: {"cost": 1})
+
+
+def test_a_policy_that_picks_asks_for_a_list():
+    def jobs(agents, seed):
+        rng = random.Random(seed)
+        return {"work": agents["desk"].pick([{"work": rng.random()} for _ in range(3)])["work"]}
+
+    run = sojourn.train(jobs, measure="work", algo="ppo", decisions=100)
+    with pytest.raises(sojourn.SojournError, match="give it a list"):
+        run.policy()({"work": 1})

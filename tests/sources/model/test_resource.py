@@ -115,3 +115,49 @@ def test_it_keeps_the_same_accounts_in_a_simulation():
 
     result = sojourn.compare(sojourn.Simulation(build, horizon=6), {"a": "usual"}, scenarios=1)
     assert (result.mean("a", "desk wait").mean, result.mean("a", "score").mean) == (14 / 4, 2)
+
+
+def served(env, desk, jobs):
+    order = []
+
+    def job(number, comes, work, priority):
+        yield env.timeout(comes + number / 100)
+        with desk.request(priority=priority) as turn:
+            yield turn
+            order.append((number, env.now))
+            yield env.timeout(work + 0.5)
+
+    for number, each in enumerate(jobs):
+        env.process(job(number, *each))
+    env.run()
+    return order
+
+
+@pytest.mark.parametrize("usual", ["priority", lambda each: (each["priority"], -each["waited"])])
+@given(st.lists(st.tuples(times, times, st.integers(-1, 2)), max_size=14), st.integers(1, 3))
+def test_with_a_usual_order_it_is_a_simpy_priority_resource(usual, jobs, capacity):
+    plain, seen = simpy.Environment(), []
+
+    def model(agents, seed):
+        env = simpy.Environment()
+        seen.extend(served(env, agents["desk"].resource(env, capacity, usual=usual), jobs))
+
+    sojourn.Model(model).run("usual")
+    assert seen == served(plain, simpy.PriorityResource(plain, capacity), jobs)
+
+
+@pytest.mark.parametrize(
+    ("usual", "features", "told"),
+    [
+        (None, {"priority": 1}, r'write resource\(..., usual="priority"\)'),
+        ("priority", {"priority": 1, "preempt": True}, "does not preempt"),
+        ("urgancy", {"urgency": 1}, "did you mean 'urgency'"),
+        (3, {}, "a feature's name, or a function"),
+    ],
+)
+def test_a_request_that_todays_order_would_ignore_is_refused(usual, features, told):
+    def model(agents, seed):
+        agents["desk"].resource(simpy.Environment(), usual=usual).request(**features)
+
+    with pytest.raises(sojourn.SojournError, match=told):
+        sojourn.Model(model).run("usual")

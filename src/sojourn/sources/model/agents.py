@@ -95,13 +95,26 @@ class Agent(AgentAccount):
             self._blame(error)
         return items[chosen]
 
-    def resource(self, env: "simpy.Environment", capacity: int = 1) -> "Resource":
-        """A `simpy.Resource` whose queue this agent orders. It sets the clock, if none is set."""
+    def resource(
+        self,
+        env: "simpy.Environment",
+        capacity: int = 1,
+        *,
+        usual: str | Callable[[Mapping[str, Any]], Any] | None = None,
+    ) -> "Resource":
+        """A `simpy.Resource` whose queue this agent orders. It sets the clock, if none is set.
+
+        Args:
+            env: the model's SimPy environment.
+            capacity: the number of places.
+            usual: today's order, lowest first: the name of a feature, such as "priority", or a
+                function of a request's features. Ties, and by default all, go by arrival.
+        """
         from sojourn.sources.model.resource import Resource
 
         if self._team.clock is None:
             self._team.clock = lambda: env.now
-        return Resource(env, capacity, str(self.name), self.pick, self._team)
+        return Resource(env, capacity, str(self.name), self.pick, self._team, usual)
 
     def end(self) -> None:
         """Terminate this agent's episode. If it decides again, that starts another."""

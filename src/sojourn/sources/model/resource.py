@@ -1,14 +1,15 @@
 """A `simpy.Resource` whose queue a policy orders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
+from operator import itemgetter
 from typing import Any
 
 import simpy
 from simpy.core import BoundClass
 from simpy.resources import resource
 
-from sojourn.core.errors import ContractError
+from sojourn.core.errors import ContractError, unknown_name
 from sojourn.sources.agents import Team
 
 
@@ -35,8 +36,7 @@ class Request(resource.Request):
 class Resource(simpy.Resource):
     """What `agent.resource` gives. When a place is free and several wait, the policy picks one.
 
-    The usual order is first come, first served. For an agent called "desk", it keeps the KPIs
-    "desk wait", "desk queue" and "desk utilisation".
+    For an agent called "desk", it keeps the KPIs "desk wait", "desk queue" and "desk utilisation".
     """
 
     release: Any = BoundClass(resource.Release)  # SimPy binds only a class's own in advance
@@ -48,8 +48,14 @@ class Resource(simpy.Resource):
         name: str,
         pick: Callable[..., Any],
         team: Team[Any],
+        usual: str | Callable[[Mapping[str, Any]], Any] | None,
     ) -> None:
         super().__init__(env)
+        if not (usual is None or isinstance(usual, str) or callable(usual)):
+            raise ContractError(
+                f"a resource's usual is a feature's name, or a function of features, not {usual!r}"
+            )
+        self._usual = usual
         self.env, self._pick, self._team = env, pick, team
         self._kpis = f"{name} wait", f"{name} queue", f"{name} utilisation"
         self._levels = -1, -1.0
@@ -57,6 +63,16 @@ class Resource(simpy.Resource):
 
     def request(self, **features: Any) -> Request:
         """As in SimPy. The policy sees these features, and as "waited" each wait so far."""
+        if features.pop("preempt", False):
+            raise ContractError("this resource does not preempt: a request keeps its place")
+        if (usual := self._usual) is None and "priority" in features:
+            raise ContractError(
+                "a request has a priority, but today's order is taken to be first come, first "
+                'served. For a simpy.PriorityResource, write resource(..., usual="priority"); '
+                "otherwise give that feature another name"
+            )
+        if isinstance(usual, str) and usual not in features:
+            raise unknown_name("feature", usual, features)
         return Request(self, features)
 
     def set_capacity(self, capacity: int) -> None:
@@ -79,13 +95,19 @@ class Resource(simpy.Resource):
         if in_use != before[1]:
             self._team.set_level(self._kpis[2], in_use)
 
+    def _usual_among(self, queue: list[Request]) -> Request:
+        if self._usual is None:
+            return queue[0]
+        key = itemgetter(self._usual) if isinstance(self._usual, str) else self._usual
+        return min(queue, key=lambda request: key(request.describe()))
+
     def _trigger_put(self, get_event: Any) -> None:
         """SimPy's hook after each request and release. Like its own, it grants one a call."""
         queue: Any = self.queue
         if queue and len(self.users) < self._capacity:
             chosen = queue[0]
             if len(queue) > 1:
-                chosen = self._pick(queue, Request.describe, usual=chosen)
+                chosen = self._pick(queue, Request.describe, usual=self._usual_among(queue))
             queue.remove(chosen)
             self._do_put(chosen)
             chosen.wait.stop()
