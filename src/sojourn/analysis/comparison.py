@@ -201,7 +201,7 @@ class Comparison(PairedResults):
         rows = [["", *self.policies]]
         for column, label in self.shown_columns.items():
             rows.append([label, *(str(self.mean(name, column)) for name in self.policies)])
-            if column in self.recorded_columns:
+            if column in self.recorded_columns and column not in self.setup.returned:
                 rows.append(["  records", *(f"{self.records(n, column):,}" for n in self.policies)])
         return format_table(rows)
 

@@ -95,3 +95,7 @@ def test_a_policy_that_picks_asks_for_a_list():
     run = sojourn.train(jobs, measure="work", algo="ppo", decisions=100)
     with pytest.raises(sojourn.SojournError, match="give it a list"):
         run.policy()({"work": 1})
+
+
+def test_a_returned_figure_is_not_shown_as_a_count_of_records():
+    assert "records" not in str(compare())
