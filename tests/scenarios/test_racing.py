@@ -17,9 +17,9 @@ def race_of(**scores):
 
 @pytest.mark.parametrize(
     ("start", "is_beaten"),
-    [([-4, -5, -4, -90, -6, -4], True), ([-4, -5, -2, -90, -6, -4], False), ([-4, -90, -6], False)],
+    [([-4, -90, -6], True), ([-4, -5, -2, -90, -6, -4], False), ([-4, -90], False)],
 )
-def test_a_lead_too_erratic_to_measure_counts_if_it_holds_in_six_scenarios_of_six(start, is_beaten):
+def test_a_lead_too_erratic_to_measure_counts_if_it_holds_in_all_of_three_or_more(start, is_beaten):
     race = race_of(learned=[-3] * len(start), start=start)
     assert not race.is_surely_better("learned", "start")
     assert race.wins_every_scenario("learned", "start") == is_beaten

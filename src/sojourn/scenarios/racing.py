@@ -11,7 +11,7 @@ from sojourn.scenarios.results import PairedResults
 
 _ROUNDS = 4
 _LEAST_SCENARIOS = 4  # in a round, if they can be cut
-_FEWEST_WINS = 6  # in a row, which chance gives once in 64 times
+_FEWEST_WINS = 3  # a small budget affords no more, and the verdict still guards the choice
 
 
 class Race(NamedTuple):
