@@ -16,9 +16,11 @@ from unittest.mock import patch
 import sojourn
 from benchmarks import models
 from benchmarks.suite.__main__ import gap_after_training
+from examples.port import port
 from sojourn.learn.ppo import PPO
 from sojourn.learn.search import _Defaults
 from tests.support import criss_cross, lost_sales
+from tests.support.port import best_rate, rate_of
 
 DECISIONS = 400_000
 
@@ -68,7 +70,15 @@ def on_a_model(name, decisions, **options):
         return models.gaps(model, measure, rule, run.policy())["learned"], None
 
 
+def in_the_port(decisions, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        run = sojourn.train(port, decisions=decisions, out=Path(folder, "run.db"), **options)
+        return 1 - rate_of(run.policy(role="crane"), run.policy(role="truck")) / best_rate(), None
+
+
 def named(name):
+    if name == "port":
+        return in_the_port
     return partial(on_a_model if name in models.PROBLEMS else gap_after_training, name)
 
 
@@ -91,7 +101,7 @@ if __name__ == "__main__":
     parser.add_argument("heuristics", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--decisions", type=int, default=DECISIONS, help="0 for no budget")
-    parser.add_argument("--problems", nargs="+", default=[], help="of the suite, or models")
+    parser.add_argument("--problems", nargs="+", default=[], help="of the suite, models, or port")
     given = parser.parse_args()
     problems = {name: named(name) for name in given.problems} or PROBLEMS
     for name in given.heuristics or ["nothing", *SWITCHES[given.algo]]:
